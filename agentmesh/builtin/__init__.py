@@ -1,0 +1,1 @@
+"""The connectors that need no particular host program."""

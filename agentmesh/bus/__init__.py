@@ -1,0 +1,1 @@
+"""The mesh on NATS JetStream. No other package imports nats."""

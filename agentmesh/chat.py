@@ -1,0 +1,136 @@
+"""What a channel connector and the mesh pass to each other."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Protocol
+
+import attrs
+
+from agentmesh import values
+from agentmesh.envelope import Attachment, Kind, Origin
+
+#: The commands that the mesh handles for every channel, with their descriptions.
+COMMANDS: Mapping[str, str] = {
+    "stop": "Stop what the agents are doing here",
+    "new": "Start a fresh session",
+    "agents": "List the agents",
+    "status": "Show which agents are up and what is running",
+    "help": "Explain how to reach the agents",
+}
+
+
+@attrs.frozen(kw_only=True)
+class Inbound:
+    """A message from a sender whom the connector has already allowed."""
+
+    text: str
+    peer: str = attrs.field(converter=values.an_id)
+    name: str = ""
+    group: str | None = attrs.field(default=None, converter=values.optional_id)
+    thread: str | None = attrs.field(default=None, converter=values.optional_id)
+    #: The same id twice from one origin is one message.
+    id: str | None = attrs.field(default=None, converter=values.optional_id)
+    #: Whether all of our bots in this group see the message under this same ``id``.
+    shared_id: bool = False
+    #: Comes back as ``Origin.message_id``. The default is ``id``.
+    message_id: str | None = attrs.field(default=None, converter=values.optional_id)
+    attachments: Sequence[Attachment] = ()
+    #: From a bot that the mesh doesn't run: it inherits the limits of the conversation's last chain.
+    bot: bool = False
+    #: Picks the agent outright, in place of the addressing rules.
+    agent: str | None = None
+    #: The agent that wrote the message that this one really replies to, if the connector knows.
+    replied_agent: str | None = None
+    #: Otherwise that message's sender, who may be another of our bots.
+    replied_peer: str | None = attrs.field(default=None, converter=values.optional_id)
+    #: Quoted or forwarded text. The agent sees it; its mentions and commands count for nothing.
+    quoted: str = ""
+
+
+@attrs.frozen(kw_only=True)
+class Outbound:
+    """A message for a chat."""
+
+    #: The same when delivery is tried again.
+    id: str
+    chain: str
+    #: ``reply`` or ``notice``; or, in the mirror, ``task``, ``result`` or ``progress`` (interim words).
+    kind: Kind
+    #: An agent's name, or "mesh" for a notice.
+    sender: str
+    #: The agent that a mirrored message went to.
+    recipient: str = ""
+    #: Markdown, except in a notice, which is plain text.
+    text: str
+    #: Where it goes. ``origin.via`` is another channel when this one speaks for its own agent in a group.
+    origin: Origin
+    attachments: Sequence[Attachment] = ()
+    reason: str | None = None
+    #: Whether the sender is another agent than the channel's own, so that its name should be shown.
+    labelled: bool = False
+
+
+@attrs.frozen(kw_only=True)
+class Progress:
+    """A sign of life from a running turn. Best effort."""
+
+    #: ``typing`` comes at the start and every few seconds, ``idle`` at the end. ``text`` is the answer so far.
+    kind: Literal["typing", "text", "tool", "idle"]
+    agent: str
+    turn: str
+    chain: str
+    origin: Origin
+    text: str = ""
+    #: Whether the turn answers another agent, so that its text is not the reply.
+    delegated: bool = False
+
+
+@attrs.frozen(kw_only=True)
+class Approval:
+    """A question that only ``origin.peer`` may answer."""
+
+    id: str
+    agent: str
+    chain: str
+    origin: Origin
+    #: Plain text. Untrusted.
+    question: str
+
+
+class Inbox(Protocol):
+    """A channel's way into the mesh."""
+
+    async def submit(self, message: Inbound) -> str | None:
+        """Returns once the message is stored, with its chain's id.
+
+        None means that it began no chain: it was a command, addressed nobody, or was refused (the
+        mesh then tells the sender). Raises ``BusError`` if it could not be stored: submit it again.
+        """
+
+    def addressed(self, message: Inbound) -> bool:
+        """Whether an agent would get this message. Saves downloading the files of one that none would."""
+
+    async def announce(self, *, self_id: str = "", username: str = "", groups: Sequence[str] = ()) -> None:
+        """Tells the mesh which bot this is and which groups it is in. A later call replaces an earlier."""
+
+    def own_ids(self) -> frozenset[str]:
+        """The ``self_id`` of all of the mesh's bots of this type."""
+
+    def is_agent_name(self, name: str) -> bool:
+        """Whether this is a name or an alias of one of the mesh's agents."""
+
+    def wake(self) -> None:
+        """Offers again, now, the messages for which ``send`` raised ``Unavailable``."""
+
+    def agent_for_token(self, token: str) -> str | None:
+        """The agent whose token this is, if any."""
+
+    async def call_tool(
+        self, token: str, name: str, arguments: Mapping[str, Any], *, host_session: str | None = None
+    ) -> str:
+        """Runs a mesh tool for the token's agent. A refusal is ordinary text that says why.
+
+        Cancelling it cancels a blocking ask. Outside a turn, the late answer to ``send_to_agent`` comes
+        to ``send`` with ``origin.channel == "agent"``, the agent as account and ``host_session`` as peer.
+        """

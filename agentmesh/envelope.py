@@ -1,0 +1,164 @@
+"""What travels between agents and channels."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import mimetypes
+from enum import StrEnum
+from os import PathLike
+from pathlib import Path
+
+import attrs
+
+MAX_TEXT_BYTES = 4 * 1024 * 1024
+MAX_FILE_BYTES = 50 * 1024 * 1024
+MAX_FILES = 32
+MAX_ID_LENGTH = 1024
+
+#: The ``Origin.channel`` of a chain that an agent began by itself. The account is the agent's name.
+AGENT_CHANNEL = "agent"
+
+
+def digest(*parts: str | int | None) -> str:
+    """32 hex digits that stand for the parts. Safe in a subject, whatever the parts hold."""
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+
+
+class Kind(StrEnum):
+    REQUEST = "request"
+    TASK = "task"
+    RESULT = "result"
+    REPLY = "reply"
+    NOTICE = "notice"
+    PROGRESS = "progress"
+
+
+@attrs.frozen(kw_only=True)
+class Origin:
+    """The return address of a chain."""
+
+    channel: str = "api"
+    account: str = "default"
+    peer: str = "local"
+    group: str | None = None
+    thread: str | None = None
+    #: The peer's display name. Untrusted.
+    name: str = ""
+    #: The channel's own id of the message that began the chain.
+    message_id: str | None = None
+    #: The ``[channels.NAME]`` that delivers to this origin. Clients have none: they read the result.
+    via: str | None = None
+    #: False for bots, agents and schedules, who can approve nothing.
+    person: bool = True
+
+    @property
+    def chat(self) -> str:
+        return self.peer if self.group is None else self.group
+
+    @property
+    def conversation(self) -> str:
+        """An id for the chat and thread. In a group it is the same for all of our bots."""
+        if self.group is None:
+            return digest("direct", self.channel, self.account, self.peer, self.thread)
+        return digest("group", self.channel, self.group, self.thread)
+
+
+@attrs.frozen
+class Attachment:
+    """A file with its content. The name is untrusted."""
+
+    name: str
+    data: bytes = attrs.field(repr=lambda data: f"<{len(data)} bytes>")
+    media_type: str = attrs.field()
+
+    @media_type.default
+    def _guess_media_type(self) -> str:
+        return mimetypes.guess_type(self.name)[0] or "application/octet-stream"
+
+    @classmethod
+    def from_path(cls, path: str | PathLike[str]) -> Attachment:
+        return cls(Path(path).name, Path(path).read_bytes())
+
+    @property
+    def is_image(self) -> bool:
+        """Whether this is an image of a type that models read."""
+        return self.media_type in ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+
+@attrs.frozen
+class FileRef:
+    """A file whose content is in the object store."""
+
+    name: str
+    media_type: str
+    size: int
+    key: str
+
+
+@attrs.frozen(kw_only=True)
+class Caller:
+    """One entry in the stack of agents that wait for an answer."""
+
+    agent: str
+    #: The turn that called. None when the agent called from outside the chain: the answer is then a reply.
+    turn: str | None = None
+    #: The id of the task that this caller sent.
+    task: str = ""
+    #: The session that a blocking call keeps occupied.
+    session: str | None = None
+    blocking: bool = False
+
+
+@attrs.frozen(kw_only=True)
+class Answer:
+    """How one task settled: with text, with a failure, or with neither."""
+
+    agent: str
+    text: str = ""
+    files: tuple[FileRef, ...] = ()
+    hops_left: int = 0
+    reason: str | None = None
+    detail: str = ""
+
+    @property
+    def given(self) -> bool:
+        return bool(self.text or self.files)
+
+
+@attrs.frozen(kw_only=True)
+class Envelope:
+    """One message of a chain. A message that starts a turn gives the turn its id."""
+
+    id: str
+    chain: str
+    kind: Kind
+    sender: str
+    #: An agent's name, or "" for the origin.
+    recipient: str = ""
+    text: str = ""
+    origin: Origin
+    time: float = 0.0
+    #: The turn that sent it.
+    parent: str | None = None
+    session: str = ""
+    #: A message needs one hop to start a turn.
+    hops_left: int = 0
+    callers: tuple[Caller, ...] = ()
+    files: tuple[FileRef, ...] = ()
+    #: A notice's reason code, or why this message was not passed on.
+    reason: str | None = None
+    #: For a result, the agents whose tasks it settles.
+    settles: tuple[str, ...] = ()
+    #: The chain's budget, on a first message that was stored with no chain record.
+    max_turns: int | None = None
+    #: Another chain, whose budget this turn also draws on.
+    lender: str | None = None
+    #: The request's place in its group's recent messages.
+    line: int | None = None
+    #: For a chat, the message to show before this one.
+    after: str | None = None
+
+    @property
+    def starts_turn(self) -> bool:
+        return bool(self.session) and self.reason is None

@@ -1,0 +1,125 @@
+"""The errors that agentmesh raises, and the reason codes that they and the events carry."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from enum import StrEnum
+
+
+class Reason(StrEnum):
+    """Why a chain was stopped, a turn failed or a message was dropped."""
+
+    MAX_HOPS = "max_hops"
+    MAX_TURNS = "max_turns"
+    MAX_UNPROMPTED = "max_unprompted"
+    DEADLOCK = "deadlock"
+    CANCELLED = "cancelled"
+
+    AGENT_ERROR = "agent_error"
+    TURN_TIMEOUT = "turn_timeout"
+    BUSY = "busy"
+    CUT_OFF = "cut_off"
+    EXPIRED = "expired"
+    TOO_LARGE = "too_large"
+    BACKLOG_FULL = "backlog_full"
+    STORAGE_FULL = "storage_full"
+
+    AGENT_DOWN = "agent_down"
+    UNANSWERED = "unanswered"
+    NOT_ALLOWED = "not_allowed"
+    UNKNOWN_AGENT = "unknown_agent"
+    NOT_ADDRESSED = "not_addressed"
+    OWN_MESSAGE = "own_message"
+    DUPLICATE = "duplicate"
+    ABANDONED = "abandoned"
+    RATE_LIMITED = "rate_limited"
+    UNDECODABLE = "undecodable"
+    NEWER_FORMAT = "newer_format"
+    UNDELIVERABLE = "undeliverable"
+
+
+#: The reasons that give a chain the status ``stopped``.
+LIMITS = frozenset(
+    {Reason.MAX_HOPS, Reason.MAX_TURNS, Reason.MAX_UNPROMPTED, Reason.DEADLOCK, Reason.CANCELLED}
+)
+
+
+class MeshError(Exception):
+    """The base of every error here. Its text names the cause and, where there is one, the cure."""
+
+    reason: str = Reason.AGENT_ERROR
+
+    def __init__(self, message: str, *, reason: str | None = None) -> None:
+        super().__init__(message)
+        if reason is not None:
+            self.reason = reason
+
+
+class UsageError(MeshError, ValueError):
+    """The caller asked for something that makes no sense."""
+
+
+class ConfigError(UsageError):
+    """The configuration is wrong. ``problems`` holds every mistake that was found."""
+
+    def __init__(self, *problems: str) -> None:
+        super().__init__("\n".join(problems))
+        self.problems = problems
+
+
+class UnknownAgent(UsageError):
+    """No agent in the mesh has this name."""
+
+    reason = Reason.UNKNOWN_AGENT
+
+
+class BusError(MeshError):
+    """NATS can't be started, reached or used."""
+
+
+class NotRunning(BusError):
+    """There is no mesh to talk to."""
+
+
+class Refused(MeshError):
+    """A limit, a bound or a permission kept a message out. ``reason`` says which."""
+
+
+class AgentError(MeshError):
+    """A turn failed. It is not retried; the origin gets this text in a notice."""
+
+
+class ConnectorError(MeshError):
+    """Something that trying again won't heal, such as a wrong token or a deleted chat."""
+
+
+class Unavailable(MeshError):
+    """The other side is away and nothing was started. The message waits and is offered again."""
+
+    reason = Reason.AGENT_DOWN
+
+
+def nearest(name: str, valid: Iterable[str]) -> str:
+    """A sentence that suggests the closest valid name and lists the others."""
+    names = sorted(valid)
+    if not names:
+        return "There are none."
+    close = difflib.get_close_matches(name.casefold(), names, n=1)
+    listing = ", ".join(names[:40]) + (", …" if len(names) > 40 else "")
+    return (f"Did you mean {close[0]!r}? " if close else "") + f"Valid: {listing}."
+
+
+def describe(error: BaseException) -> str:
+    """What went wrong, for a person. Task groups wrap errors, so this unwraps them."""
+    error = innermost(error)
+    if isinstance(error, MeshError):
+        return str(error)
+    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+
+
+def innermost(error: BaseException) -> BaseException:
+    """The first real error inside any nesting of exception groups."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error

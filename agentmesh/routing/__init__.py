@@ -1,0 +1,1 @@
+"""Who gets a message, in which session, and within which limits. Nothing here does I/O."""

@@ -1,0 +1,79 @@
+"""What every process knows about the mesh's agents and channels."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import attrs
+
+from agentmesh.errors import UnknownAgent, nearest
+from agentmesh.settings import SessionPolicy
+
+
+@attrs.frozen(kw_only=True)
+class AgentCard:
+    name: str
+    type: str = "python"
+    description: str = ""
+    aliases: tuple[str, ...] = ()
+    triggers: tuple[str, ...] = ()
+    may_call: tuple[str, ...] | None = None
+    may_post: tuple[str, ...] = ()
+    session: SessionPolicy = "per-channel-peer"
+    max_hops: int = 10
+    max_turns: int = 25
+    max_unprompted: int = 60
+
+    def may_reach(self, agent: str) -> bool:
+        return self.may_call is None or agent in self.may_call
+
+
+@attrs.frozen(kw_only=True)
+class ChannelCard:
+    name: str
+    #: What ``Origin.channel`` holds for its messages.
+    channel: str
+    agent: str | None = None
+    may_call: tuple[str, ...] | None = None
+    mirror: bool = True
+    self_id: str = ""
+    username: str = ""
+    groups: tuple[str, ...] = ()
+
+    def may_reach(self, agent: str) -> bool:
+        return self.may_call is None or agent in self.may_call
+
+
+@attrs.frozen(kw_only=True, slots=False, eq=False)
+class Directory:
+    """A snapshot of the roster. It is hashed by identity, so that work on it can be cached."""
+
+    agents: Mapping[str, AgentCard] = attrs.Factory(dict)
+    channels: Mapping[str, ChannelCard] = attrs.Factory(dict)
+    identities: Mapping[str, tuple[str, ...]] = attrs.Factory(dict)
+
+    @cached_property
+    def handles(self) -> Mapping[str, str]:
+        """Every name that may follow an ``@``, case-folded, with its agent. A real name beats the rest."""
+        bots = {c.username: c.agent for c in self.channels.values() if c.username and c.agent in self.agents}
+        aliases = {alias: card.name for card in self.agents.values() for alias in card.aliases}
+        names = {name: name for name in self.agents}
+        return {
+            handle.casefold(): agent
+            for table in (bots, aliases, names)
+            for handle, agent in table.items()
+            if agent
+        }
+
+    def find(self, name: str) -> AgentCard:
+        """The agent with this name or alias."""
+        found = name if name in self.agents else self.handles.get(name.strip().lstrip("@＠").casefold())
+        if found is None:
+            raise UnknownAgent(f"There is no agent named {name[:80]!r}. {nearest(name[:80], self.agents)}")
+        return self.agents[found]
+
+    def bots_in(self, channel: str, group: str | None) -> list[ChannelCard]:
+        """Our bots in this group, by name."""
+        cards = (c for c in self.channels.values() if c.channel == channel and group in c.groups)
+        return sorted(cards, key=lambda card: card.name)

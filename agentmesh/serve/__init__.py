@@ -1,0 +1,1 @@
+"""What the mesh serves to other programs: MCP, ACP, the dashboard and metrics."""

@@ -1,0 +1,136 @@
+"""One run of one agent on one message, as the agent sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Protocol
+
+import attrs
+
+from agentmesh.envelope import Attachment, Kind, Origin
+
+
+class Store(Protocol):
+    """JSON values on the bus, which outlive the process. A value may take up to 500 KB."""
+
+    async def get(self, key: str) -> Any:
+        """The value, or None."""
+
+    async def put(self, key: str, value: Any, *, expires: bool = False) -> None:
+        """Keeps the value for good or, with ``expires``, for the mesh's ``retention``."""
+
+    async def delete(self, key: str) -> None: ...
+
+
+@attrs.frozen
+class ToolSpec:
+    name: str
+    description: str
+    #: A JSON Schema.
+    parameters: Mapping[str, Any]
+
+
+class TurnTools(Protocol):
+    """How a connector ties its agent's calls of the mesh tools to this turn's chain."""
+
+    @property
+    def specs(self) -> Sequence[ToolSpec]: ...
+
+    @property
+    def url(self) -> str | None:
+        """The MCP endpoint (streamable HTTP), for a connector with the ``mcp`` trait."""
+
+    @property
+    def token(self) -> str:
+        """A bearer token that stands for this session, in this turn and in later ones."""
+
+    async def call(self, name: str, arguments: Mapping[str, Any]) -> str:
+        """Runs a tool. A refusal is ordinary text that says why."""
+
+    def bind(self, host_session: str) -> None:
+        """Says that calls which the host stamps with this session of its own come from this turn."""
+
+    def expect(self, name: str, arguments: Mapping[str, Any]) -> None:
+        """Says that this turn is making this call, for hosts whose calls carry only the agent's token."""
+
+
+class TurnHost(Protocol):
+    """The mesh's side of a turn."""
+
+    @property
+    def memory(self) -> Store: ...
+
+    @property
+    def tools(self) -> TurnTools: ...
+
+    async def ask(self, agent: str, text: str, attachments: Sequence[Attachment]) -> str: ...
+
+    async def send(self, agent: str, text: str, attachments: Sequence[Attachment]) -> None: ...
+
+    async def progress(self, text: str, kind: Literal["text", "tool"]) -> None: ...
+
+    async def approve(self, question: str) -> bool: ...
+
+
+@attrs.frozen
+class Reply:
+    """An answer that carries files. A plain ``str`` does for one that doesn't."""
+
+    text: str = ""
+    attachments: Sequence[Attachment] = ()
+
+
+@attrs.frozen(kw_only=True)
+class Turn:
+    #: The same on a rerun, and unique otherwise.
+    id: str
+    #: 1, or more if the turn was cut off before.
+    attempt: int
+    agent: str
+    kind: Kind
+    sender: str
+    #: What the sender wrote.
+    text: str
+    #: What a model should get: the text behind a sender label, with context and a closing hint.
+    prompt: str
+    attachments: Sequence[Attachment]
+    origin: Origin
+    #: Changes when the session starts afresh.
+    session_key: str
+    chain: str
+    #: How many more turns may follow this one in a row.
+    hops_left: int
+    #: Seconds after which the mesh cancels this turn.
+    timeout: float
+    _host: TurnHost = attrs.field(repr=False, eq=False)
+
+    @property
+    def memory(self) -> Store:
+        """Values that belong to this session, such as the agent's own id for it."""
+        return self._host.memory
+
+    @property
+    def tools(self) -> TurnTools:
+        return self._host.tools
+
+    async def ask(self, agent: str, text: str, *, attachments: Sequence[Attachment] = ()) -> str:
+        """Waits for another agent's answer; "" if it stays silent.
+
+        Raises ``Refused`` at a limit, ``AgentError`` if the other fails, and ``UnknownAgent``.
+        """
+        return await self._host.ask(agent, text, attachments)
+
+    async def send(self, agent: str, text: str, *, attachments: Sequence[Attachment] = ()) -> None:
+        """Gives another agent a task. All of this turn's tasks come back as one later turn.
+
+        Raises ``Refused`` at a limit, and ``UnknownAgent``.
+        """
+        await self._host.send(agent, text, attachments)
+
+    async def progress(self, text: str, *, kind: Literal["text", "tool"] = "text") -> None:
+        """Shows the origin the whole answer so far, or a line about a tool. Best effort, and cheap."""
+        await self._host.progress(text, kind)
+
+    async def approve(self, question: str) -> bool:
+        """Applies the agent's ``approvals``. No answer, or no person to ask, means False."""
+        return await self._host.approve(question)

@@ -1,0 +1,77 @@
+"""The local ``hermes`` program: what the connectors that run it have in common."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+import attrs
+
+from agentmesh import values
+from agentmesh.connector import AgentConnector, ConnectorError, Context, Finding, Turn
+
+NO_MODEL = Finding(
+    "error",
+    "Hermes has no model configured.",
+    "Run `hermes model` with HERMES_HOME set to this agent's `home`.",
+)
+_INSTALL = "Install Hermes Agent, or set `command` to the path of its `hermes` program."
+
+
+def _command(value: str | list[str] | tuple[str, ...]) -> tuple[str, ...]:
+    command = values.strings(value)
+    if not command or not command[0]:
+        raise ValueError('expected a program and its arguments, such as ["hermes"]')
+    return command
+
+
+def _variables(value: Mapping[str, str]) -> Mapping[str, str]:
+    if not isinstance(value, Mapping) or not all(isinstance(item, str) for item in value.values()):
+        raise ValueError('expected a table of strings, such as { NAME = "value" }')
+    return dict(value)
+
+
+@attrs.define(kw_only=True, eq=False)
+class HermesProgram(AgentConnector):
+    """The base of connectors that run Hermes as a child process."""
+
+    #: The connector adds the subcommand.
+    command: tuple[str, ...] = attrs.field(default=("hermes",), converter=_command)
+    #: ``HERMES_HOME``. None leaves the choice to Hermes.
+    home: Path | None = attrs.field(default=None, converter=values.optional_path)
+    #: More variables for Hermes, such as its model's key.
+    env: Mapping[str, str] = attrs.field(factory=dict, converter=_variables, repr=False)
+
+    def command_line(self, context: Context, *arguments: str) -> list[str]:
+        """``command`` with an absolute path, and the arguments. Raises ``ConnectorError`` if it's missing."""
+        program = self._find(context)
+        if program is None:
+            raise ConnectorError(f"{self._missing.message} {self._missing.cure}")
+        return [program, *self.command[1:], *arguments]
+
+    def environment(self, context: Context, turn: Turn | None = None) -> dict[str, str]:
+        environment = context.environment(turn) | dict(self.env)
+        if self.home is not None:
+            environment["HERMES_HOME"] = str((context.base_dir / self.home).absolute())
+        return environment
+
+    def program_findings(self, context: Context) -> list[Finding]:
+        """What is wrong with ``command`` and ``home``, as far as that shows without running Hermes."""
+        findings = [] if self._find(context) else [self._missing]
+        if self.home is not None and not (context.base_dir / self.home).is_dir():
+            cure = "Set `home` to the folder that holds Hermes's config.yaml, usually ~/.hermes."
+            findings.append(Finding("error", f"There is no folder {self.home}.", cure))
+        return findings
+
+    @property
+    def _missing(self) -> Finding:
+        return Finding("error", f"The program {self.command[0]!r} was not found.", _INSTALL)
+
+    def _find(self, context: Context) -> str | None:
+        name = self.command[0]
+        if os.sep in name:
+            name = str(context.base_dir / Path(name).expanduser())
+        found = shutil.which(name, path=self.env.get("PATH"))
+        return found and str(Path(found).absolute())

@@ -1,0 +1,58 @@
+"""nats-py's client, mended where a long-lived node would lose its connection for good.
+
+Every use of nats-py's private parts is in this file, and each has a test in test_connection.py.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from typing import Any
+
+from nats import errors
+from nats.aio.client import Client
+
+# "NATS/1.0\r\n" before the headers and "\r\n" after them; ": " and "\r\n" in each.
+_HEADER_FRAME = 12
+_HEADER_LINE = 4
+
+
+class LastingClient(Client):
+    @property
+    def server_info(self) -> dict[str, Any]:
+        return self._server_info
+
+    def abort(self) -> None:
+        """Drops the socket. Closing it politely waits for a peer that may never answer."""
+        writer = getattr(self._transport, "_io_writer", None)
+        if writer is not None and writer.transport is not None:
+            writer.transport.abort()
+
+    async def _attempt_reconnect(self) -> None:
+        self.abort()
+        await super()._attempt_reconnect()
+
+    async def _process_err(self, err_msg: str) -> None:
+        # The base closes the client for good. If the error is fatal the server hangs up, and that
+        # leads to an ordinary reconnect, which restores the subscriptions.
+        if self._current_server is not None:
+            self._current_server.last_attempt = time.monotonic()  # Paces an error that repeats.
+        await self._error_cb(errors.Error(f"the server says {err_msg}"))
+
+    async def _send_ping(self, future: asyncio.Future[Any] | None = None) -> None:
+        # The base writes PING ahead of buffered commands, so that flush() proves nothing about them.
+        # It then queues for the flusher, where a stalled link would block the check for stalled links.
+        self._pongs.append(future or asyncio.Future())
+        if self.is_connected and self._transport is not None:
+            self._transport.writelines([*self._pending, b"PING\r\n"])
+            self._pending, self._pending_data_size = [], 0
+
+    async def _send_publish(
+        self, subject: str, reply: str, payload: bytes, payload_size: int, headers: dict[str, Any] | None
+    ) -> None:
+        # The server counts headers too, and hangs up on a message that is over its limit.
+        if headers:
+            size = sum(len(f"{name}{value}".encode()) + _HEADER_LINE for name, value in headers.items())
+            if payload_size + size + _HEADER_FRAME > self.max_payload:
+                raise errors.MaxPayloadError
+        await super()._send_publish(subject, reply, payload, payload_size, headers)

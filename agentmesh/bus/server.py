@@ -1,0 +1,192 @@
+"""The embedded server: a supervised nats-server child, with its store in the state folder."""
+
+from __future__ import annotations
+
+import json
+import secrets
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import anyio
+import attrs
+from anyio.abc import Process
+
+from agentmesh import values
+from agentmesh.bus import program
+from agentmesh.bus.credentials import PinnedSettings, load_identity
+from agentmesh.bus.folder import Address, Folder, write_private
+from agentmesh.bus.program import find_server
+from agentmesh.errors import BusError, ConfigError, NotRunning, describe
+from agentmesh.redaction import get_logger, register_secret
+from agentmesh.settings import NatsSettings
+
+__all__ = ["embedded_server", "find_server", "running_server"]
+
+logger = get_logger(__name__)
+
+_ANY_PORT = -1
+_FIRST_PAUSE = 0.1
+_LONGEST_PAUSE = 10.0
+_FIRST_WITH_SYNC = (2, 10, 0)
+_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+@asynccontextmanager
+async def embedded_server(
+    state_dir: Path, settings: NatsSettings, *, durable: bool = True
+) -> AsyncIterator[NatsSettings]:
+    """Runs a server, and yields the settings that reach it.
+
+    With ``durable``, a server from 2.10 on has each message on disk before it acknowledges it.
+    """
+    host, port = _listening_address(settings)
+    path = find_server()
+    sync = await program.version_of(path) >= _FIRST_WITH_SYNC and durable
+    folder = Folder(state_dir)
+    async with folder.claimed() as lock:
+        server = _Server(path, folder, lock, sync=sync)
+        failure: BaseException | None = None
+        try:
+            address = await server.start(settings, host, port)
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(server.restart_when_it_dies, address)
+                try:
+                    yield _settings_for(address, folder)
+                except anyio.get_cancelled_exc_class():
+                    raise
+                except BaseException as error:
+                    failure = error  # Raised outside the task group, which would wrap it.
+                tasks.cancel_scope.cancel()
+        finally:
+            await server.stop()
+        if failure is not None:
+            raise failure
+
+
+def running_server(state_dir: Path, settings: NatsSettings) -> NatsSettings:
+    """The settings that reach the server of a mesh that some process is running."""
+    if settings.url:
+        return settings
+    folder = Folder(state_dir)
+    try:
+        folder.check_format()
+        address = folder.read_address() if folder.is_claimed() else None
+    except OSError as error:
+        raise folder.unusable(error) from None
+    if address is None:
+        raise NotRunning(f"No mesh is running on {folder.state_dir}. Start one with `agentmesh up`.")
+    return _settings_for(address, folder)
+
+
+class _Server:
+    def __init__(self, path: Path, folder: Folder, lock: int, *, sync: bool) -> None:
+        self._path = path
+        self._folder = folder
+        self._lock = lock
+        self._sync = sync
+        self._process: Process | None = None
+
+    async def start(self, settings: NatsSettings, host: str, port: int) -> Address:
+        # Reusing the last run's port and token lets its clients reconnect.
+        last = self._folder.read_address()
+        token = settings.token or (last.token if last and last.generated else secrets.token_urlsafe(32))
+        register_secret(token)
+        address = Address(
+            host=host,
+            port=port or (last.port if last else _ANY_PORT),
+            token=token,
+            generated=not settings.token,
+            tls=settings.listen is not None,
+        )
+        try:
+            if address.tls and settings.tls_cert and settings.tls_key:
+                # Copies, so that a renewal can't part the server from the clients that pin it.
+                write_private(self._folder.certificate, settings.tls_cert.read_bytes())
+                write_private(self._folder.key, settings.tls_key.read_bytes())
+            try:
+                address = await self._launch(address)
+            except program.PortTaken as error:
+                if port or address.port == _ANY_PORT:
+                    raise ConfigError(f"{error} Free that address, or change [nats] listen.") from None
+                address = await self._launch(attrs.evolve(address, port=_ANY_PORT))
+            self._folder.write_address(address)
+        except OSError as error:
+            raise self._folder.unusable(error) from None
+        return address
+
+    async def restart_when_it_dies(self, address: Address) -> None:
+        pause = _FIRST_PAUSE
+        while True:
+            if self._process is not None:
+                started = anyio.current_time()
+                status = await self._process.wait()
+                logger.warning("nats-server ended with status %s; starting it again", status)
+                await self.stop()
+                if anyio.current_time() - started > _LONGEST_PAUSE:
+                    pause = _FIRST_PAUSE
+            await anyio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+            try:
+                await self._launch(address)
+            except (BusError, OSError) as error:
+                logger.error("%s Trying again in %g s.", describe(error), pause)
+
+    async def stop(self) -> None:
+        process, self._process = self._process, None
+        if process is not None:
+            await program.stop(process)
+
+    async def _launch(self, address: Address) -> Address:
+        self._process, port = await program.start(self._path, self._folder, self._config(address), self._lock)
+        return attrs.evolve(address, port=port)
+
+    def _config(self, address: Address) -> str:
+        folder = self._folder
+        jetstream = {
+            "store_dir": str(folder.path),
+            # Each stream has a bound of its own. The server's default, a share of the free disk,
+            # would refuse to make the streams on a small disk however little they hold.
+            "max_file_store": 2**50,
+            "max_memory_store": 2**28,
+        }
+        if self._sync:
+            jetstream["sync_interval"] = "always"
+        config = {
+            "host": address.host,
+            "port": address.port,
+            "ports_file_dir": str(folder.path),
+            "pid_file": str(folder.path / "server.pid"),
+            # The default timeouts of 2 s turn clients away on a busy machine.
+            "authorization": {"token": address.token, "timeout": 10},
+            "jetstream": jetstream,
+        }
+        if address.tls:
+            config["tls"] = {"cert_file": str(folder.certificate), "key_file": str(folder.key), "timeout": 10}
+        # The server's syntax includes JSON, but for its \u escapes.
+        return json.dumps(config, indent=2, ensure_ascii=False)
+
+
+def _listening_address(settings: NatsSettings) -> tuple[str, int]:
+    """Port 0 means any."""
+    if settings.listen is None:
+        return "127.0.0.1", 0
+    if missing := [key for key in ("token", "tls_cert", "tls_key") if not getattr(settings, key)]:
+        raise ConfigError(
+            f"[nats] listen opens the mesh to other machines, so it needs {' and '.join(missing)} as well."
+        )
+    load_identity(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), settings)
+    try:
+        return values.host_and_port(settings.listen)
+    except ValueError as error:
+        raise ConfigError(f"[nats] listen: {error}") from None
+
+
+def _settings_for(address: Address, folder: Folder) -> NatsSettings:
+    register_secret(address.token)
+    host = _LOOPBACK_OF.get(address.host, address.host)
+    place = f"[{host}]:{address.port}" if ":" in host else f"{host}:{address.port}"
+    if address.tls:
+        return PinnedSettings(url=f"tls://{place}", token=address.token, tls_ca=folder.certificate)
+    return NatsSettings(url=f"nats://{place}", token=address.token)

@@ -10,6 +10,7 @@ from pathlib import Path
 import attrs
 
 from agentmesh import values
+from agentmesh.builtin.acp import keys
 from agentmesh.connector import AgentConnector, ConnectorError, Context, Finding, Turn
 
 NO_MODEL = Finding(
@@ -20,29 +21,16 @@ NO_MODEL = Finding(
 _INSTALL = "Install Hermes Agent, or set `command` to the path of its `hermes` program."
 
 
-def _command(value: str | list[str] | tuple[str, ...]) -> tuple[str, ...]:
-    command = values.strings(value)
-    if not command or not command[0]:
-        raise ValueError('expected a program and its arguments, such as ["hermes"]')
-    return command
-
-
-def _variables(value: Mapping[str, str]) -> Mapping[str, str]:
-    if not isinstance(value, Mapping) or not all(isinstance(item, str) for item in value.values()):
-        raise ValueError('expected a table of strings, such as { NAME = "value" }')
-    return dict(value)
-
-
 @attrs.define(kw_only=True, eq=False)
 class HermesProgram(AgentConnector):
     """The base of connectors that run Hermes as a child process."""
 
     #: The connector adds the subcommand.
-    command: tuple[str, ...] = attrs.field(default=("hermes",), converter=_command)
+    command: tuple[str, ...] = attrs.field(default=("hermes",), converter=keys.command_line)
     #: ``HERMES_HOME``. None leaves the choice to Hermes.
     home: Path | None = attrs.field(default=None, converter=values.optional_path)
     #: More variables for Hermes, such as its model's key.
-    env: Mapping[str, str] = attrs.field(factory=dict, converter=_variables, repr=False)
+    env: Mapping[str, str] = attrs.field(factory=dict, converter=keys.variables, repr=False)
 
     def command_line(self, context: Context, *arguments: str) -> list[str]:
         """``command`` with an absolute path, and the arguments. Raises ``ConnectorError`` if it's missing."""

@@ -1,0 +1,169 @@
+"""The connector: sessions and turns on a pool of ACP processes."""
+
+from __future__ import annotations
+
+import os
+from abc import abstractmethod
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+import attrs
+
+from agentmesh import values
+from agentmesh.builtin.acp.dialect import Dialect, Launch
+from agentmesh.builtin.acp.keys import command_line, positive, variables
+from agentmesh.builtin.acp.pool import Pool, Session, Worker, open_pool
+from agentmesh.connector import (
+    AgentConnector,
+    AgentError,
+    AgentTraits,
+    ConnectorError,
+    Context,
+    Finding,
+    Turn,
+    Unavailable,
+)
+
+if TYPE_CHECKING:
+    from agentmesh.builtin.acp.client import Client
+
+_SESSION_ID = "acp_session"
+_HISTORY_LOST = "(Our earlier conversation could not be restored, so this is a fresh start.)"
+_ABANDONED = "[The request before this line was cancelled or failed. Act only on what follows.]\n\n"
+
+
+# Without slots, so that a connector can also inherit its keys from elsewhere.
+@attrs.define(kw_only=True, eq=False, slots=False)
+class AcpAgent(AgentConnector):
+    """An ACP program, however it is started."""
+
+    traits: ClassVar[AgentTraits] = AgentTraits(
+        sessions="local", attachments="images", workspace=True, streaming=True, mcp=True
+    )
+    dialect: ClassVar[Dialect] = Dialect()
+
+    #: Whether its sessions get the mesh tools.
+    tools: bool = True
+    max_processes: int = attrs.field(default=8, validator=positive)
+    #: A process is replaced when it has held this many sessions, or has grown past this size.
+    max_sessions: int = attrs.field(default=100, validator=positive)
+    max_memory: int = attrs.field(default=10**9, converter=values.byte_size, validator=positive)
+    #: How long a process other than the first may be idle.
+    shrink_after: float = attrs.field(default=300.0, converter=values.seconds)
+    #: How long it may take to start, or to open a session.
+    start_timeout: float = attrs.field(default=90.0, converter=values.seconds, validator=positive)
+    #: How long it may take to stop a cancelled turn.
+    cancel_timeout: float = attrs.field(default=10.0, converter=values.seconds, validator=positive)
+    _running: tuple[Context, Pool] | None = attrs.field(default=None, init=False)
+
+    @abstractmethod
+    def launch(self, context: Context) -> Launch:
+        """May raise ``ConnectorError``."""
+
+    @asynccontextmanager
+    async def running(self, context: Context) -> AsyncIterator[None]:
+        async with open_pool(self, self.launch(context), context.log) as pool:
+            self._running = context, pool
+            try:
+                yield
+            finally:
+                self._running = None
+
+    async def check(self, context: Context) -> list[Finding]:
+        try:
+            async with open_pool(self, self.launch(context), context.log) as pool:
+                with pool.place("check") as worker:
+                    return await self._try_session(worker, context)
+        except ConnectorError as error:
+            return [self._finding(error)]
+
+    async def take_turn(self, turn: Turn) -> str:
+        if self._running is None:
+            raise Unavailable("The agent's program has not started.")
+        context, pool = self._running
+        from agentmesh.builtin.acp.content import prompt_blocks
+
+        with pool.place(turn.session_key) as worker:
+            client = await worker.started()
+            session = await self._open(worker, client, turn, context)
+            turn.tools.bind(session.id)
+            preface = _ABANDONED if session.unanswered and self.dialect.keeps_unanswered else ""
+            blocks = prompt_blocks(turn, preface, takes_images=client.takes_images)
+            # Each stands unless the line after it is reached.
+            session.interrupted = session.unanswered = True
+            answer = await client.prompt(session.id, blocks, turn)
+            session.interrupted = False
+            reply = self.dialect.reply(answer)
+            session.unanswered = False
+        if session.lost:
+            session.lost = False
+            return f"{_HISTORY_LOST}\n\n{reply}".rstrip()
+        return reply
+
+    async def _open(self, worker: Worker, client: Client, turn: Turn, context: Context) -> Session:
+        """The turn's session, ready for a prompt in this process."""
+        from agentmesh.builtin.acp.content import tool_server
+
+        key, cwd = turn.session_key, context.workspace.absolute()
+        stored = await turn.memory.get(_SESSION_ID)
+        session = worker.sessions.get(key)
+        if session and session.id != stored:
+            session = None  # Another node has taken a turn since.
+        if session and not (session.interrupted and self.dialect.forks_to_recover):
+            return session
+
+        url = turn.tools.url if self.tools else None
+        servers = [tool_server(turn, context, url, takes_http=client.takes_http)] if url else []
+        if stored:
+            worker.sessions[key] = None  # If this is cut short, there is no telling what the process holds.
+        if session:
+            forked = await client.fork(session.id, cwd, servers)
+            session = attrs.evolve(session, id=forked, interrupted=False)
+        elif stored and await client.load(stored, cwd, servers):
+            session = Session(stored, unanswered=client.was_left_unanswered(stored))
+        else:
+            session = Session(await client.new(cwd, servers), lost=bool(stored))
+            if stored:
+                context.log.warning("Session %s could not be loaded, and starts afresh", stored)
+        if session.id != stored:
+            await turn.memory.put(_SESSION_ID, session.id)
+        worker.sessions[key] = session
+        return session
+
+    async def _try_session(self, worker: Worker, context: Context) -> list[Finding]:
+        try:
+            client = await worker.started()
+            await client.new(context.workspace.absolute(), [])
+        except AgentError as error:
+            return [self._finding(error)]
+        findings = [Finding("ok", "It starts, speaks ACP and opens a session.")]
+        if not client.can_load:
+            message = "It can't load sessions, so it forgets every conversation when it restarts."
+            findings.append(Finding("warning", message, "Use a version of it that offers session/load."))
+        wanted = context.options.concurrency or self.traits.concurrency
+        if wanted > (places := self.max_processes * self.dialect.places):
+            message = f"Its `concurrency` is {wanted}, but turns beyond {places} at once fail as busy."
+            findings.append(Finding("warning", message, "Raise `max_processes`, or lower `concurrency`."))
+        return findings
+
+    def _finding(self, error: Exception) -> Finding:
+        cure = "Run the `command` by hand, and check that it is the one for the program's ACP mode."
+        return self.dialect.diagnose(str(error)) or Finding("error", str(error), cure)
+
+
+@attrs.define(kw_only=True, eq=False)
+class Acp(AcpAgent):
+    """Any ACP agent, by its command line."""
+
+    #: Started in the folder of mesh.toml, and never through a shell.
+    command: tuple[str, ...] = attrs.field(converter=command_line)
+    #: More variables for it, such as its model's key.
+    env: Mapping[str, str] = attrs.field(factory=dict, converter=variables, repr=False)
+
+    def launch(self, context: Context) -> Launch:
+        program, *arguments = self.command
+        if os.sep in program:
+            program = str(Path(program).expanduser())
+        return Launch([program, *arguments], context.base_dir, context.environment() | dict(self.env))

@@ -1,0 +1,212 @@
+"""The warm processes of one agent, and which of them takes a turn."""
+
+from __future__ import annotations
+
+import logging
+import math
+import mmap
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import anyio
+import attrs
+from anyio.abc import TaskGroup
+
+from agentmesh.builtin.acp.dialect import Launch
+from agentmesh.connector import AgentError, ConnectorError, Reason, Unavailable
+from agentmesh.process import spawn
+
+if TYPE_CHECKING:
+    from agentmesh.builtin.acp.agent import AcpAgent
+    from agentmesh.builtin.acp.client import Client
+
+
+@attrs.define
+class Session:
+    """A session as one process holds it."""
+
+    id: str
+    #: The last prompt was cancelled, or ended in an error.
+    interrupted: bool = False
+    #: The last prompt got no answer.
+    unanswered: bool = False
+    #: The earlier history is gone, and no reply has said so yet.
+    lost: bool = False
+
+
+class Worker:
+    """One process, from before it has started until it has ended."""
+
+    def __init__(self) -> None:
+        self.pid: int | None = None
+        self.client: Client | None = None
+        self.failure = "The agent was shut down."
+        self.settled = anyio.Event()
+        #: Cancelling this ends the process. A shutdown does so only after the turns have been cancelled.
+        self.life = anyio.CancelScope(shield=True)
+        self.turns = 0
+        self.worn = False
+        #: By session key. None is for a session that has moved on: the copy in this process is out of date.
+        self.sessions: dict[str, Session | None] = {}
+
+    @property
+    def usable(self) -> bool:
+        return not self.life.cancel_called and (self.client is None or self.client.healthy)
+
+    async def started(self) -> Client:
+        if not self.settled.is_set():
+            await self.settled.wait()
+        if self.client is None:
+            raise AgentError(self.failure)
+        return self.client
+
+    def resident_bytes(self) -> int:
+        """0 where there is no /proc."""
+        try:
+            return int(Path(f"/proc/{self.pid}/statm").read_text().split()[1]) * mmap.PAGESIZE
+        except OSError:
+            return 0
+
+
+class Pool:
+    def __init__(self, agent: AcpAgent, launch: Launch, log: logging.Logger, tasks: TaskGroup) -> None:
+        self._agent = agent
+        self._launch = launch
+        self._log = log
+        self._tasks = tasks
+        self._workers: list[Worker] = []
+        self._closing = False
+
+    async def warm_up(self) -> None:
+        await self._start().started()
+
+    def close(self) -> None:
+        self._closing = True
+        for worker in self._workers:
+            # Turns that are being cancelled need their process, to stop its tools.
+            worker.life.deadline = anyio.current_time() + (self._agent.cancel_timeout if worker.turns else 0)
+
+    @contextmanager
+    def place(self, key: str) -> Iterator[Worker]:
+        """Holds a place for one turn of this session."""
+        if self._closing:
+            raise Unavailable("The agent is shutting down.")
+        worker = self._choose(key)
+        for other in self._workers:
+            if other is not worker and key in other.sessions:
+                other.sessions[key] = None
+        worker.turns += 1
+        worker.life.deadline = math.inf
+        try:
+            yield worker
+        finally:
+            worker.turns -= 1
+            self._release(worker)
+
+    def _choose(self, key: str) -> Worker:
+        running = [worker for worker in self._workers if not worker.life.cancel_called]
+        free = [
+            worker
+            for worker in running
+            if worker.usable and worker.turns < self._agent.dialect.places and worker.sessions.get(key, True)
+        ]
+        best = min(free, key=lambda worker: (worker.worn, key not in worker.sessions), default=None)
+        if best and not best.worn:
+            return best
+        if len(running) < self._agent.max_processes:
+            return self._start()
+        if best:
+            return best
+        if idle := next((worker for worker in running if not worker.turns), None):
+            idle.life.cancel()
+            return self._start()
+        raise AgentError(
+            "The agent's processes are all busy. Try again later, or raise its `max_processes`.",
+            reason=Reason.BUSY,
+        )
+
+    def _release(self, worker: Worker) -> None:
+        # A program that can't load sessions loses them with its process, so only memory is reason enough.
+        can_load = worker.client is None or worker.client.can_load
+        crowded = can_load and len(worker.sessions) >= self._agent.max_sessions
+        worker.worn = worker.worn or crowded or worker.resident_bytes() > self._agent.max_memory
+        if worker.turns:
+            return
+        if self._closing or not worker.usable:
+            worker.life.cancel()
+        elif worker.worn:
+            self._log.info("Replacing process %s, after %d sessions", worker.pid, len(worker.sessions))
+            worker.life.cancel()
+            if not self._first():
+                self._start()
+        elif can_load and worker is not self._first():
+            worker.life.deadline = anyio.current_time() + self._agent.shrink_after
+
+    def _first(self) -> Worker | None:
+        """The process that stays warm, however long it is idle."""
+        return next((worker for worker in self._workers if worker.usable and not worker.worn), None)
+
+    def _start(self) -> Worker:
+        worker = Worker()
+        self._workers.append(worker)
+        self._tasks.start_soon(self._run, worker)
+        return worker
+
+    async def _run(self, worker: Worker) -> None:
+        try:
+            with worker.life:
+                await self._serve(worker)
+        except (AgentError, ConnectorError) as error:
+            worker.failure = str(error)
+        finally:
+            worker.settled.set()
+            self._workers.remove(worker)
+            if not self._closing and (first := self._first()):
+                first.life.deadline = math.inf
+
+    async def _serve(self, worker: Worker) -> None:
+        agent, launch = self._agent, self._launch
+        async with spawn(launch.command, cwd=launch.cwd, env=launch.env) as child:
+            # The SDK takes a second to import, which the child can use to start.
+            from agentmesh.builtin.acp.client import Client
+
+            worker.pid = child.pid
+            client = Client(
+                child,
+                Path(launch.command[0]).name,
+                agent.dialect,
+                start_timeout=agent.start_timeout,
+                cancel_timeout=agent.cancel_timeout,
+            )
+
+            async def greet() -> None:
+                await client.initialize()
+                worker.client = client
+                worker.settled.set()
+
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(greet)
+                try:
+                    how = await client.watch()
+                    self._log.warning("Process %s %s", child.pid, how)
+                finally:
+                    await client.close()
+
+
+@asynccontextmanager
+async def open_pool(agent: AcpAgent, launch: Launch, log: logging.Logger) -> AsyncIterator[Pool]:
+    """A pool whose first process is ready. Raises ``ConnectorError`` if that one fails to start."""
+    async with anyio.create_task_group() as tasks:
+        pool = Pool(agent, launch, log, tasks)
+        try:
+            await pool.warm_up()
+        except AgentError as error:
+            failure = str(error)
+        else:
+            yield pool
+            return
+        finally:
+            pool.close()
+    raise ConnectorError(failure)

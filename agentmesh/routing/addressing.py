@@ -1,0 +1,130 @@
+"""Which agents a person's message is for."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+
+import attrs
+
+from agentmesh.chat import COMMANDS
+from agentmesh.envelope import Origin
+from agentmesh.routing.directory import ChannelCard, Directory
+from agentmesh.routing.handles import WORD_END, handles_of, mention_pattern
+from agentmesh.routing.markup import prose
+from agentmesh.settings import Route
+
+_COMMAND = re.compile(r"\s*+(?:[@＠][^\s/@＠]++[\s,，]*+){0,32}/([A-Za-z]++)(?:@(\w++))?\s*+")
+_AFTER_TRIGGER = re.compile(r"[ \t]*+(?:[：，]|[:,](?![^\w\s]))?")
+_OTHERS_MENTIONS = re.compile(r"\s*+(?:@[\w-]++[\s,，、]*+){1,32}")
+
+
+@attrs.frozen(kw_only=True)
+class Addressed:
+    #: Who gets the message. Empty if nobody does.
+    agents: tuple[str, ...] = ()
+    #: The message without its trigger.
+    text: str
+    #: Agents that it names, but that the channel may not call.
+    refused: tuple[str, ...] = ()
+    #: Whether a trigger or a mention chose the agents.
+    explicit: bool = False
+
+
+def address(
+    text: str,
+    directory: Directory,
+    *,
+    origin: Origin,
+    channel: ChannelCard,
+    routes: Sequence[Route],
+    require_mention: bool,
+    replied_agent: str | None,
+) -> Addressed:
+    """Applies the first that fits of: trigger, mentions, reply, route, the channel's agent."""
+    if triggered := match_trigger(text, directory):
+        return _named([triggered[0]], triggered[1], channel)
+    words = prose(text, keep_quotations=True) if "@" in text or "＠" in text else ""
+    if words and (mentioned := _mentioned(words, directory)):
+        return _named(mentioned, text, channel)
+
+    candidates = [replied_agent] if replied_agent in directory.agents else []
+    # A bot with no agent of its own is no handle, yet whoever mentions it has met the requirement.
+    if origin.group is None or not require_mention or _mentions_bot(words, channel):
+        candidates += [*_routed(origin, routes), channel.agent]
+    agent = next((agent for agent in candidates if agent and channel.may_reach(agent)), None)
+    return Addressed(agents=(agent,) if agent else (), text=text)
+
+
+def match_trigger(text: str, directory: Directory) -> tuple[str, str] | None:
+    """The agent whose trigger opens the text, and the rest of the text. The longest trigger wins."""
+    triggers, longest = _triggers(directory)
+    text = text.lstrip()
+    for length in range(min(longest, len(text)), 0, -1):
+        agent = triggers.get(fold_trigger(text[:length]))
+        if agent and WORD_END.match(text, length):
+            separator = text[length - 1].isalnum() and _AFTER_TRIGGER.match(text, length)
+            return agent, text[separator.end() if separator else length :].lstrip()
+    return None
+
+
+def fold_trigger(trigger: str) -> str:
+    """The form in which triggers are compared."""
+    return trigger.casefold().replace("：", ":")
+
+
+def parse_command(text: str) -> tuple[str, str] | None:
+    """The command and the bot that it names (or ""), if the message is a command and nothing else."""
+    match = _COMMAND.fullmatch(text)
+    if match and ((name := match[1].lower()) in COMMANDS or name == "start"):
+        return name, match[2] or ""
+    return None
+
+
+@lru_cache(maxsize=8)
+def _triggers(directory: Directory) -> tuple[dict[str, str], int]:
+    # Sorted, so that all processes agree even if two of them brought the same trigger.
+    triggers = {
+        fold_trigger(trigger.strip()): name
+        for name in sorted(directory.agents, reverse=True)
+        for trigger in directory.agents[name].triggers
+    }
+    return triggers, max(map(len, triggers), default=0)
+
+
+def _named(agents: Sequence[str], text: str, channel: ChannelCard) -> Addressed:
+    return Addressed(
+        agents=tuple(agent for agent in agents if channel.may_reach(agent)),
+        refused=tuple(agent for agent in agents if not channel.may_reach(agent)),
+        text=text,
+        explicit=True,
+    )
+
+
+def _mentioned(words: str, directory: Directory) -> list[str]:
+    handles = handles_of(directory)
+    if opener := handles.first_mention.match(words):
+        return handles.run_from(opener)[0]
+    first = handles.mention.search(words)
+    if first and _OTHERS_MENTIONS.fullmatch(words, 0, first.start()):
+        return handles.run_from(first)[0]
+    return [handles.agent(first)] if first else []
+
+
+def _mentions_bot(words: str, channel: ChannelCard) -> bool:
+    return bool(
+        words and channel.username and re.search(mention_pattern([channel.username.casefold()]), words)
+    )
+
+
+def _routed(origin: Origin, routes: Sequence[Route]) -> list[str]:
+    """The agents of the routes that match: the most specific first, then in the order of the file."""
+    actual = (origin.peer, origin.thread, origin.chat, origin.account, origin.channel)
+    matching = []
+    for route in routes:
+        match = route.match
+        wanted = (match.peer, match.thread, match.chat, match.account, match.channel)
+        if all(want in (None, have) for want, have in zip(wanted, actual, strict=True)):
+            matching.append(([want is None for want in wanted], route.agent))
+    return [agent for _, agent in sorted(matching, key=lambda found: found[0])]

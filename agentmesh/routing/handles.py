@@ -1,0 +1,75 @@
+"""The patterns that find a directory's names in ``markup.prose``."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from functools import lru_cache
+from itertools import groupby
+from os.path import commonprefix
+
+from agentmesh.routing.directory import Directory
+from agentmesh.routing.markup import HOLE
+
+#: Kana, Han and Hangul, as the inside of a character class.
+CJK = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U000323af"
+# Thai, Lao, Burmese and Khmer need no space around a name either.
+_LETTER = rf"[^\W_{CJK}\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]"
+
+#: Matches anywhere but inside a word of a script that has spaces.
+WORD_END = re.compile(rf"(?!(?<={_LETTER})(?:{_LETTER}|[\u0300-\u036f])|(?<=\w)(?:_{{1,8}}|-){_LETTER})")
+# The sign comes first, so that the engine can skip to it. What rules out a mail address follows.
+_AT = rf"@(?<!{_LETTER}@)(?<![\\@]@)(?<!{_LETTER}[_+-]@)"
+_NO_DOMAIN_OR_PATH = r"(?![./][a-z0-9])"
+# Bullets, emphasis, emoji and a list number may stand before the first word of a line.
+_DECORATION = rf"[^\w\n@{HOLE}]{{0,16}}"
+_LINE_START = rf"^{_DECORATION}(?:\d{{1,3}}[.)、]{_DECORATION})?_{{0,3}}"
+_BETWEEN_MENTIONS = re.compile(r"(?:[^\w\n@\ufffc]|_|and\b|[和与跟及]){0,16}")
+
+
+def _any_of(words: Collection[str]) -> str:
+    """A pattern that tries the longest word first. It is a trie, so more words cost no more time."""
+    stem = commonprefix(list(words))
+    tails = sorted(word[len(stem) :] for word in words)
+    branches = [_any_of(list(group)) for first, group in groupby(tails, lambda tail: tail[:1]) if first]
+    if not branches:
+        return re.escape(stem) if words else "(?!)"
+    return f"{re.escape(stem)}(?:{'|'.join(branches)}){'' if tails[0] else '?'}"
+
+
+def mention_pattern(handles: Collection[str]) -> str:
+    return f"{_AT}({_any_of(handles)}){WORD_END.pattern}{_NO_DOMAIN_OR_PATH}"
+
+
+class Handles:
+    """In each pattern, the last group that matched is a key of ``agents``."""
+
+    def __init__(self, directory: Directory) -> None:
+        self.agents = {handle: agent for handle, agent in directory.handles.items() if handle}
+        aliases = {alias.casefold() for card in directory.agents.values() for alias in card.aliases if alias}
+        self.has_aliases = bool(aliases)
+        mention = mention_pattern(self.agents)
+        self.mention = re.compile(mention)
+        self.first_mention = re.compile(rf"\s*+{_LINE_START[1:]}{mention}")
+        self.line_opener = re.compile(
+            rf"{_LINE_START}(?:{mention}|({_any_of(aliases)})[*_ ]{{0,4}}[,，])", re.MULTILINE
+        )
+
+    def agent(self, match: re.Match[str]) -> str:
+        return self.agents[match[match.lastindex or 0]]
+
+    def run_from(self, first: re.Match[str]) -> tuple[list[str], int]:
+        """The agents of this mention and of those right after it, and where the last one ends."""
+        agents: dict[str, None] = {}
+        match: re.Match[str] | None = first
+        while match:
+            agents[self.agent(match)] = None
+            end = match.end()
+            gap = _BETWEEN_MENTIONS.match(first.string, end)
+            match = gap and self.mention.match(first.string, gap.end())
+        return list(agents), end
+
+
+@lru_cache(maxsize=8)
+def handles_of(directory: Directory) -> Handles:
+    return Handles(directory)

@@ -1,0 +1,245 @@
+"""The server: whom it admits, and which connection gets what."""
+
+from __future__ import annotations
+
+import hmac
+import ipaddress
+import logging
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+from http import HTTPStatus
+from typing import ClassVar
+from urllib.parse import parse_qsl
+
+import anyio
+import attrs
+from websockets.asyncio.server import ServerConnection, serve
+from websockets.http11 import Request, Response
+
+from agentmesh import values
+from agentmesh.builtin.websocket.client import PING_TIMEOUT, AgentClient, Client, ProgramClient
+from agentmesh.builtin.websocket.frames import MAX_FRAME_BYTES, Frame, FrameError, Source, address
+from agentmesh.connector import (
+    Approval,
+    ChannelConnector,
+    ChannelTraits,
+    Context,
+    Finding,
+    Inbox,
+    Origin,
+    Outbound,
+    Progress,
+    Unavailable,
+)
+
+MAX_CONNECTIONS = 1024
+_CLOSE_TIMEOUT = 2.0
+
+# The library logs request lines and headers, and with them any token that a client tries.
+_NO_LOG = logging.Logger(__name__, logging.CRITICAL + 1)
+
+
+def _an_address(instance: object, field: object, value: str) -> None:
+    values.host_and_port(str(value))
+
+
+def _a_path(instance: object, field: object, value: str) -> None:
+    if not value.startswith("/") or "?" in value:
+        raise ValueError(f'expected a path such as "/ws", got {value!r}')
+
+
+def _query(request: Request) -> Frame:
+    return Frame(dict(parse_qsl(request.path.partition("?")[2])))
+
+
+def _token(request: Request) -> str:
+    for header in request.headers.get_all("Authorization"):
+        scheme, _, token = header.partition(" ")
+        if scheme.lower() == "bearer":
+            return token.strip()
+    # A token has no spaces: these are plus signs that the client did not escape.
+    return _query(request).text("token").replace(" ", "+")
+
+
+@attrs.define(kw_only=True, eq=False)
+class WebSocket(ChannelConnector):
+    """A token-protected server. docs/reference/websocket.md describes its frames."""
+
+    traits: ClassVar[ChannelTraits] = ChannelTraits(chosen_ids=True, mirror=False)
+
+    # The key is "listen", which is also the name of a method.
+    _address: str = attrs.field(default="127.0.0.1:8765", alias="listen", validator=_an_address)
+    path: str = attrs.field(default="/", validator=_a_path)
+    token: str | None = attrs.field(default=None, repr=False)
+    bot: bool = False
+    origins: tuple[str, ...] = attrs.field(default=(), converter=values.strings)
+
+    _context: Context = attrs.field(init=False, repr=False)
+    _socket: socket.socket | None = attrs.field(init=False, default=None, repr=False)
+    #: Oldest first.
+    _clients: dict[str, Client] = attrs.field(init=False, factory=dict, repr=False)
+
+    @property
+    def url(self) -> str:
+        """Where clients connect. While the channel runs, it has the port that was really taken."""
+        host, port = self._socket.getsockname()[:2] if self._socket else values.host_and_port(self._address)
+        return f"ws://{f'[{host}]' if ':' in host else host}:{port}{self.path}"
+
+    @asynccontextmanager
+    async def running(self, context: Context) -> AsyncIterator[None]:
+        self._context = context
+        # Bound here, so that a client which comes before ``listen`` waits and is not refused.
+        with self._bind() as self._socket:
+            context.log.info("Listening on %s", self.url)
+            try:
+                yield
+            finally:
+                self._socket = None
+
+    async def check(self, context: Context) -> list[Finding]:
+        findings = []
+        try:
+            with self._bind() as probe:
+                local = ipaddress.ip_address(probe.getsockname()[0]).is_loopback
+        except Unavailable as error:
+            findings.append(Finding("warning", str(error), "Nothing is wrong if the mesh itself is running."))
+        else:
+            findings.append(Finding("ok", f"Can listen on {self.url}"))
+            if not local:
+                cure = "Listen on 127.0.0.1, behind a proxy that adds TLS."
+                findings.append(
+                    Finding("warning", "Tokens and messages cross the network in the clear.", cure)
+                )
+        if not self.token:
+            findings.append(Finding("ok", "There is no token, so only agents can connect."))
+        return findings
+
+    async def listen(self, inbox: Inbox) -> None:
+        assert self._socket is not None
+        server = await serve(
+            partial(self._serve, inbox),
+            sock=self._socket.dup(),
+            process_request=partial(self._admit, inbox),
+            max_size=MAX_FRAME_BYTES,
+            max_queue=4,
+            compression=None,
+            ping_timeout=PING_TIMEOUT,
+            close_timeout=_CLOSE_TIMEOUT,
+            server_header=None,
+            logger=_NO_LOG,
+        )
+        try:
+            await anyio.sleep_forever()
+        finally:
+            server.close()
+            for client in self._clients.values():
+                client.scope.cancel()
+            with anyio.move_on_after(2 * _CLOSE_TIMEOUT, shield=True):
+                await server.wait_closed()
+
+    async def send(self, message: Outbound) -> None:
+        fields = {
+            "kind": message.kind,
+            "from": message.sender,
+            "to": message.recipient or None,
+            **address(message.origin),
+            "text": message.text,
+            "reason": message.reason,
+            "id": message.id,
+            "chain": message.chain,
+        }
+        for client in self._clients_for(message.origin):
+            if await client.deliver("message", fields):
+                return
+        raise Unavailable("The client is not connected.")
+
+    async def show_progress(self, progress: Progress) -> None:
+        for client in self._clients_for(progress.origin)[:1]:
+            if "progress" in client.features:
+                fields = {"kind": progress.kind, "from": progress.agent, "text": progress.text or None}
+                place = {"turn": progress.turn, "chain": progress.chain, "delegated": progress.delegated}
+                client.offer("progress", fields | address(progress.origin) | place)
+
+    async def ask_approval(self, approval: Approval) -> bool:
+        for client in self._clients_for(approval.origin):
+            if isinstance(client, ProgramClient) and "approvals" in client.features:
+                fields = {"from": approval.agent, "text": approval.question, "chain": approval.chain}
+                return await client.ask(approval.id, fields | address(approval.origin))
+        return False
+
+    def _clients_for(self, origin: Origin) -> list[Client]:
+        """Those that may get this origin's messages: the one that asked, then the most recent."""
+        newest_first = reversed(self._clients.values())
+        clients: list[Client]
+        if origin.channel == "agent":
+            agents = (c for c in newest_first if isinstance(c, AgentClient) and c.agent == origin.account)
+            clients = [c for c in agents if "calls-only" not in c.features]
+        else:
+            clients = [c for c in newest_first if isinstance(c, ProgramClient) and origin.peer in c.peers]
+        asker = Source.of(origin).connection
+        return sorted(clients, key=lambda c: (c.id != asker, -c.peers.get(origin.peer, 0)))
+
+    def _bind(self) -> socket.socket:
+        host, port = values.host_and_port(self._address)
+        try:
+            return socket.create_server(
+                (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+            )
+        except OSError as error:
+            cause = (error.strerror or str(error)).partition(" (while")[0]
+            raise Unavailable(f"Can't listen on {self._address}: {cause}. Change `listen`.") from None
+
+    def _admit(self, inbox: Inbox, connection: ServerConnection, request: Request) -> Response | None:
+        refusal = self._refusal(inbox, request)
+        if refusal is None:
+            return None
+        status, text = refusal
+        self._context.log.warning("Refused a connection from %s: %s", connection.remote_address[0], text)
+        return connection.respond(status, f"{text}\n")
+
+    def _refusal(self, inbox: Inbox, request: Request) -> tuple[HTTPStatus, str] | None:
+        # Some client libraries name the server itself as their origin.
+        own = [
+            f"{scheme}://{host}" for host in request.headers.get_all("Host") for scheme in ("http", "https")
+        ]
+        if any(origin not in (*self.origins, *own) for origin in request.headers.get_all("Origin")):
+            return HTTPStatus.FORBIDDEN, "This Origin is not allowed. Add it to the channel's `origins`."
+        if not self._is_own(token := _token(request)) and not (token and inbox.agent_for_token(token)):
+            cure = "Pass the channel's `token`, or an agent's, as a bearer header or as ?token=."
+            return HTTPStatus.UNAUTHORIZED, f"The token is {'wrong' if token else 'missing'}. {cure}"
+        if request.path.partition("?")[0] != self.path:
+            return HTTPStatus.NOT_FOUND, f"The channel's path is {self.path}"
+        if len(self._clients) >= MAX_CONNECTIONS:
+            return HTTPStatus.SERVICE_UNAVAILABLE, f"{MAX_CONNECTIONS} connections are open. Try again later."
+        try:
+            _query(request).id("userId")
+            _query(request).features()
+        except FrameError as error:
+            return HTTPStatus.BAD_REQUEST, str(error)
+        return None
+
+    def _is_own(self, token: str) -> bool:
+        given, own = (text.encode(errors="backslashreplace") for text in (token, self.token or ""))
+        return bool(own) and hmac.compare_digest(given, own)
+
+    async def _serve(self, inbox: Inbox, connection: ServerConnection) -> None:
+        assert connection.request is not None
+        token = _token(connection.request)
+        client: Client
+        if self._is_own(token):
+            client = ProgramClient(socket=connection, context=self._context, inbox=inbox, bot=self.bot)
+        elif agent := inbox.agent_for_token(token):
+            client = AgentClient(
+                socket=connection, context=self._context, inbox=inbox, agent=agent, token=token
+            )
+        else:
+            return
+        self._clients[client.id] = client
+        try:
+            await client.serve(_query(connection.request))
+        except Exception:
+            self._context.log.exception("Connection %s failed", client.id)
+        finally:
+            del self._clients[client.id]

@@ -1,0 +1,280 @@
+"""One connection: reads its frames in order, and writes to it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import secrets
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import anyio
+import attrs
+from anyio.abc import TaskGroup
+from websockets.asyncio.server import ServerConnection, broadcast
+from websockets.exceptions import ConnectionClosed
+
+from agentmesh.builtin.websocket.frames import (
+    MAX_ID_LENGTH,
+    MAX_SESSION_LENGTH,
+    Frame,
+    FrameError,
+    Source,
+    encode,
+)
+from agentmesh.connector import BusError, Context, Inbound, Inbox, redact
+
+MAX_CALLS = 64
+MAX_PEERS = 10_000
+PING_TIMEOUT = 20.0
+_WRITE_TIMEOUT = 120.0
+_MAX_UNREAD_BYTES = 256 * 1024
+_MAX_LOGGED_ERRORS = 20
+
+# Answering these could start an endless exchange with a program that answers everything too.
+_IGNORED = frozenset(
+    {"ack", "approval", "connected", "error", "greeting", "pong", "progress", "result", "typing", "welcome"}
+)
+
+
+@attrs.define(kw_only=True, eq=False)
+class Client:
+    """What the connections of programs and of agents have in common."""
+
+    socket: ServerConnection
+    context: Context
+    inbox: Inbox
+    id: str = attrs.field(init=False, factory=lambda: secrets.token_hex(6))
+    features: frozenset[str] = attrs.field(init=False, default=frozenset())
+    #: The users, or the agent's sessions, that this connection has named, and when it last did.
+    peers: dict[str, int] = attrs.field(init=False, factory=dict)
+    scope: anyio.CancelScope = attrs.field(init=False, factory=anyio.CancelScope)
+    _errors: int = attrs.field(init=False, default=0)
+
+    async def serve(self, query: Frame) -> None:
+        """Runs until the client hangs up. What it sent before that is still taken."""
+        self.greet(query)
+        with self.scope:
+            async with anyio.create_task_group() as tasks:
+                with suppress(ConnectionClosed):
+                    async for data in self.socket:
+                        await self._receive(data, tasks)
+                tasks.cancel_scope.cancel()
+
+    def greet(self, frame: Frame) -> dict[str, Any]:
+        """Takes a hello, and returns the fields of its ack."""
+        if (features := frame.features()) is not None:
+            self.features = features
+        return {}
+
+    async def handle(self, kind: str, frame: Frame, tasks: TaskGroup) -> None:
+        if kind == "hello":
+            await self.acknowledge(frame, self.greet(frame))
+        elif kind == "ping":
+            await self.write("pong", {"replyTo": frame.reference})
+        elif kind not in _IGNORED:
+            raise FrameError('Unknown "type". Valid: message, hello, ping, approve; for agents call, cancel.')
+
+    def remember(self, peer: str) -> bool:
+        """Notes that the connection speaks for this peer, and returns whether that is news."""
+        known = self.peers.pop(peer, None)
+        self.peers[peer] = time.monotonic_ns()
+        if len(self.peers) > MAX_PEERS:
+            del self.peers[next(iter(self.peers))]
+        return known is None
+
+    async def write(self, kind: str, fields: Mapping[str, Any]) -> bool:
+        """Returns whether the frame was written. A client that has stopped reading is dropped."""
+        with suppress(ConnectionClosed):
+            with anyio.move_on_after(_WRITE_TIMEOUT):
+                await self.socket.send(encode(kind, fields))
+                return True
+            self.socket.transport.abort()
+        return False
+
+    async def deliver(self, kind: str, fields: Mapping[str, Any]) -> bool:
+        """Writes after a round trip, since a write alone succeeds on a link that has died unnoticed."""
+        with suppress(ConnectionClosed):
+            with anyio.move_on_after(PING_TIMEOUT) as wait:
+                await (await self.socket.ping())
+            if not wait.cancelled_caught:
+                return await self.write(kind, fields)
+            self.socket.transport.abort()
+        return False
+
+    def offer(self, kind: str, fields: Mapping[str, Any]) -> None:
+        """Writes without waiting, unless the client is behind."""
+        if self.socket.transport.get_write_buffer_size() < _MAX_UNREAD_BYTES:
+            broadcast([self.socket], encode(kind, fields))
+
+    async def acknowledge(self, frame: Frame, fields: Mapping[str, Any]) -> None:
+        if "acks" in self.features:
+            await self.write("ack", {"replyTo": frame.reference, **fields})
+
+    @asynccontextmanager
+    async def reporting(self, frame: Frame) -> AsyncIterator[None]:
+        """Turns an error into a frame, so that it holds up nothing else."""
+        try:
+            yield
+        except Exception as error:
+            await self._report(frame, error)
+
+    async def _receive(self, data: str | bytes, tasks: TaskGroup) -> None:
+        async with self.reporting(Frame({})):
+            frame = Frame.parse(data)
+            async with self.reporting(frame):
+                await self.handle(frame.text("type", required=True), frame, tasks)
+
+    async def _report(self, frame: Frame, error: Exception) -> None:
+        code, text = "failed", redact(str(error) or type(error).__name__)
+        if isinstance(error, FrameError):
+            code = error.code
+        elif isinstance(error, BusError):
+            code, text = "unavailable", f"The mesh could not store this. Send it again. ({text})"
+        self._errors += 1
+        if self._errors <= _MAX_LOGGED_ERRORS:
+            self.context.log.warning("Skipped a frame of connection %s: %s", self.id, text)
+        await self.write("error", {"code": code, "text": text, "replyTo": frame.reference})
+
+
+@attrs.define
+class _Question:
+    settled: anyio.Event = attrs.Factory(anyio.Event)
+    allowed: bool = False
+
+
+@attrs.define(kw_only=True, eq=False)
+class ProgramClient(Client):
+    """A connection with the channel's token, which speaks for any number of users."""
+
+    bot: bool
+    _user: str | None = attrs.field(init=False, default=None)
+    _user_name: str = attrs.field(init=False, default="")
+    _questions: dict[str, _Question] = attrs.field(init=False, factory=dict)
+
+    async def serve(self, query: Frame) -> None:
+        try:
+            await super().serve(query)
+        finally:
+            for question in self._questions.values():
+                question.settled.set()
+
+    def greet(self, frame: Frame) -> dict[str, Any]:
+        user, name = frame.id("userId"), frame.text("userName")
+        super().greet(frame)
+        if user is not None:
+            self._user, self._user_name = user, name
+            if self.remember(user):
+                self.inbox.wake()
+        return {}
+
+    async def handle(self, kind: str, frame: Frame, tasks: TaskGroup) -> None:
+        if kind == "message":
+            chain = await self.inbox.submit(self._inbound(frame))
+            await self.acknowledge(frame, {"chain": chain})
+        elif kind == "approve":
+            # An answer that comes too late is nobody's mistake.
+            question = self._questions.get(frame.required_id())
+            if question and not question.settled.is_set():
+                question.allowed = frame.flag("allow")
+                question.settled.set()
+        elif kind in ("call", "cancel"):
+            raise FrameError("Only a connection with an agent's own token may call tools.", "not_allowed")
+        else:
+            await super().handle(kind, frame, tasks)
+
+    async def ask(self, approval: str, fields: Mapping[str, Any]) -> bool:
+        question = self._questions[approval] = _Question()
+        try:
+            if await self.write("approval", {"id": approval, **fields}):
+                await question.settled.wait()
+            return question.allowed
+        finally:
+            self._questions.pop(approval, None)
+
+    def _inbound(self, frame: Frame) -> Inbound:
+        text = frame.text("text", required=True)
+        user = frame.id("userId") or self._user
+        if user is None:
+            raise FrameError('A message needs a "userId", unless the URL or a hello gave one.')
+        name = frame.text("userName") or (self._user_name if user == self._user else "")
+        claims = [
+            claim for claim in (user, name, frame.fields.get("from")) if isinstance(claim, str) and claim
+        ]
+        message = Inbound(
+            text=text,
+            peer=user,
+            name=name[:MAX_ID_LENGTH],
+            thread=frame.id("sessionId"),
+            id=frame.id(),
+            message_id=str(Source(self.id, frame.reference)),
+            agent=frame.text("to") or None,
+            bot=frame.flag("bot") or self.bot or any(map(self.inbox.is_agent_name, claims)),
+        )
+        if self.remember(user):
+            self.inbox.wake()
+        return message
+
+
+@attrs.define(kw_only=True, eq=False)
+class AgentClient(Client):
+    """A connection with an agent's own token."""
+
+    agent: str
+    token: str = attrs.field(repr=False)
+    _calls: dict[str, anyio.CancelScope] = attrs.field(init=False, factory=dict)
+
+    def greet(self, frame: Frame) -> dict[str, Any]:
+        super().greet(frame)
+        if "calls-only" not in self.features:
+            self.inbox.wake()
+        return {"agent": self.agent}
+
+    async def handle(self, kind: str, frame: Frame, tasks: TaskGroup) -> None:
+        if kind == "call":
+            call = frame.required_id()
+            if call in self._calls:
+                raise FrameError('A call with this "id" is still running.')
+            if len(self._calls) >= MAX_CALLS:
+                raise FrameError(f"{MAX_CALLS} calls are running. Wait for one to end.", "busy")
+            self._calls[call] = anyio.CancelScope()
+            tasks.start_soon(self._call, call, frame)
+        elif kind == "cancel":
+            if scope := self._calls.get(frame.required_id()):
+                scope.cancel()
+        elif kind == "message":
+            await self.acknowledge(frame, {"text": await self._send(frame)})
+        else:
+            await super().handle(kind, frame, tasks)
+
+    async def _call(self, call: str, frame: Frame) -> None:
+        async with self.reporting(frame):
+            try:
+                with self._calls[call] as scope:
+                    tool, arguments = frame.text("tool", required=True), frame.table("arguments")
+                    text = await self._run(tool, arguments, frame.id("session", MAX_SESSION_LENGTH))
+            finally:
+                del self._calls[call]
+            if not scope.cancel_called:
+                await self.write("result", {"id": frame.reference, "text": text})
+
+    async def _send(self, frame: Frame) -> str:
+        arguments = {"agent": frame.text("to"), "text": frame.text("text", required=True)}
+        if arguments["agent"] and not self.inbox.is_agent_name(arguments["agent"]):
+            raise FrameError('"to" names no agent. The tool list_agents gives their names.')
+        session = frame.id("session", MAX_SESSION_LENGTH) or frame.id("sessionId") or frame.id("userId")
+        if frame.id() is None:
+            return await self._run("send_to_agent", arguments, session)
+        # Tool calls have no ids, so the mesh can't tell that this one is a repeat.
+        key = hashlib.sha256(json.dumps([self.agent, session, frame.id()]).encode()).hexdigest()
+        if (receipt := await self.context.store.get(key)) is None:
+            receipt = await self._run("send_to_agent", arguments, session)
+            await self.context.store.put(key, receipt, expires=True)
+        return str(receipt)
+
+    async def _run(self, tool: str, arguments: Mapping[str, Any], session: str | None) -> str:
+        if session is not None:
+            self.remember(session)
+        return await self.inbox.call_tool(self.token, tool, arguments, host_session=session)

@@ -1,0 +1,85 @@
+"""A bot that is signed in, and its way of calling a chat."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from agentmesh.connector import Attachment, ConnectorError, Context, Origin
+from agentmesh_telegram.api import Api, Json, Refusal
+from agentmesh_telegram.budget import Budget
+from agentmesh_telegram.clock import Clock
+from agentmesh_telegram.groups import Groups
+
+# Messages of the General topic are sent with no thread.
+_GENERAL_TOPIC = 1
+
+
+@attrs.frozen(kw_only=True)
+class Bot:
+    id: int
+    username: str
+    api: Api
+    context: Context
+    clock: Clock
+    groups: Groups
+    budget: Budget
+
+    def address(self, origin: Origin) -> Json:
+        try:
+            chat_id, thread = int(origin.chat), int(origin.thread or _GENERAL_TOPIC)
+        except ValueError:
+            raise ConnectorError(
+                f"Telegram's chats and topics have numeric ids, not {origin.chat!r} and {origin.thread!r}."
+            ) from None
+        return {
+            "chat_id": self.groups.current(chat_id),
+            "message_thread_id": None if thread == _GENERAL_TOPIC else thread,
+        }
+
+    async def call(self, method: str, parameters: Json, files: Mapping[str, Attachment] | None = None) -> Any:
+        """Calls a chat, however long its budget and Telegram make that wait, and wherever it has moved."""
+        while True:
+            chat_id = parameters["chat_id"]
+            try:
+                return await self.call_once(method, parameters, files)
+            except Refusal as refusal:
+                if refusal.migrate_to not in (None, chat_id):
+                    await self.groups.migrate(chat_id, refusal.migrate_to)
+                    parameters = {**parameters, "chat_id": refusal.migrate_to, "reply_parameters": None}
+                elif refusal.code != 429:
+                    raise
+
+    async def call_once(
+        self,
+        method: str,
+        parameters: Json,
+        files: Mapping[str, Attachment] | None = None,
+        patience: float = 30,
+    ) -> Any:
+        chat_id = parameters["chat_id"]
+        async with self.budget.spend(chat_id):
+            try:
+                return await self.api.call(method, parameters, files=files, patience=patience)
+            except Refusal as refusal:
+                if refusal.code == 429:
+                    self.budget.pause(chat_id, refusal.retry_after)
+                    self.context.log.warning(
+                        "Telegram asks for a pause of %g s in chat %s.", refusal.retry_after, chat_id
+                    )
+                raise
+
+    def message_key(self, message: Json) -> str:
+        """Names a message. Only in a supergroup do all bots know it by one number."""
+        key = f"{message['chat']['id']}:{message['message_id']}"
+        return key if message["chat"]["type"] == "supergroup" else f"{key}:{self.id}"
+
+    def reply_to(self, key: str | None, chat_id: int) -> Json | None:
+        """The parameters for a reply to the message with this key, if this bot can name it in that chat."""
+        chat, _, rest = (key or "").partition(":")
+        number, _, bot = rest.partition(":")
+        if chat == str(chat_id) and number.isdecimal() and bot in ("", str(self.id)):
+            return {"message_id": int(number), "allow_sending_without_reply": True}
+        return None

@@ -1,0 +1,152 @@
+"""The connector: one Telegram bot."""
+
+from __future__ import annotations
+
+import hmac
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import ClassVar
+
+import anyio
+import attrs
+from anyio.abc import TaskGroup
+
+from agentmesh.connector import (
+    COMMANDS,
+    Approval,
+    ChannelConnector,
+    ChannelTraits,
+    Context,
+    Finding,
+    Inbox,
+    Outbound,
+    Progress,
+    Unavailable,
+    register_secret,
+)
+from agentmesh_telegram import keys
+from agentmesh_telegram.api import Api, Refusal, open_api
+from agentmesh_telegram.bot import Bot
+from agentmesh_telegram.budget import Budget
+from agentmesh_telegram.buttons import Buttons
+from agentmesh_telegram.clock import Clock
+from agentmesh_telegram.delivery import deliver
+from agentmesh_telegram.doctor import NOBODY, examine
+from agentmesh_telegram.gate import Gate
+from agentmesh_telegram.groups import Groups
+from agentmesh_telegram.intake import Intake
+from agentmesh_telegram.polling import poll
+from agentmesh_telegram.presence import Presence
+from agentmesh_telegram.reader import Reader
+
+
+@attrs.frozen
+class _Connection:
+    bot: Bot
+    tasks: TaskGroup
+    presence: Presence
+    buttons: Buttons
+
+
+@attrs.define(kw_only=True, eq=False)
+class Telegram(ChannelConnector):
+    """A Telegram bot, in direct chats, groups and forum topics."""
+
+    traits: ClassVar[ChannelTraits] = ChannelTraits(files=True)
+
+    token: str = attrs.field(converter=keys.token, repr=False)
+    #: The people who are heard.
+    allow: tuple[str, ...] = attrs.field(default=(), converter=keys.user_ids)
+    #: The groups in which they are.
+    groups: tuple[str, ...] = attrs.field(default=(), converter=keys.group_ids)
+    #: The bots outside the mesh that are heard.
+    allow_bots: tuple[str, ...] = attrs.field(default=(), converter=keys.user_ids)
+    base_url: str = attrs.field(default="https://api.telegram.org", converter=keys.base_url)
+    proxy: str | None = attrs.field(default=None, converter=keys.proxy, repr=False)
+    #: Where Telegram pushes updates. None means that the bot polls.
+    webhook_url: str | None = attrs.field(default=None, converter=keys.webhook_url)
+    webhook_listen: str = attrs.field(default="127.0.0.1:8751", converter=keys.address)
+
+    _clock: Clock = attrs.field(init=False, factory=Clock)
+    _connection: _Connection | None = attrs.field(init=False, default=None)
+
+    @asynccontextmanager
+    async def running(self, context: Context) -> AsyncIterator[None]:
+        async with open_api(self.base_url, self.token, self.proxy) as api:
+            bot = await self._sign_in(api, context)
+            async with anyio.create_task_group() as tasks:
+                self._connection = _Connection(bot, tasks, Presence(bot, tasks), Buttons(bot, tasks))
+                tasks.start_soon(_register_commands, bot)
+                try:
+                    yield
+                finally:
+                    self._connection = None
+                    tasks.cancel_scope.cancel()
+
+    async def _sign_in(self, api: Api, context: Context) -> Bot:
+        try:
+            me = await api.call("getMe")
+        except Refusal as refusal:
+            if refusal.code == 429:
+                raise Unavailable(str(refusal)) from None
+            raise
+        groups = Groups(self.groups, context)
+        await groups.load()
+        if not self.allow:
+            context.log.warning("%s %s", NOBODY.message, NOBODY.cure)
+        return Bot(
+            id=me["id"],
+            username=me["username"],
+            api=api,
+            context=context,
+            clock=self._clock,
+            groups=groups,
+            budget=Budget(self._clock),
+        )
+
+    async def listen(self, inbox: Inbox) -> None:
+        connection = self._connected()
+        bot = connection.bot
+        await inbox.announce(self_id=str(bot.id), username=bot.username, groups=self.groups)
+        gate = Gate(bot, inbox, self.allow, self.allow_bots)
+        intake = Intake(bot, inbox, gate, Reader(bot, inbox, connection.tasks), connection.buttons)
+        await intake.load()
+        if self.webhook_url is None:
+            await poll(bot, inbox, intake)
+        else:
+            from agentmesh_telegram.webhook import Webhook
+
+            # Derived, so that it needs no setting and every node has the same.
+            secret = hmac.new(self.token.encode(), b"agentmesh webhook", "sha256").hexdigest()
+            register_secret(secret)
+            await Webhook(bot, intake, secret).serve(self.webhook_url, self.webhook_listen)
+
+    async def send(self, message: Outbound) -> None:
+        connection = self._connected()
+        connection.presence.clear(message.origin)
+        await deliver(connection.bot, message)
+
+    async def show_progress(self, progress: Progress) -> None:
+        if self._connection:
+            self._connection.presence.show(progress)
+
+    async def ask_approval(self, approval: Approval) -> bool:
+        return await self._connected().buttons.ask(approval)
+
+    async def check(self, context: Context) -> list[Finding]:
+        async with open_api(self.base_url, self.token, self.proxy) as api:
+            findings = [finding async for finding in examine(api, self.groups, self.webhook_url)]
+        return findings if self.allow else [*findings, NOBODY]
+
+    def _connected(self) -> _Connection:
+        if self._connection is None:
+            raise Unavailable("The Telegram bot is not signed in.")
+        return self._connection
+
+
+async def _register_commands(bot: Bot) -> None:
+    commands = [{"command": name, "description": text} for name, text in COMMANDS.items()]
+    try:
+        await bot.api.call("setMyCommands", {"commands": commands})
+    except (Refusal, Unavailable) as error:
+        bot.context.log.warning("The commands work, but are missing from the bot's menu. %s", error)

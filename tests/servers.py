@@ -36,6 +36,12 @@ def free_port():
         return port
 
 
+def freeze(process):
+    """Returns once the child has stopped, which is a moment after the signal is sent."""
+    process.send_signal(signal.SIGSTOP)
+    os.waitpid(process.pid, os.WUNTRACED)
+
+
 class Server:
     """One server. Keywords are its configuration, and ``config`` may be changed between starts."""
 
@@ -89,10 +95,10 @@ class Server:
         self.start()
 
     def freeze(self):
-        os.kill(self.process.pid, signal.SIGSTOP)
+        freeze(self.process)
 
     def thaw(self):
-        os.kill(self.process.pid, signal.SIGCONT)
+        self.process.send_signal(signal.SIGCONT)
 
 
 class Cluster:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import asyncio
 import time
 from typing import Any
+from urllib.parse import unquote
 
 from nats import errors
 from nats.aio.client import Client
@@ -27,6 +28,23 @@ class LastingClient(Client):
         writer = getattr(self._transport, "_io_writer", None)
         if writer is not None and writer.transport is not None:
             writer.transport.abort()
+
+    def _setup_server_pool(self, connect_url: list[str]) -> None:
+        # The base sends a URL's credentials still percent-encoded.
+        super()._setup_server_pool(connect_url)
+        for server in self._server_pool:
+            if server.url_credentials is not None:
+                user, password = server.url_credentials
+                server.url_credentials = unquote(user), password and unquote(password)
+
+    async def _process_connect_init(self) -> None:
+        # A garbled greeting, such as a captive portal's, raises errors that would end the reconnecting.
+        try:
+            await super()._process_connect_init()
+        except OSError:
+            raise  # A certificate error is a ValueError too.
+        except (ValueError, AttributeError) as error:
+            raise errors.Error("unreadable INFO message") from error
 
     async def _attempt_reconnect(self) -> None:
         self.abort()

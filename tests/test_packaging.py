@@ -1,0 +1,105 @@
+"""agentmesh as a user gets it: installed into a new environment, away from the checkout."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from agentmesh.bus.server import find_server
+from tests.waiting import until_blocking
+
+pytestmark = [pytest.mark.slow, pytest.mark.online, pytest.mark.timeout(900)]
+
+CHECKOUT = Path(__file__).parent.parent
+LOAD_ENTRY_POINTS = """
+import sys
+from importlib.metadata import distribution
+
+for entry in distribution("agentmesh").entry_points.select(group="agentmesh.connectors"):
+    assert sys.modules[entry.load().__module__].__file__.startswith(sys.prefix)
+    print(entry.name)
+"""
+
+
+def run(*command, expect=0, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == expect, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def source_files():
+    """What a commit of the working tree would hold."""
+    names = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=CHECKOUT)
+    return [name for name in names.split("\0") if (CHECKOUT / name).is_file()]
+
+
+@pytest.fixture(scope="module")
+def repository(source_files, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("repository")
+    for name in source_files:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(CHECKOUT / name, folder / name)
+    git = ["git", "-C", folder, "-c", "user.name=Ann", "-c", "user.email=ann@example.org"]
+    run(*git, "init")
+    run(*git, "add", ".")
+    run(*git, "-c", "commit.gpgsign=false", "commit", "--message", "Copy the working tree")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def wheel(repository, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, repository)
+    return next(folder.glob("agentmesh-*.whl"))
+
+
+def test_the_wheel_holds_every_file_of_the_packages_and_nothing_else(wheel, source_files):
+    expected = {name for name in source_files if name.startswith("agentmesh/")}
+    expected |= {name.split("/", 2)[2] for name in source_files if is_connector_code(name)}
+    with zipfile.ZipFile(wheel) as archive:
+        assert {name for name in archive.namelist() if ".dist-info/" not in name} == expected
+
+
+def is_connector_code(name):
+    parts = name.split("/")
+    return parts[0] == "connectors" and len(parts) > 3 and parts[2].startswith("agentmesh_")
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_mesh_answers(source, wheel, repository, tmp_path):
+    scripts = tmp_path / "environment" / "bin"
+    run(sys.executable, "-m", "venv", scripts.parent)
+    requirement = wheel if source == "wheel" else f"git+{repository.as_uri()}"
+    run(scripts / "python", "-m", "pip", "install", "--no-compile", requirement)
+    (scripts / "nats-server").symlink_to(find_server())
+    home = shutil.copytree(repository / "examples" / "demo", tmp_path / "home")
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "AGENTMESH"))}
+
+    def ask(*arguments, expect=0):
+        command = [scripts / "agentmesh", "ask", *arguments, "--json", "--timeout", "60"]
+        return json.loads(run(*command, expect=expect, cwd=home, env=env))
+
+    log = tmp_path / "up.log"
+    with log.open("w") as output:
+        command = [scripts / "agentmesh", "up", "mesh.toml"]
+        mesh = subprocess.Popen(command, cwd=home, env=env, stdout=output, stderr=output)
+    try:
+        until_blocking(lambda: "ready" in log.read_text() or mesh.poll() is not None, 120)
+        assert mesh.poll() is None, log.read_text()
+        assert "5 words, 3 of them different" in ask("editor", "a rose is a rose")["text"]
+        ring = ask("rock", "round 1", expect=3)
+        assert (ring["status"], ring["reason"], ring["turns"]) == ("stopped", "max_hops", 6)
+        mesh.terminate()
+        assert mesh.wait(60) == 0, log.read_text()
+    finally:
+        mesh.kill()
+        mesh.wait()
+
+    connectors = run(scripts / "python", "-c", LOAD_ENTRY_POINTS, cwd=home, env=env).split()
+    assert {"python", "openclaw", "hermes-acp", "telegram"} <= set(connectors)

@@ -1,0 +1,117 @@
+"""A gateway that stays within reach: it reconnects, and gives each run its own events."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+
+import anyio
+
+from agentmesh.connector import ConnectorError, Context, Unavailable
+from agentmesh_openclaw.connection import Connection, ConnectionLost
+from agentmesh_openclaw.endpoint import Endpoint
+from agentmesh_openclaw.frames import Frame, text_at
+from agentmesh_openclaw.handshake import HandshakeError
+
+Listener = Callable[[str, Frame], Awaitable[None]]
+
+_FIRST_DELAY, _LONGEST_DELAY = 0.25, 15.0
+_ABORT_SECONDS = 5
+
+
+class Gateway:
+    def __init__(self, endpoint: Endpoint, context: Context) -> None:
+        self._endpoint = endpoint
+        self._context = context
+        self._connection: Connection | None = None
+        #: Why the last attempt to connect failed.
+        self._problem: HandshakeError | None = None
+        self._stopped = False
+        self._changed = anyio.Event()
+        self._listeners: dict[str, Listener] = {}
+        #: The session of each run that the gateway has yet to be told to abort.
+        self._unwanted: dict[str, str] = {}
+
+    @asynccontextmanager
+    async def connected(self) -> AsyncIterator[None]:
+        """Enters once the first attempt has settled. Raises ``ConnectorError`` for what won't heal."""
+        await self._connect()
+        try:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._keep_connected)
+                yield
+                tasks.cancel_scope.cancel()
+        finally:
+            self._stopped = True
+            self._announce()
+
+    async def connection(self, *, patient: bool = False) -> Connection:
+        """The open connection. Unless ``patient``, raises ``Unavailable`` once reconnecting has failed."""
+        while self._connection is None or self._connection.closed:
+            if self._problem and not self._problem.heals:
+                raise ConnectorError(str(self._problem))
+            if self._stopped or (self._problem and not patient):
+                raise Unavailable(str(self._problem or "The connection to OpenClaw is closed."))
+            await self._changed.wait()
+        return self._connection
+
+    @contextmanager
+    def listening(self, run_id: str, listener: Listener) -> Iterator[None]:
+        self._listeners[run_id] = listener
+        try:
+            yield
+        finally:
+            del self._listeners[run_id]
+
+    async def abort(self, session_key: str, run_id: str) -> None:
+        """Ends a run: now, or else on the next connection. Works while being cancelled."""
+        self._unwanted[run_id] = session_key
+        if self._connection is not None:
+            with anyio.move_on_after(_ABORT_SECONDS, shield=True):
+                await self._abort_unwanted(self._connection)
+
+    async def _abort_unwanted(self, connection: Connection) -> None:
+        with suppress(ConnectionLost, Unavailable):
+            for run_id, session_key in list(self._unwanted.items()):
+                await connection.call("chat.abort", {"sessionKey": session_key, "runId": run_id})
+                self._unwanted.pop(run_id, None)
+
+    async def _keep_connected(self) -> None:
+        delay = _FIRST_DELAY
+        while True:
+            if connection := self._connection:
+                since = anyio.current_time()
+                async with anyio.create_task_group() as tasks:
+                    tasks.start_soon(self._abort_unwanted, connection)
+                    await connection.read(self._dispatch)
+                self._connection = None
+                self._context.log.info("The connection to OpenClaw was lost; reconnecting")
+                # A gateway that hangs up straight after each handshake gets the backoff too.
+                if anyio.current_time() - since > _LONGEST_DELAY:
+                    delay = _FIRST_DELAY
+            await anyio.sleep(delay * random.uniform(0.75, 1))
+            delay = min(2 * delay, _LONGEST_DELAY)
+            await self._connect()
+
+    async def _connect(self) -> None:
+        before = self._problem
+        try:
+            self._connection, self._problem = await self._endpoint.connect(), None
+        except HandshakeError as problem:
+            self._problem = problem
+            if not problem.heals:
+                raise ConnectorError(str(problem)) from None
+        finally:
+            self._announce()
+        if str(self._problem) != str(before):
+            self._context.report(str(self._problem) if self._problem else None)
+
+    def _announce(self) -> None:
+        self._changed.set()
+        self._changed = anyio.Event()
+
+    async def _dispatch(self, event: Frame) -> None:
+        # Every client is sent every session's events. Only those of our own runs go further.
+        if listener := self._listeners.get(text_at(event, "payload", "runId")):
+            await listener(text_at(event, "event"), event["payload"])

@@ -1,0 +1,1 @@
+"""An agent connector and a webhook channel, to copy from."""

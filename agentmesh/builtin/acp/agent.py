@@ -17,9 +17,7 @@ from agentmesh.builtin.acp.keys import command_line, positive, variables
 from agentmesh.builtin.acp.pool import Pool, Session, Worker, open_pool
 from agentmesh.connector import (
     AgentConnector,
-    AgentError,
     AgentTraits,
-    ConnectorError,
     Context,
     Finding,
     Turn,
@@ -31,7 +29,7 @@ if TYPE_CHECKING:
 
 _SESSION_ID = "acp_session"
 _HISTORY_LOST = "(Our earlier conversation could not be restored, so this is a fresh start.)"
-_ABANDONED = "[The request before this line was cancelled or failed. Act only on what follows.]\n\n"
+_ABANDONED = "[The last request was cancelled or failed. Leave it undone, unless asked again below.]\n\n"
 
 
 # Without slots, so that a connector can also inherit its keys from elsewhere.
@@ -72,12 +70,9 @@ class AcpAgent(AgentConnector):
                 self._running = None
 
     async def check(self, context: Context) -> list[Finding]:
-        try:
-            async with open_pool(self, self.launch(context), context.log) as pool:
-                with pool.place("check") as worker:
-                    return await self._try_session(worker, context)
-        except ConnectorError as error:
-            return [self._finding(error)]
+        from agentmesh.builtin.acp.checkup import examine
+
+        return await examine(self, context)
 
     async def take_turn(self, turn: Turn) -> str:
         if self._running is None:
@@ -131,26 +126,6 @@ class AcpAgent(AgentConnector):
             await turn.memory.put(_SESSION_ID, session.id)
         worker.sessions[key] = session
         return session
-
-    async def _try_session(self, worker: Worker, context: Context) -> list[Finding]:
-        try:
-            client = await worker.started()
-            await client.new(context.workspace.absolute(), [])
-        except AgentError as error:
-            return [self._finding(error)]
-        findings = [Finding("ok", "It starts, speaks ACP and opens a session.")]
-        if not client.can_load:
-            message = "It can't load sessions, so it forgets every conversation when it restarts."
-            findings.append(Finding("warning", message, "Use a version of it that offers session/load."))
-        wanted = context.options.concurrency or self.traits.concurrency
-        if wanted > (places := self.max_processes * self.dialect.places):
-            message = f"Its `concurrency` is {wanted}, but turns beyond {places} at once fail as busy."
-            findings.append(Finding("warning", message, "Raise `max_processes`, or lower `concurrency`."))
-        return findings
-
-    def _finding(self, error: Exception) -> Finding:
-        cure = "Run the `command` by hand, and check that it is the one for the program's ACP mode."
-        return self.dialect.diagnose(str(error)) or Finding("error", str(error), cure)
 
 
 @attrs.define(kw_only=True, eq=False)

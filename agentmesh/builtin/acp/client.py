@@ -25,6 +25,7 @@ T = TypeVar("T")
 
 _AUTH_REQUIRED = -32000
 _EXIT_WAIT = 2.0
+_CLEAN_UP_WAIT = 5.0
 _MAX_QUOTE = 400
 
 
@@ -101,10 +102,10 @@ class Client:
         return how
 
     async def close(self) -> None:
-        """Ends its input first: only a program that exits by itself ends the tools that left its group."""
-        polite = self.healthy
+        """Ends its input first, so that it can save its sessions and close what its tools have opened."""
+        polite = self.healthy and self._prompted
         self._closed.set()
-        with anyio.move_on_after(_EXIT_WAIT, shield=True), suppress(ConnectionError):
+        with anyio.move_on_after(_CLEAN_UP_WAIT, shield=True), suppress(ConnectionError):
             await self._agent.close()
             if polite:
                 await self._child.stdin.aclose()

@@ -50,6 +50,8 @@ class Dialect:
     keeps_unanswered: bool = False
     #: Seconds after which it stops waiting for a permission.
     permission_timeout: float = math.inf
+    #: What it means if it opens a session and has not dialled its MCP server. None if it may do so later.
+    tools_ignored: Finding | None = None
 
     def restored(self, response: LoadSessionResponse) -> bool:
         """Whether a load that gave no error really found the session."""

@@ -14,12 +14,9 @@ from agentmesh_hermes.program import NO_MODEL, HermesProgram
 if TYPE_CHECKING:
     from acp.schema import LoadSessionResponse
 
-NO_EXTRA = Finding(
-    "error",
-    "Hermes lacks its `acp` extra.",
-    "Install hermes-agent[acp,mcp] into the Python environment that Hermes runs in.",
-)
-_SYMPTOMS = {"ACP dependencies not installed": NO_EXTRA, "No LLM provider configured": NO_MODEL}
+_ADD_EXTRAS = "Install hermes-agent[acp,mcp] into the Python environment that Hermes runs in."
+_NO_ACP = Finding("error", "Hermes lacks its `acp` extra.", _ADD_EXTRAS)
+_SYMPTOMS = {"ACP dependencies not installed": _NO_ACP, "No LLM provider configured": NO_MODEL}
 # The failures that Hermes reports with usage, as if its model had written them.
 _GAVE_UP = re.compile(
     r"⚠️ No reply: |I apologize, but I encountered (repeated errors:|an error while processing)"
@@ -34,6 +31,7 @@ class _Hermes(Dialect):
     forks_to_recover = True
     keeps_unanswered = True
     permission_timeout = 60.0
+    tools_ignored = Finding("warning", "Hermes lacks its `mcp` extra, so it gets no mesh tools.", _ADD_EXTRAS)
 
     def restored(self, response: LoadSessionResponse) -> bool:
         # An unknown id gets an empty result.

@@ -22,7 +22,7 @@ from agentmesh.redaction import redact
 __all__ = ["Child", "Finished", "run", "spawn"]
 
 _GRACE = 3.0
-_POLL = 0.02
+_POLL = 0.05
 _TAIL_BYTES = 16_384
 # Only a process that left the group can hold a pipe open for longer.
 _LAST_OUTPUT = 2.0
@@ -58,8 +58,9 @@ class Child:
         """Waits for the program to exit. What it leaves running is ended, and ``stderr`` is then whole."""
         # Process.wait() may also wait for the pipes, which the program's own children can hold open.
         while (returncode := self.returncode) is None:
-            await anyio.sleep(_POLL)
-        await self._end_group()
+            with anyio.move_on_after(_POLL):
+                await self._process.wait()
+        await self._end()
         with anyio.move_on_after(_LAST_OUTPUT):
             await self._drained.wait()
         return returncode
@@ -70,25 +71,17 @@ class Child:
             self._tail = (self._tail + chunk)[-_TAIL_BYTES:]
         self._drained.set()
 
-    async def _end_group(self) -> None:
-        # Once the group is empty its number may be given to a stranger, so this signals only once.
+    async def _end(self) -> None:
+        # The number of an empty group may go to a stranger, so this happens once.
         if self._ended:
             return
+        groups = _signal(_family({self.pid}), signal.SIGTERM)
         with anyio.move_on_after(self._grace, shield=True):
-            alive = self._signal(signal.SIGTERM)
-            while alive:
+            while groups:
                 await anyio.sleep(_POLL)
-                alive = self._signal(0)
-        if alive:
-            self._signal(signal.SIGKILL)
+                groups = _signal(_family(groups), 0)
+        _signal(groups, signal.SIGKILL)
         self._ended = True
-
-    def _signal(self, number: int) -> bool:
-        try:
-            os.killpg(self.pid, number)
-        except (ProcessLookupError, PermissionError):  # macOS gives the second for a group of zombies
-            return False
-        return True
 
 
 @attrs.frozen
@@ -119,7 +112,9 @@ async def spawn(
     """Starts a program with its input and output on pipes. ``env`` is its whole environment.
 
     At the end of the block, and also if this process is killed, the program's whole group gets SIGTERM
-    and, ``grace`` seconds later, SIGKILL. Raises ``ConnectorError`` if the program can't be started.
+    and, ``grace`` seconds later, SIGKILL. A daemon that it detached is left alone.
+
+    Raises ``ConnectorError`` if the program can't be started.
     """
     await anyio.lowlevel.checkpoint()
     # A cancellation in the middle of starting would kill the program but not its group.
@@ -134,10 +129,10 @@ async def spawn(
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(child._drain)
                 yield child
-                await child._end_group()
+                await child._end()
                 tasks.cancel_scope.cancel()
     finally:
-        await child._end_group()
+        await child._end()
         if guard:
             with suppress(ProcessLookupError):
                 guard.kill()
@@ -239,6 +234,36 @@ async def _start_guard(group: int, grace: float) -> Process | None:
             start_new_session=True,
         )
     return None
+
+
+def _signal(groups: set[int], number: int) -> set[int]:
+    """Signals process groups, and returns those that were there."""
+    reached = set()
+    for group in groups:
+        with suppress(ProcessLookupError, PermissionError):  # macOS gives the second for zombies
+            os.killpg(group, number)
+            reached.add(group)
+    return reached
+
+
+def _family(groups: set[int]) -> set[int]:
+    """The groups that still live, and on Linux those that their members started, as shell tools do."""
+    if not Path("/proc/self/stat").exists():
+        return groups
+    living = []
+    for folder in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError, ValueError):
+            state, *ids = (folder / "stat").read_bytes().rpartition(b")")[2].split()[:4]
+            if state != b"Z":
+                living.append((int(folder.name), *map(int, ids)))
+    members: dict[int, int] = {}
+    while found := {
+        pid: group
+        for pid, parent, group, session in living
+        if pid not in members and (group in groups or session in groups or parent in members)
+    }:
+        members |= found
+    return set(members.values())
 
 
 async def _close(process: Process) -> None:

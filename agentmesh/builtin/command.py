@@ -1,0 +1,117 @@
+"""The ``command`` agent: any program, run once for each turn."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import ClassVar
+
+import attrs
+
+from agentmesh import process
+from agentmesh.builtin.acp import keys
+from agentmesh.connector import (
+    AgentConnector,
+    AgentError,
+    AgentTraits,
+    ConnectorError,
+    Context,
+    Finding,
+    Turn,
+)
+
+_PLACEHOLDER = "{prompt}"
+# Linux's limit for one argument, less its closing NUL.
+_MAX_ARGUMENT = 128 * 1024 - 1
+_USE_STDIN = f"Take {_PLACEHOLDER} out of `command`, and have the program read standard input."
+
+
+def _command(value: str | Sequence[str]) -> tuple[str, ...]:
+    command = keys.command_line(value)
+    if _PLACEHOLDER in command[0]:
+        raise ValueError(f'expected a program before "{_PLACEHOLDER}"')
+    for argument in command:
+        # Inside a longer argument, as in `sh -c "echo {prompt}"`, a sender's text could become code.
+        option, equals, rest = argument.partition("=")
+        as_option = option.startswith("-") and equals and rest == _PLACEHOLDER and " " not in option
+        if _PLACEHOLDER in argument and argument != _PLACEHOLDER and not as_option:
+            raise ValueError(
+                f'expected "{_PLACEHOLDER}" as a whole argument or as "--option={_PLACEHOLDER}", '
+                f"got {argument!r}"
+            )
+    return command
+
+
+@attrs.define(kw_only=True, eq=False)
+class Command(AgentConnector):
+    """Gives a program the prompt, and answers with its standard output."""
+
+    traits: ClassVar[AgentTraits] = AgentTraits(workspace=True, streaming=True)
+
+    #: With no ``{prompt}`` among the arguments, the prompt goes to standard input.
+    command: tuple[str, ...] = attrs.field(converter=_command)
+    env: Mapping[str, str] = attrs.field(factory=dict, converter=keys.variables, repr=False)
+    _context: Context = attrs.field(init=False, repr=False)
+
+    @asynccontextmanager
+    async def running(self, context: Context) -> AsyncIterator[None]:
+        self._context = context
+        self._program(context)
+        yield
+
+    async def check(self, context: Context) -> list[Finding]:
+        program = self._find(context)
+        return [program if isinstance(program, Finding) else Finding("ok", f"Runs {program}.")]
+
+    async def take_turn(self, turn: Turn) -> str:
+        context = self._context
+        arguments = self.command[1:]
+        as_argument = any(_PLACEHOLDER in argument for argument in arguments)
+        finished = await process.run(
+            [self._program(context), *(_filled(argument, turn.prompt) for argument in arguments)],
+            input=b"" if as_argument else turn.prompt.encode(errors="replace"),
+            cwd=context.workspace if context.options.workspace else context.base_dir,
+            env=context.environment(turn) | dict(self.env),
+            on_output=turn.progress,
+        )
+        name = Path(self.command[0]).name
+        if finished.returncode != 0:
+            cause = (finished.stderr.strip() or finished.stdout.strip())[-1000:]
+            raise AgentError(f"{name} {finished.ending}" + (f": {cause}" if cause else "."))
+        if "\0" in finished.stdout:
+            raise AgentError(f"{name} wrote binary data. Its standard output must be UTF-8 text.")
+        return finished.stdout.strip("\r\n")
+
+    def _program(self, context: Context) -> str:
+        program = self._find(context)
+        if isinstance(program, Finding):
+            raise ConnectorError(f"{program.message} {program.cure}")
+        return program
+
+    def _find(self, context: Context) -> str | Finding:
+        """The program's absolute path, or why there is none. A relative path starts at mesh.toml."""
+        name = self.command[0]
+        target = str(context.base_dir.absolute() / Path(name).expanduser()) if os.sep in name else name
+        if found := shutil.which(target, path=self.env.get("PATH")):
+            return str(Path(found).absolute())
+        if os.sep in name and Path(target).is_file():
+            cure = "Use chmod +x, or put its interpreter first in `command`."
+            return Finding("error", f"{name!r} is not executable.", cure)
+        cure = "Install it, or give its path in `command`."
+        if " " in name:
+            cure = 'No shell splits `command`: write it as a list, such as ["python3", "agent.py"].'
+        return Finding("error", f"The program {name!r} was not found.", cure)
+
+
+def _filled(argument: str, prompt: str) -> str:
+    if _PLACEHOLDER not in argument:
+        return argument
+    filled = argument.replace(_PLACEHOLDER, prompt)
+    if "\0" in filled:
+        raise AgentError(f"The prompt holds a NUL character, which no argument can. {_USE_STDIN}")
+    if len(filled.encode(errors="replace")) > _MAX_ARGUMENT:
+        raise AgentError(f"The prompt is over 128 KiB, too long for an argument. {_USE_STDIN}")
+    return filled

@@ -1,0 +1,125 @@
+"""The keys, the life and the doctor's checks of a ``hermes-ws`` agent."""
+
+from __future__ import annotations
+
+import ipaddress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import ClassVar
+from urllib.parse import urlsplit
+
+import anyio
+import attrs
+
+from agentmesh import values
+from agentmesh.connector import AgentConnector, AgentError, AgentTraits, Context, Finding, Turn, Unavailable
+from agentmesh_hermes.ws.exchange import Exchange
+from agentmesh_hermes.ws.link import Dropped, Link
+from agentmesh_hermes.ws.pool import Pool
+from agentmesh_hermes.ws.server import Misconfigured, Server, base_url
+
+
+@attrs.define(kw_only=True, eq=False)
+class HermesWs(AgentConnector):
+    """Talks to a ``hermes serve`` that runs by itself, here or on another machine."""
+
+    traits: ClassVar[AgentTraits] = AgentTraits(sessions="shared", attachments="images", streaming=True)
+
+    url: str = attrs.field(default="ws://127.0.0.1:9119", converter=base_url)
+    #: For a Hermes that listens on 127.0.0.1. Any other takes ``username`` and ``password``.
+    token: str | None = attrs.field(default=None, repr=False)
+    username: str | None = None
+    password: str | None = attrs.field(default=None, repr=False)
+    tls_ca: Path | None = attrs.field(default=None, converter=values.optional_path)
+    #: The folder of new sessions, on Hermes's machine.
+    cwd: str | None = None
+    idle_close: float = attrs.field(default=600.0, converter=values.seconds)
+    max_idle: int = attrs.field(default=8, validator=attrs.validators.ge(0))
+    _pool: Pool = attrs.field(init=False, repr=False)
+
+    def __attrs_post_init__(self) -> None:
+        given = (bool(self.token), bool(self.username), bool(self.password))
+        if given not in ((True, False, False), (False, True, True)):
+            raise ValueError("expected either `token`, or both `username` and `password`")
+
+    @asynccontextmanager
+    async def running(self, context: Context) -> AsyncIterator[None]:
+        server = self._server(context)
+        link = await server.dial()
+        async with anyio.create_task_group() as tasks:
+            self._pool = Pool(server, context.log, tasks, idle_close=self.idle_close, max_idle=self.max_idle)
+            tasks.start_soon(_watch, server, link, context)
+            yield
+            tasks.cancel_scope.cancel()
+
+    async def take_turn(self, turn: Turn) -> str:
+        stored = await turn.memory.get("hermes-ws")
+        async with self._pool.session(turn.session_key) as session:
+            try:
+                history_length = await session.open(stored, self.cwd)
+            except Dropped:  # The socket died while it was idle.
+                await session.redial()
+                history_length = await session.open(stored, self.cwd)
+            assert session.stored is not None
+            if session.stored != stored:
+                await turn.memory.put("hermes-ws", session.stored)
+            turn.tools.bind(session.stored)
+            return await Exchange(session, turn, history_length).run()
+
+    async def check(self, context: Context) -> list[Finding]:
+        findings = []
+        if self.url.startswith("ws:") and not _is_loopback(urlsplit(self.url).hostname or ""):
+            message = f"The connection to {self.url} is not encrypted, and its login gives a shell there."
+            findings.append(Finding("warning", message, "Put Hermes behind TLS and use wss://, or a tunnel."))
+        return [*findings, await self._try(context)]
+
+    async def _try(self, context: Context) -> Finding:
+        try:
+            link = await self._server(context).dial()
+            try:
+                model = await link.call("setup.runtime_check")
+            finally:
+                await link.close()
+        except Misconfigured as error:
+            return Finding("error", error.cause, error.cure)
+        except (Unavailable, AgentError) as error:
+            return Finding("error", str(error), "Start `hermes serve`, or set `url` to its address.")
+        if not model.get("ok"):
+            message = f"Hermes has no model configured: {model.get('error')}"
+            return Finding("error", message, "Run `hermes model` where `hermes serve` runs.")
+        return Finding("ok", f"Logged in to Hermes at {self.url}, which has a model.")
+
+    def _server(self, context: Context) -> Server:
+        tls_ca = self.tls_ca and context.base_dir / self.tls_ca
+        return Server(
+            self.url, token=self.token, username=self.username, password=self.password, tls_ca=tls_ca
+        )
+
+
+async def _watch(server: Server, link: Link, context: Context) -> None:
+    """Keeps an idle socket, to know when Hermes is away. A login that it refuses later ends ``running``."""
+    while True:
+        try:
+            with suppress(Dropped):
+                while True:
+                    await link.receive()
+        finally:
+            await link.close()
+        pause = 0.25
+        while True:
+            await anyio.sleep(pause)
+            try:
+                link = await server.dial()
+                break
+            except Unavailable as error:
+                context.report(str(error))
+            pause = min(pause * 2, 10.0)
+        context.report(None)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

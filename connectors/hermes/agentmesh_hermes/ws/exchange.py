@@ -1,0 +1,185 @@
+"""One prompt and its answer, followed across dropped sockets."""
+
+from __future__ import annotations
+
+import base64
+import re
+
+import anyio
+
+from agentmesh.connector import MAX_TEXT_BYTES, AgentError, Turn, Unavailable
+from agentmesh_hermes.ws.link import Dropped, Event, Json, Rejected
+from agentmesh_hermes.ws.questions import Approvals, decline
+from agentmesh_hermes.ws.session import UNKNOWN_LIVE_ID, Session
+
+_RECOVERY = 60.0
+# Hermes closes the socket on a frame over 16 MiB, and base64 adds a third.
+_MAX_IMAGE = 12_000_000
+# Hermes replaces `@file:x` and its kin with what they name. It also deletes `00~` and `01~` as the litter of
+# a terminal, which spoils "8:00~9:00" and could join the halves of a reference.
+_ACTIVE = re.compile(r"(?<=@)(?=(?:file|folder|git|url):|(?:diff|staged)\b)|(?<=0[01])(?=~)")
+
+
+def defuse(text: str) -> str:
+    """The text with a zero-width space in everything that Hermes would act on."""
+    return _ACTIVE.sub("\u200b", text)
+
+
+class Exchange:
+    def __init__(self, session: Session, turn: Turn, history_length: int) -> None:
+        self._session = session
+        self._turn = turn
+        self._history_length = history_length
+        self._prompt = defuse(turn.prompt)
+        self._accepted = False
+        #: Whether a turn that isn't ours has to end first.
+        self._queued = False
+        self._broken = False
+        self._text = ""
+
+    async def run(self) -> str:
+        """Raises ``Unavailable`` only if Hermes did not get the prompt."""
+        try:
+            await self._attach_images()
+            return await self._converse()
+        except BaseException:
+            await self._session.interrupt()
+            # Images wait in the session for the next prompt, and a failure to build its agent is remembered.
+            if self._broken or (self._turn.attachments and not self._accepted):
+                await self._session.close(force=True)
+            raise
+
+    async def _attach_images(self) -> None:
+        for image in self._turn.attachments:
+            if len(image.data) > _MAX_IMAGE:
+                raise AgentError(f"{image.name} is over 12 MB, too large for Hermes. Send a smaller image.")
+            await self._session.call(
+                "image.attach_bytes", content_base64=base64.b64encode(image.data).decode()
+            )
+
+    async def _converse(self) -> str:
+        try:
+            await self._submit()
+            return await self._follow()
+        except Dropped:
+            pass
+        while (answer := await self._recover()) is None:
+            try:
+                # A request for approval may have been missed, and its turn would wait for nothing.
+                await self._session.link.post(
+                    "approval.respond", session_id=self._session.live, choice="deny"
+                )
+                return await self._follow()
+            except Dropped:
+                await anyio.sleep(0.2)
+        return answer
+
+    async def _submit(self) -> None:
+        try:
+            result = await self._session.call("prompt.submit", text=self._prompt)
+        except Rejected as error:
+            if error.code == UNKNOWN_LIVE_ID:
+                raise Unavailable("Hermes unloaded the session just before the prompt.") from None
+            raise
+        self._accepted = True
+        self._queued = result.get("status") == "queued"
+
+    async def _follow(self) -> str:
+        outcome: Event | Exception
+        async with anyio.create_task_group() as tasks:
+            try:
+                outcome = await self._last_event(Approvals(self._session.link, self._turn, tasks))
+            except (Dropped, AgentError) as error:
+                outcome = error  # Raised outside, or the task group would wrap it.
+            tasks.cancel_scope.cancel()
+        if isinstance(outcome, Exception):
+            raise outcome
+        if outcome.type == "error":
+            self._broken = True
+            raise AgentError(f"Hermes failed: {outcome.payload.get('message')}")
+        text, status = str(outcome.payload.get("text") or ""), outcome.payload.get("status", "complete")
+        if status == "interrupted":
+            raise AgentError("The turn was interrupted on Hermes's side.")
+        if status != "complete":
+            raise AgentError(f"Hermes failed: {text[:1000]}")
+        return text.strip()
+
+    async def _last_event(self, approvals: Approvals) -> Event:
+        link = self._session.link
+        while True:
+            event = await link.receive()
+            if event.session != self._session.live or self._queued:
+                await decline(link, event)
+                if event.session == self._session.live and event.type in ("message.complete", "error"):
+                    self._queued = False
+                continue
+            match event.type:
+                case "message.complete" | "error":
+                    return event
+                case "message.delta":
+                    await approvals.withdraw()
+                    self._text += str(event.payload.get("text") or "")
+                    if len(self._text) > MAX_TEXT_BYTES:
+                        raise AgentError(f"Hermes wrote more than {MAX_TEXT_BYTES} bytes, and was stopped.")
+                    await self._turn.progress(self._text.lstrip())
+                case "tool.start":
+                    self._text = ""  # What came before a tool is narration.
+                    line = event.payload.get("context") or event.payload.get("name")
+                    await self._turn.progress(str(line), kind="tool")
+                case "tool.complete":
+                    await approvals.withdraw()
+                case "approval.request":
+                    await approvals.ask(event)
+                case _:
+                    await decline(link, event)
+
+    async def _recover(self) -> str | None:
+        """Connects again. Returns the answer if it came meanwhile, and None if the turn still runs."""
+        state = await self._reconnect()
+        inflight = state.get("inflight") or {}
+        if state.get("running") and inflight.get("user") == self._prompt.strip():
+            if state.get("status") == "waiting" and not self._session.link.backlog:
+                raise AgentError("The connection to Hermes dropped, and a question of its own was lost.")
+            self._accepted, self._queued, self._text = True, False, inflight.get("assistant") or ""
+            return None
+        if state.get("queued"):
+            self._accepted = self._queued = True
+            return None
+
+        messages = self._own_messages(state.get("messages") or [])
+        if not messages and not self._accepted:
+            raise Unavailable("The connection to Hermes closed before it got the prompt.")
+        last = messages[-1] if messages else {}
+        text = str(last.get("text", ""))
+        if last.get("role") != "assistant" or text.startswith("Operation interrupted"):
+            raise AgentError("The connection to Hermes dropped, and the turn ended there with no answer.")
+        return text.strip()
+
+    async def _reconnect(self) -> Json:
+        session, pause, cause = self._session, 0.1, "no answer"
+        live = session.live
+        with anyio.move_on_after(_RECOVERY):
+            while True:
+                try:
+                    await session.redial()
+                    state = await session.resume()
+                    # A history fresh from disk may end in the narration before a tool; a loaded one doesn't.
+                    return state if session.live == live else await session.resume()
+                except Rejected:
+                    return {}
+                except Unavailable as error:
+                    cause = str(error)
+                await anyio.sleep(pause)
+                pause = min(pause * 2, 2.0)
+        raise AgentError(f"Hermes went away during the turn, and was not back in {_RECOVERY:g} s. {cause}")
+
+    def _own_messages(self, history: list[Json]) -> list[Json]:
+        """Our prompt and what followed it, up to the next prompt."""
+        own: list[Json] = []
+        for message in history[self._history_length :]:
+            is_prompt = message.get("role") == "user"
+            if is_prompt and own:
+                break
+            if own or (is_prompt and self._prompt.strip() in message.get("text", "")):
+                own.append(message)
+        return own

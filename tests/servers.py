@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from agentmesh.bus.server import UNBOUNDED_STORE, find_server
+from agentmesh.bus.server import find_server
 from agentmesh.settings import NatsSettings
 from tests.real.cache import CACHE, require
 from tests.waiting import until_blocking
@@ -52,7 +52,7 @@ class Server:
         self.config = {
             "host": "127.0.0.1",
             "port": free_port(),
-            "jetstream": {"store_dir": str(self.folder), "max_file_store": UNBOUNDED_STORE},
+            "jetstream": {"store_dir": str(self.folder)},
         } | config
         self.port = self.config["port"]
         self.url = f"nats://127.0.0.1:{self.port}"

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.anyio
 async def test_the_shared_server_stores_messages_for_those_with_its_token(nats_url, mesh_name):
     settings = NatsSettings(url=nats_url)
     async with open_connection(settings, name="test") as client:
-        await client.jetstream().add_stream(name=mesh_name, max_bytes=10**13)
+        await client.jetstream().add_stream(name=mesh_name)
         assert (await client.jetstream().publish(mesh_name, b"hello")).seq == 1
     with pytest.raises(BusError, match="refused the credentials"):
         async with open_connection(attrs.evolve(settings, url=nats_url.partition("@")[2]), name="test"):

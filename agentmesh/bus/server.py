@@ -22,13 +22,9 @@ from agentmesh.errors import BusError, ConfigError, NotRunning, describe
 from agentmesh.redaction import get_logger, register_secret
 from agentmesh.settings import NatsSettings
 
-__all__ = ["UNBOUNDED_STORE", "embedded_server", "find_server", "running_server"]
+__all__ = ["embedded_server", "find_server", "running_server"]
 
 logger = get_logger(__name__)
-
-#: Each stream has a bound of its own, which the server reserves in full. Its default limit, a share
-#: of the free disk, would refuse to make the streams on a small disk however little they hold.
-UNBOUNDED_STORE = 2**50
 
 _ANY_PORT = -1
 _FIRST_PAUSE = 0.1
@@ -148,11 +144,7 @@ class _Server:
 
     def _config(self, address: Address) -> str:
         folder = self._folder
-        jetstream = {
-            "store_dir": str(folder.path),
-            "max_file_store": UNBOUNDED_STORE,
-            "max_memory_store": 2**28,
-        }
+        jetstream = {"store_dir": str(folder.path)}
         if self._sync:
             jetstream["sync_interval"] = "always"
         config = {

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from anyio.from_thread import start_blocking_portal
 
-from agentmesh.bus.server import UNBOUNDED_STORE, embedded_server
+from agentmesh.bus.server import embedded_server
 from agentmesh.errors import ConfigError
 from agentmesh.settings import NatsSettings
 
@@ -49,7 +49,7 @@ def _in_container() -> Iterator[str]:
     token = secrets.token_hex(16)
     config = {
         "authorization": {"token": token, "timeout": 10},
-        "jetstream": {"store_dir": "/data", "max_file_store": UNBOUNDED_STORE},
+        "jetstream": {"store_dir": "/data"},
     }
     container = NatsContainer(os.environ.get("AGENTMESH_TEST_NATS_IMAGE") or DEFAULT_IMAGE)
     container.with_copy_into_container(json.dumps(config, indent=2).encode(), "/tests.conf")

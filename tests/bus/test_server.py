@@ -125,11 +125,6 @@ async def test_a_durable_server_syncs_each_write_if_it_can(either_version, state
         assert ('"always"' in (state / "nats" / "server.conf").read_text()) == (durable and able)
 
 
-async def test_a_stream_may_be_bounded_above_the_size_of_the_disk(either_version, state):
-    async with embedded_server(state, DEFAULTS) as settings, open_connection(settings, name="test") as client:
-        assert (await client.jetstream().add_stream(name="s", max_bytes=10**14)).config.max_bytes == 10**14
-
-
 @pytest.mark.parametrize("victim", [lambda pid: pid, os.getpgid], ids=["server", "keeper"])
 async def test_a_killed_server_comes_back_for_its_clients(either_version, state, victim):
     back = anyio.Event()

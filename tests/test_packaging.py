@@ -1,9 +1,7 @@
 """agentmesh as a user gets it: installed into a new environment, away from the checkout."""
 
-import json
 import os
 import shutil
-import subprocess
 import sys
 import zipfile
 from pathlib import Path
@@ -11,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from agentmesh.bus.server import find_server
-from tests.waiting import until_blocking
+from tests.commands import Command, run
 
 pytestmark = [pytest.mark.slow, pytest.mark.online, pytest.mark.timeout(900)]
 
@@ -24,12 +22,6 @@ for entry in distribution("agentmesh").entry_points.select(group="agentmesh.conn
     assert sys.modules[entry.load().__module__].__file__.startswith(sys.prefix)
     print(entry.name)
 """
-
-
-def run(*command, expect=0, **options):
-    done = subprocess.run(command, capture_output=True, text=True, **options)
-    assert done.returncode == expect, done.stdout + done.stderr
-    return done.stdout
 
 
 @pytest.fixture(scope="module")
@@ -81,25 +73,11 @@ def test_an_installed_mesh_answers(source, wheel, repository, tmp_path):
     home = shutil.copytree(repository / "examples" / "demo", tmp_path / "home")
     env = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "AGENTMESH"))}
 
-    def ask(*arguments, expect=0):
-        command = [scripts / "agentmesh", "ask", *arguments, "--json", "--timeout", "60"]
-        return json.loads(run(*command, expect=expect, cwd=home, env=env))
-
-    log = tmp_path / "up.log"
-    with log.open("w") as output:
-        command = [scripts / "agentmesh", "up", "mesh.toml"]
-        mesh = subprocess.Popen(command, cwd=home, env=env, stdout=output, stderr=output)
-    try:
-        until_blocking(lambda: "ready" in log.read_text() or mesh.poll() is not None, 120)
-        assert mesh.poll() is None, log.read_text()
-        assert "5 words, 3 of them different" in ask("editor", "a rose is a rose")["text"]
-        ring = ask("rock", "round 1", expect=3)
-        assert (ring["status"], ring["reason"], ring["turns"]) == ("stopped", "max_hops", 6)
-        mesh.terminate()
-        assert mesh.wait(60) == 0, log.read_text()
-    finally:
-        mesh.kill()
-        mesh.wait()
+    agentmesh = Command(scripts / "agentmesh", home, env)
+    with agentmesh.up("mesh.toml"):
+        assert "5 words, 3 of them different" in agentmesh.ask("editor", "a rose is a rose")["text"]
+        ring = agentmesh.ask("rock", "round 1", expect=3)
+    assert (ring["status"], ring["reason"], ring["turns"]) == ("stopped", "max_hops", 6)
 
     connectors = run(scripts / "python", "-c", LOAD_ENTRY_POINTS, cwd=home, env=env).split()
     assert {"python", "openclaw", "hermes-acp", "telegram"} <= set(connectors)

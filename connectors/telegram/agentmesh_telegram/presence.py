@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import zlib
 
+from anyio import to_thread
 from anyio.abc import TaskGroup
 
 from agentmesh.connector import ConnectorError, Origin, Progress, Unavailable
@@ -52,11 +53,15 @@ class Presence:
         try:
             while progress := self._next[key]:
                 address = self._bot.address(progress.origin)
-                if self._bot.budget.has_spare(address["chat_id"]):
-                    self._next[key] = None
-                    await self._call(progress, address)
-                else:
+                if not self._bot.budget.has_spare(address["chat_id"]):
                     await self._bot.clock.sleep(_RETRY_SECONDS)
+                    continue
+                method, parameters = await to_thread.run_sync(_request, progress)
+                # The answer may have come meanwhile.
+                if self._next[key] and self._bot.budget.has_spare(address["chat_id"]):
+                    if self._next[key] is progress:
+                        self._next[key] = None
+                    await self._bot.call_once(method, address | parameters, patience=_PATIENCE_SECONDS)
         except (ConnectorError, Unavailable) as error:
             if isinstance(error, Refusal) and error.code == 404:
                 # A self-hosted server from before drafts.
@@ -65,12 +70,9 @@ class Presence:
         finally:
             del self._next[key]
 
-    async def _call(self, progress: Progress, address: Json) -> None:
-        method, parameters = "sendChatAction", {**address, "action": "typing"}
-        if progress.kind == "text" and (chunks := [*split(render(progress.text[:_DRAFT_LENGTH]))]):
-            draft_id = zlib.crc32(progress.turn.encode()) // 2 or 1
-            method, parameters = (
-                "sendMessageDraft",
-                {**address, "draft_id": draft_id, **chunks[-1].parameters()},
-            )
-        await self._bot.call_once(method, parameters, patience=_PATIENCE_SECONDS)
+
+def _request(progress: Progress) -> tuple[str, Json]:
+    if progress.kind == "text" and (chunks := [*split(render(progress.text[:_DRAFT_LENGTH]))]):
+        draft_id = zlib.crc32(progress.turn.encode()) // 2 or 1
+        return "sendMessageDraft", {"draft_id": draft_id, **chunks[-1].parameters()}
+    return "sendChatAction", {"action": "typing"}

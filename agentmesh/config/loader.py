@@ -17,6 +17,7 @@ from agentmesh.config.variables import hide_likely_secrets
 from agentmesh.connector import AgentConnector, ChannelConnector, Connector
 from agentmesh.discovery import connector_types, load_connector
 from agentmesh.errors import ConfigError, describe, nearest
+from agentmesh.redaction import redact
 from agentmesh.settings import (
     AgentEntry,
     AgentOptions,
@@ -85,7 +86,8 @@ class _Loader:
         self._check_only(config)
         self._cross_check(config, {"routes": list(routes), "schedules": list(schedules)})
         if reader.problems:
-            raise ConfigError(*reader.problems)
+            # A secret may have become known only after a problem that shows it.
+            raise ConfigError(*map(redact, reader.problems))
         return config
 
     def _check_sections(self) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Collection, Iterator
+from itertools import permutations
 
 from agentmesh.config.rules import check_name
 from agentmesh.config.tables import key_path
@@ -157,7 +158,7 @@ def _nats(nats: NatsSettings) -> Iterator[Problem]:
                     "missing; listen opens the server to others, so it needs a token and TLS.",
                 )
     else:
-        for key, partner in (("tls_cert", "tls_key"), ("tls_key", "tls_cert"), ("password", "user")):
+        for key, partner in (*permutations(("tls_cert", "tls_key")), *permutations(("user", "password"))):
             if getattr(nats, key) and not getattr(nats, partner):
                 yield f"nats.{partner}", f"missing; {key} needs it."
     if nats.replicas > 1 and not nats.url:

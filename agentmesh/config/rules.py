@@ -74,12 +74,20 @@ def _mesh_name(name: str) -> None:
         raise ValueError(f"expected 1 to {_LONGEST_NAME} ASCII letters, digits, _ or -, got {name!r}")
 
 
+def _typeable(text: str) -> None:
+    # A pasted no-break space looks right, and would never match what people type.
+    if re.search(r"[^\S ]|[\u200b\ufeff]", text):
+        raise ValueError(f"expected only ordinary spaces, got {text!r}")
+
+
 def _alias(alias: str) -> None:
+    _typeable(alias)
     if not re.fullmatch(rf"[^\s@＠](?:[^\n@＠]{{0,{_LONGEST_NAME - 2}}}[^\s@＠])?", alias):
         raise ValueError(f"expected 1 to {_LONGEST_NAME} characters with no @ or outer spaces, got {alias!r}")
 
 
 def _trigger(trigger: str) -> None:
+    _typeable(trigger)
     if not 0 < len(trigger.strip()) <= _LONGEST_NAME:
         raise ValueError(f"expected 1 to {_LONGEST_NAME} characters, got {trigger!r}")
 

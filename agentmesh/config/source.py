@@ -23,6 +23,7 @@ _CURES = (
     (r"^\s*\[[^\"']*[^\x00-\x7f]", 'Put a name that is not ASCII in quotes: [agents."桐香"].'),
     (r"^\s*[^\s=\"'#]*[^\x00-\x7f][^\s=]*\s*=", "Put a key that is not ASCII in quotes."),
     (r"=\s*(True|False|TRUE|FALSE|yes|no|on|off)\s*(#|$)", "Write true or false, in lower case."),
+    (r"^\s*```", "Remove the lines of backticks that were copied with it."),
     (r"^\s*(;|//)", "A comment begins with #."),
     (r"^\s*[\w-]+\s*:", "Write key = value."),
     (

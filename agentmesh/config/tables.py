@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -118,6 +118,8 @@ class Reader:
         # A nested class replaces the variables of its own table.
         if self.base_dir and not mentions(annotation_of(cls, field), attrs.has):
             value = self.expand(value, where, needed=needed)
+            if value is None and field.name == "may_call":
+                return ()  # Its default would allow everyone.
             if value is None:
                 raise _Reported
 
@@ -145,6 +147,8 @@ def _checked(cls: type, field: attrs.Attribute[Any], value: Any, fitter: Fitter)
     if field.converter is None:
         value = final = fitter.fit(value, annotation)
     else:
+        if isinstance(value, Iterator):
+            value = list(value)
         # The annotation describes what the converter gives, which need not be what it takes.
         if isinstance(value, variables.Expanded):
             with suppress(ValueError):

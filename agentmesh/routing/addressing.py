@@ -11,7 +11,7 @@ import attrs
 from agentmesh.chat import COMMANDS
 from agentmesh.envelope import Origin
 from agentmesh.routing.directory import ChannelCard, Directory
-from agentmesh.routing.handles import WORD_END, handles_of, mention_pattern
+from agentmesh.routing.handles import WORD_END, handles_of, mention_pattern, spellings
 from agentmesh.routing.markup import prose
 from agentmesh.settings import Route
 
@@ -86,9 +86,10 @@ def parse_command(text: str) -> tuple[str, str] | None:
 def _triggers(directory: Directory) -> tuple[dict[str, str], int]:
     # Sorted, so that all processes agree even if two of them brought the same trigger.
     triggers = {
-        fold_trigger(trigger.strip()): name
+        form: name
         for name in sorted(directory.agents, reverse=True)
         for trigger in directory.agents[name].triggers
+        for form in spellings(fold_trigger(trigger.strip()))
     }
     return triggers, max(map(len, triggers), default=0)
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Collection
 from functools import lru_cache
 from itertools import groupby
-from os.path import commonprefix
 
 from agentmesh.routing.directory import Directory
 from agentmesh.routing.markup import HOLE
@@ -23,18 +23,28 @@ _AT = rf"@(?<!{_LETTER}@)(?<![\\@]@)(?<!{_LETTER}[_+-]@)"
 _NO_DOMAIN_OR_PATH = r"(?![./][a-z0-9])"
 # Bullets, emphasis, emoji and a list number may stand before the first word of a line.
 _DECORATION = rf"[^\w\n@{HOLE}]{{0,16}}"
-_LINE_START = rf"^{_DECORATION}(?:\d{{1,3}}[.)、]{_DECORATION})?_{{0,3}}"
+_LINE_START = rf"{_DECORATION}(?:\d{{1,3}}[.)、]{_DECORATION})?_{{0,3}}"
+# Passes over most lines at little cost.
+_LIKELY_LINE = r"^(?=[^\n@,，]{0,128}+[@,，])"
 _BETWEEN_MENTIONS = re.compile(r"(?:[^\w\n@\ufffc]|_|and\b|[和与跟及]){0,16}")
 
 
 def _any_of(words: Collection[str]) -> str:
     """A pattern that tries the longest word first. It is a trie, so more words cost no more time."""
-    stem = commonprefix(list(words))
+    if not words:
+        return "(?!)"
+    first, last = min(words), max(words)
+    stem = first[: next((i for i, letter in enumerate(first) if letter != last[i]), len(first))]
     tails = sorted(word[len(stem) :] for word in words)
-    branches = [_any_of(list(group)) for first, group in groupby(tails, lambda tail: tail[:1]) if first]
+    branches = [_any_of(list(group)) for head, group in groupby(tails, lambda tail: tail[:1]) if head]
     if not branches:
-        return re.escape(stem) if words else "(?!)"
+        return re.escape(stem)
     return f"{re.escape(stem)}(?:{'|'.join(branches)}){'' if tails[0] else '?'}"
+
+
+def spellings(name: str) -> set[str]:
+    """The name with its accents joined and apart. Normalising the text instead can take quadratic time."""
+    return {name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)} - {""}
 
 
 def mention_pattern(handles: Collection[str]) -> str:
@@ -45,14 +55,17 @@ class Handles:
     """In each pattern, the last group that matched is a key of ``agents``."""
 
     def __init__(self, directory: Directory) -> None:
-        self.agents = {handle: agent for handle, agent in directory.handles.items() if handle}
-        aliases = {alias.casefold() for card in directory.agents.values() for alias in card.aliases if alias}
+        self.agents = {
+            form: agent for handle, agent in directory.handles.items() for form in spellings(handle)
+        }
+        written = (alias.casefold() for card in directory.agents.values() for alias in card.aliases)
+        aliases = {form for alias in written for form in spellings(alias)}
         self.has_aliases = bool(aliases)
         mention = mention_pattern(self.agents)
         self.mention = re.compile(mention)
-        self.first_mention = re.compile(rf"\s*+{_LINE_START[1:]}{mention}")
+        self.first_mention = re.compile(rf"\s*+{_LINE_START}{mention}")
         self.line_opener = re.compile(
-            rf"{_LINE_START}(?:{mention}|({_any_of(aliases)})[*_ ]{{0,4}}[,，])", re.MULTILINE
+            rf"{_LIKELY_LINE}{_LINE_START}(?:{mention}|({_any_of(aliases)})[*_ ]{{0,4}}[,，])", re.MULTILINE
         )
 
     def agent(self, match: re.Match[str]) -> str:

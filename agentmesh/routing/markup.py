@@ -14,7 +14,8 @@ HOLE = "\ufffc"
 _FENCE = re.compile(r"^[ \t]*+(?:(?:[-*+]|\d{1,9}[.)]) ++)?(`{3,}+(?![^`\n]*+`)|~{3,}+)(.*)", re.MULTILINE)
 _CODE_SPAN = r"(?<!`)(?P<ticks>`{1,4}+)(?!`).+?(?<!`)(?P=ticks)(?!`)"
 # A link ends with its ASCII, because Chinese text goes on after it with no space.
-_LINK = r"(?:://|\bmailto:|(?<=[a-z0-9])\.[a-z]{2,12}/)[!#-&(*-;=?-_a-~]*+"
+_AFTER_DOMAIN = "|".join(rf"(?<=\.[a-z]{{{length}}}/)" for length in range(2, 7))
+_LINK = rf"(?:://|/(?:{_AFTER_DOMAIN}))[!#-&(*-;=?-_a-~]*+"
 _QUOTATIONS = (
     r"^[ \t]*+[>＞].*",
     # After a letter or a digit, a straight mark is an apostrophe or inches.

@@ -23,16 +23,16 @@ _STOP_WORDS = frozenset(
         r"\w+",
         """
         about above after again agreed ahead all alright also and another any anything are aren back because
-        been before being below between both but can cannot carry come continue cool correct could couldn did
-        didn does doesn doing don done down each else even ever every explain few fine for from further get give
-        going good got great had hadn has hasn have haven having hello her here hers hey him his hmm how http
-        https into isn its just keep know let like longer make many may maybe might more most much must need next
-        nice nope nor not now off okay once one only onto other our ours out over own perfect please proceed
-        really retry right said same say see shall she shorter should shouldn show some something sorry sounds
-        still such sure tell than thank thanks that the their theirs them then there these they thing things
-        think this those though through too try under until upon use very want was wasn way well were weren what
-        when where whether which while who whom whose why will with without won would wouldn wrong www yeah yep
-        yes yet you your yours
+        been before being below between both but can cannot carry come continue cool correct could couldn
+        did didn does doesn doing don done down each else even ever every explain few fine for from further
+        get give going good got great had hadn has hasn have haven having hello her here hers hey him his
+        hmm how http https into isn its just keep know let like longer make many may maybe might more most
+        much must need next nice nope nor not now off okay once one only onto other our ours out over own
+        perfect please proceed really retry right said same say see shall she shorter should shouldn show
+        some something sorry sounds still such sure tell than thank thanks that the their theirs them then
+        there these they thing things think this those though through too try under until upon use very want
+        was wasn way well were weren what when where whether which while who whom whose why will with
+        without won would wouldn wrong www yeah yep yes yet you your yours
         """,
     )
 )

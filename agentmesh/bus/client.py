@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from nats import errors
-from nats.aio.client import Client
+from nats.aio.client import Client, Srv
 
 # "NATS/1.0\r\n" before the headers and "\r\n" after them; ": " and "\r\n" in each.
 _HEADER_FRAME = 12
@@ -28,6 +28,18 @@ class LastingClient(Client):
         writer = getattr(self._transport, "_io_writer", None)
         if writer is not None and writer.transport is not None:
             writer.transport.abort()
+
+    async def close(self) -> None:
+        # The base would fail to send what is buffered, and then leave the subscriptions' tasks running.
+        if not self.is_connected:
+            self._pending, self._pending_data_size = [], 0
+        await super().close()
+
+    async def _connect_to_server(self, s: Srv) -> None:
+        await super()._connect_to_server(s)
+        # On Python 3.13, writelines raises TypeError once the socket is lost, where write does nothing.
+        transport: Any = self._transport
+        transport.writelines = lambda parts: transport.write(b"".join(parts))
 
     def _setup_server_pool(self, connect_url: list[str]) -> None:
         # The base sends a URL's credentials still percent-encoded.

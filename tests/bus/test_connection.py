@@ -1,3 +1,4 @@
+import asyncio
 import json
 import socket
 from contextlib import asynccontextmanager, suppress
@@ -299,13 +300,31 @@ async def test_a_cancelled_body_still_sends_what_it_published(tmp_path):
             assert (await subscription.next_msg(timeout=30)).data == b"last words"
 
 
-async def test_closing_during_an_outage_is_quiet(tmp_path):
+async def test_closing_during_an_outage_leaves_no_task_behind(tmp_path):
+    async def ignore(message):
+        pass
+
+    before = asyncio.all_tasks()
     with Server(tmp_path) as nats:
         async with open_connection(nats.settings(), name="test") as client:
+            await client.subscribe("news", cb=ignore)
             nats.kill()
             await until(lambda: client.is_reconnecting)
             await client.publish("news", b"never sent")
-    assert client.is_closed
+    await until(lambda: asyncio.all_tasks() <= before)
+
+
+async def test_writing_to_a_socket_that_was_just_lost_does_no_harm(tmp_path):
+    with Server(tmp_path) as nats:
+        async with open_connection(nats.settings(), name="test") as client:
+            subscription = await client.subscribe("news")
+            await client.flush()
+            client.abort()
+            await anyio.lowlevel.checkpoint()  # asyncio now knows of the loss, and the client doesn't.
+            with suppress(errors.FlushTimeoutError):
+                await client.flush(timeout=0.05)
+            await until(lambda: client.stats["reconnects"] and client.is_connected)
+            assert await hears_itself(client, subscription)
 
 
 @pytest.mark.slow

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import random
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 
 import anyio
@@ -64,9 +64,9 @@ class Gateway:
         finally:
             del self._listeners[run_id]
 
-    async def abort(self, session_key: str, run_id: str) -> None:
-        """Ends a run: now, or else on the next connection. Works while being cancelled."""
-        self._unwanted[run_id] = session_key
+    async def abort(self, session_key: str, run_ids: Iterable[str]) -> None:
+        """Ends runs: now, or else on the next connection. Works while being cancelled."""
+        self._unwanted.update(dict.fromkeys(run_ids, session_key))
         if self._connection is not None:
             with anyio.move_on_after(_ABORT_SECONDS, shield=True):
                 await self._abort_unwanted(self._connection)

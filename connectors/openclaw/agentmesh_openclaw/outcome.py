@@ -63,6 +63,8 @@ class Transcript:
         self._run_id = run_id
         self._rows = rows[keys.index(f"{run_id}:user") + 1 :] if found else []
         self._session = history.get("sessionInfo") if found else None
+        #: The id of the run that is going on in the session, or "".
+        self.active_run = text_at(history, "inFlightRun", "runId")
 
     @property
     def is_running(self) -> bool:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import base64
 import math
+from contextlib import ExitStack
 
 import anyio
 
 from agentmesh.connector import AgentError, Attachment, Kind, Reason, Turn, Unavailable
 from agentmesh_openclaw.connection import Connection, ConnectionLost
-from agentmesh_openclaw.frames import Frame, message_text, text_at, value_at
+from agentmesh_openclaw.frames import Frame, count_at, message_text, text_at
 from agentmesh_openclaw.gateway import Gateway
 from agentmesh_openclaw.outcome import Aborted, Transcript, is_pending, reply_in_response, was_aborted
 
@@ -26,18 +27,28 @@ class Run:
         self._turn = turn
         self._session_key = session_key
         self._id = run_id
+        #: Ours, and any under which the gateway has resumed the run after a crash.
+        self._ids: set[str] = set()
+        self._listening = ExitStack()
+        self._tool_events: set[tuple[str, int]] = set()
         self._until_aborted = anyio.CancelScope()
 
     async def reply(self, *, sent_before: bool) -> str:
         """Runs the turn, or with ``sent_before`` picks it up. Cancelling this aborts the run."""
         self._turn.tools.bind(self._session_key)
-        with self._until_aborted, self._gateway.listening(self._id, self._on_event):
+        with self._until_aborted, self._listening:
+            self._claim(self._id)
             try:
                 return await self._follow(sent_before)
             except anyio.get_cancelled_exc_class():
-                await self._gateway.abort(self._session_key, self._id)
+                await self._gateway.abort(self._session_key, self._ids)
                 raise
         raise Aborted
+
+    def _claim(self, run_id: str) -> None:
+        if run_id not in self._ids:
+            self._ids.add(run_id)
+            self._listening.enter_context(self._gateway.listening(run_id, self._on_event))
 
     async def _follow(self, sent: bool) -> str:
         while True:
@@ -60,11 +71,14 @@ class Run:
 
     async def _recover(self, connection: Connection) -> str:
         """Finds the reply of a request whose responses went to a socket that is gone."""
+        # So did the run's tool events. Subscribers get them as session.tool.
+        await connection.call("sessions.subscribe", {})
         while True:
             history = await connection.call("chat.history", {"sessionKey": self._session_key, **_HISTORY})
             transcript = Transcript(history, self._id)
             if not transcript.is_running:
                 break
+            self._claim(transcript.active_run or self._id)
             await self._wait_for_end(connection, seconds=3)
         if (reply := transcript.reply()) is not None:
             return reply
@@ -123,12 +137,17 @@ class Run:
         elif name == "chat" and event.get("state") == "aborted" and was_aborted(event):
             # With protocol 3 no response follows.
             self._until_aborted.cancel()
-        elif name == "agent" and event.get("stream") == "tool" and text_at(event, "data", "phase") == "start":
-            await self._on_tool(text_at(event, "data", "name"), value_at(event, "data", "args"))
+        elif event.get("stream") == "tool" and text_at(event, "data", "phase") == "start":
+            # Older releases send a subscriber the same event under two names.
+            mark = (event["runId"], count_at(event, "seq"))
+            if mark not in self._tool_events:
+                self._tool_events.add(mark)
+                await self._on_tool(event["data"])
 
-    async def _on_tool(self, name: str, arguments: object) -> None:
+    async def _on_tool(self, call: Frame) -> None:
+        name, arguments = text_at(call, "name"), call.get("args")
         if name in ("", "tool_call"):
-            return  # The tool inside this wrapper has an event of its own, and must be counted once.
+            return  # The tool inside this wrapper has an event of its own.
         if name.startswith(_MESH_TOOL_PREFIX):
             name = name.removeprefix(_MESH_TOOL_PREFIX)
             self._turn.tools.expect(name, arguments if isinstance(arguments, dict) else {})

@@ -1,0 +1,13 @@
+import pytest
+
+from agentmesh.testing.agent_contract import AgentContract
+from tests.openclaw.harness import claw
+
+pytestmark = pytest.mark.real
+
+
+class TestOpenClaw(AgentContract):
+    @pytest.fixture(scope="class")
+    @classmethod
+    def make_connector(cls, gateway):
+        return lambda: claw(gateway)

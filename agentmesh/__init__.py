@@ -1,0 +1,64 @@
+"""Joins AI agents and chat channels over NATS, with sessions kept apart and loops that stop."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from agentmesh.envelope import Attachment, Kind, Origin
+    from agentmesh.errors import (
+        AgentError,
+        BusError,
+        ConfigError,
+        MeshError,
+        NotRunning,
+        Reason,
+        Refused,
+        UnknownAgent,
+        UsageError,
+    )
+    from agentmesh.events import Event
+    from agentmesh.result import Message, Result
+    from agentmesh.runtime.client import Client
+    from agentmesh.runtime.mesh import Mesh, connect
+    from agentmesh.turn import Reply, Turn
+
+__all__ = [
+    "AgentError",
+    "Attachment",
+    "BusError",
+    "Client",
+    "ConfigError",
+    "Event",
+    "Kind",
+    "Mesh",
+    "MeshError",
+    "Message",
+    "NotRunning",
+    "Origin",
+    "Reason",
+    "Refused",
+    "Reply",
+    "Result",
+    "Turn",
+    "UnknownAgent",
+    "UsageError",
+    "connect",
+]
+
+# Lightest first. Names load on first use, so that the command and connectors start without the runtime.
+_MODULES = ("errors", "envelope", "events", "result", "turn", "runtime.mesh")
+
+
+def __getattr__(name: str) -> Any:
+    if name in __all__:
+        for module in _MODULES:
+            if value := getattr(import_module(f"agentmesh.{module}"), name, None):
+                globals()[name] = value
+                return value
+    raise AttributeError(f"module 'agentmesh' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -75,7 +75,7 @@ class Outbound:
 class Progress:
     """A sign of life from a running turn. Best effort."""
 
-    #: ``typing`` comes at the start and every few seconds, ``idle`` at the end. ``text`` is the answer so far.
+    #: ``typing`` comes first and every few seconds, ``idle`` last. ``text`` is the answer so far.
     kind: Literal["typing", "text", "tool", "idle"]
     agent: str
     turn: str

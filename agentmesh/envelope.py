@@ -93,6 +93,7 @@ class FileRef:
     name: str
     media_type: str
     size: int
+    sha256: str
     key: str
 
 
@@ -148,8 +149,6 @@ class Envelope:
     files: tuple[FileRef, ...] = ()
     #: A notice's reason code, or why this message was not passed on.
     reason: str | None = None
-    #: For a result, the agents whose tasks it settles.
-    settles: tuple[str, ...] = ()
     #: The chain's budget, on a first message that was stored with no chain record.
     max_turns: int | None = None
     #: Another chain, whose budget this turn also draws on.
@@ -162,3 +161,8 @@ class Envelope:
     @property
     def starts_turn(self) -> bool:
         return bool(self.session) and self.reason is None
+
+    @property
+    def blocker(self) -> str | None:
+        """The session of the nearest caller that is blocked until this message has been dealt with."""
+        return next((caller.session for caller in reversed(self.callers) if caller.blocking), None)

@@ -7,7 +7,8 @@ from functools import cached_property
 
 import attrs
 
-from agentmesh.errors import UnknownAgent, nearest
+from agentmesh.envelope import Origin
+from agentmesh.errors import UnknownAgent, UsageError, nearest
 from agentmesh.settings import SessionPolicy
 
 
@@ -77,3 +78,29 @@ class Directory:
         """Our bots in this group, by name."""
         cards = (c for c in self.channels.values() if c.channel == channel and group in c.groups)
         return sorted(cards, key=lambda card: card.name)
+
+    def voice(self, agent: str, origin: Origin) -> str | None:
+        """The channel through which an agent speaks to this origin: its own bot, if that is in the group."""
+        own = [card.name for card in self.bots_in(origin.channel, origin.group) if card.agent == agent]
+        return own[0] if own and origin.via not in own else origin.via
+
+    def chat(self, address: str, *, speaker: str) -> Origin:
+        """The origin that ``channel:chat[:thread]`` stands for, when no person there asked for anything."""
+        name, _, rest = address.partition(":")
+        chat, _, thread = rest.partition(":")
+        if not chat:
+            raise UsageError(f"{address[:80]!r} is no chat. Write it as channel:chat or channel:chat:thread.")
+        if name not in self.channels:
+            raise UsageError(f"No channel named {name[:80]!r} has run. {nearest(name[:80], self.channels)}")
+        card = self.channels[name]
+        is_group = chat in card.groups
+        return Origin(
+            channel=card.channel,
+            account=name,
+            peer=speaker if is_group else chat,
+            group=chat if is_group else None,
+            thread=thread or None,
+            name=speaker,
+            via=name,
+            person=False,
+        )

@@ -1,0 +1,119 @@
+"""One connection to one mesh, with everything that is stored there."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import TypeVar
+
+import anyio
+
+from agentmesh.bus.chains import Chains
+from agentmesh.bus.claim import Claim
+from agentmesh.bus.connection import open_connection
+from agentmesh.bus.events import EventLog
+from agentmesh.bus.files import Files
+from agentmesh.bus.layout import Layout
+from agentmesh.bus.lease import Lease, Leases
+from agentmesh.bus.mailboxes import Mailboxes, Owner
+from agentmesh.bus.reader import Reader
+from agentmesh.bus.roster import Declaration, Roster
+from agentmesh.bus.signals import Signals
+from agentmesh.bus.streams import NoStream, Streams
+from agentmesh.bus.table import Table
+from agentmesh.bus.wire import NoAnswer, Wire
+from agentmesh.errors import NotRunning
+from agentmesh.routing.directory import ChannelCard
+from agentmesh.settings import NatsSettings
+from agentmesh.tasks import background
+
+T = TypeVar("T")
+
+
+class Bus:
+    def __init__(self, wire: Wire, mesh: str) -> None:
+        self.wire = wire
+        self.layout = layout = Layout(mesh)
+        self.streams = streams = Streams(wire)
+        self.files = files = Files(wire, layout)
+        self.signals = Signals(wire, layout)
+        self.chains = Chains(wire, streams, files, layout)
+        self.mailboxes = Mailboxes(streams, files, layout)
+        self.events = EventLog(wire, streams, layout)
+        self.leases = Leases(self.expiring("lease", Lease), term=20.0 if wire.clustered else 10.0)
+        self.roster = Roster(
+            Table(streams, files, layout.roster, "declaration", Declaration),
+            Table(streams, files, layout.roster, "channel", ChannelCard),
+            self.signals,
+        )
+
+    def durable(self, name: str, cls: type[T]) -> Table[T]:
+        return Table(self.streams, self.files, self.layout.state, name, cls)
+
+    def expiring(self, name: str, cls: type[T]) -> Table[T]:
+        """A table whose records last for ``retention`` after their last write."""
+        return Table(self.streams, self.files, self.layout.recent, name, cls)
+
+    def reader(
+        self,
+        owner: Owner,
+        handler: Callable[[Claim], Awaitable[None]],
+        concurrency: int,
+        is_shared: Callable[[], bool],
+    ) -> Reader:
+        return Reader(
+            self.wire,
+            self.streams,
+            self.mailboxes,
+            self.layout.mail,
+            owner,
+            handler=handler,
+            concurrency=concurrency,
+            is_shared=is_shared,
+        )
+
+    async def provision(self, *, retention: float, replicas: int, update: tuple[str, ...]) -> None:
+        for config in self.layout.stream_configs(retention, replicas):
+            await self.streams.ensure(config, update=update)
+
+    async def usage(self) -> tuple[int, int]:
+        """The bytes of mail, chains and files, and the number of messages in the mail."""
+        layout = self.layout
+        mail, *others = [
+            await self.streams.state(stream) for stream in (layout.mail, layout.chains, layout.files)
+        ]
+        return sum(state["bytes"] for state in (mail, *others)), mail["messages"]
+
+
+@asynccontextmanager
+async def open_bus(
+    settings: NatsSettings, mesh: str, *, prepare: Callable[[Bus], Awaitable[None]] | None = None
+) -> AsyncIterator[Bus]:
+    """Connects. Without ``prepare``, which creates the streams, the mesh must exist."""
+    wire: Wire | None = None
+
+    def reconnected() -> None:
+        if wire:
+            wire.reconnected()
+
+    async with open_connection(settings, name=f"agentmesh {mesh}", on_reconnect=reconnected) as client:
+        wire = Wire(client)
+        await wire.start()
+        bus = Bus(wire, mesh)
+        wire.on_reconnect.append(bus.roster.stale.set)
+        if prepare:
+            await prepare(bus)
+        try:
+            async with bus.chains.running(), background() as tasks:
+                tasks.start_soon(bus.roster.follow)
+                try:
+                    await bus.roster.refresh()
+                except NoStream:
+                    raise NotRunning(
+                        f"No mesh named {mesh!r} has run on this NATS server. Start it with `agentmesh up`."
+                    ) from None
+                yield bus
+        finally:
+            # A round trip, so that the last acknowledgements and events are out before we close.
+            with anyio.CancelScope(shield=True), suppress(NoAnswer):
+                await wire.request(bus.layout.live("nobody"), timeout=1)

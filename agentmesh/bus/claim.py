@@ -1,0 +1,65 @@
+"""What a mailbox hands to whoever deals with its messages."""
+
+from __future__ import annotations
+
+import anyio
+import attrs
+
+from agentmesh.routing.lives import SessionState
+
+
+class Slot:
+    """One of an owner's places for a running turn, which a turn gives up while it waits for another."""
+
+    def __init__(self, places: anyio.Semaphore) -> None:
+        self._places = places
+        self.held = False
+        self._closed = False
+
+    def try_take(self) -> bool:
+        if not self.held and not self._closed and self._places.value:
+            self._places.acquire_nowait()
+            self.held = True
+        return self.held
+
+    async def take(self) -> None:
+        if not self.try_take() and not self._closed:
+            await self._places.acquire()
+            if self.held or self._closed:
+                self._places.release()
+            else:
+                self.held = True
+
+    def give_up(self) -> None:
+        if self.held:
+            self.held = False
+            self._places.release()
+
+    def close(self) -> None:
+        self.give_up()
+        self._closed = True
+
+
+@attrs.define
+class Claim:
+    """A message, and the right to deal with it. When the handler returns, the mailbox moves past it."""
+
+    mailbox: str
+    seq: int
+    data: bytes
+    attempt: int
+    #: Whether the session was reset before this message.
+    reset: bool
+    #: What the handler leaves here is stored together with the mailbox's progress.
+    session: SessionState | None
+    slot: Slot
+    #: Cancelled when the lock is lost or the process stops. For the part that may be cut off.
+    scope: anyio.CancelScope = attrs.Factory(anyio.CancelScope)
+
+
+class Postponed(Exception):
+    """From a handler: nothing was done, so offer the message again later."""
+
+
+class CutOff(Exception):
+    """From a handler: it was interrupted, and the attempt counts."""

@@ -1,0 +1,53 @@
+"""Records to bytes and back. Every record is a JSON object that carries the format's version."""
+
+from __future__ import annotations
+
+import json
+from typing import Any, TypeVar
+
+import cattrs
+
+from agentmesh.errors import BusError, Reason, describe
+
+FORMAT = 1
+
+T = TypeVar("T")
+
+# Defaults are left out, so a field's default is part of the format and must never change.
+_converter = cattrs.Converter(omit_if_default=True, detailed_validation=False)
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+def _only_text(value: Any, cls: type[str]) -> str:
+    # cattrs would turn any value into a string.
+    if not isinstance(value, str):
+        raise TypeError(f"expected text, got {type(value).__name__}")
+    return cls(value)
+
+
+_converter.register_structure_hook(str, _only_text)
+
+
+class Unreadable(BusError):
+    """A stored record is damaged, or was written by a newer release."""
+
+    reason = Reason.UNDECODABLE
+
+
+def encode(record: object) -> bytes:
+    return _to_json({"format": FORMAT, **_converter.unstructure(record)}).encode()
+
+
+def decode(cls: type[T], data: bytes) -> T:
+    try:
+        fields = json.loads(data)
+        if fields["format"] > FORMAT:
+            raise Unreadable(
+                f"A record has format {fields['format']}; this agentmesh reads {FORMAT}. Upgrade it.",
+                reason=Reason.NEWER_FORMAT,
+            )
+        return _converter.structure(fields, cls)
+    except Unreadable:
+        raise
+    except Exception as error:
+        raise Unreadable(f"A record is no valid {cls.__name__} ({describe(error)[:200]}).") from error

@@ -1,0 +1,67 @@
+"""The stored stream of events."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+from agentmesh.bus.codec import Unreadable, decode, encode
+from agentmesh.bus.layout import Layout, token
+from agentmesh.bus.streams import Streams
+from agentmesh.bus.wire import Wire
+from agentmesh.events import Event
+from agentmesh.tasks import Flag
+
+
+class EventLog:
+    def __init__(self, wire: Wire, streams: Streams, layout: Layout) -> None:
+        self._wire = wire
+        self._streams = streams
+        self._stream = layout.events
+
+    async def publish(self, event: Event) -> None:
+        subject = f"{self._stream.prefix}.{event.type}.{token(event.chain or 'none')}"
+        if event.type == "dropped":
+            # It may be the only trace of a message, so wait until it is stored.
+            await self._streams.put(subject, encode(event))
+        else:
+            await self._wire.publish(subject, encode(event))
+
+    @asynccontextmanager
+    async def read(
+        self, *, chain: str | None, since: float | None, last: int | None, follow: bool
+    ) -> AsyncIterator[AsyncIterator[Event]]:
+        subject = self._stream.subject(f"*.{token(chain)}" if chain else ">")
+        state = await self._streams.state(self._stream)
+        after: int = state["last_seq"]
+        if since is not None:
+            after = await self._last_before(since, max(state["first_seq"] - 1, 0), after)
+        if last is not None:
+            after = max(after if since is not None else 0, state["last_seq"] - last)
+        published = Flag()
+
+        async def events(after: int) -> AsyncIterator[Event]:
+            pause = 1.0
+            while True:
+                while stored := await self._streams.next(self._stream, subject, after):
+                    after = stored.seq
+                    with suppress(Unreadable):
+                        yield decode(Event, stored.data)
+                if not follow:
+                    return
+                # We hear of an event a moment before it can be read, so look again soon.
+                pause = 0.005 if await published.wait(pause) else min(pause * 3, 1.0)
+
+        async with self._wire.subscription(subject, published.set):
+            yield events(after)
+
+    async def _last_before(self, since: float, low: int, high: int) -> int:
+        while low < high:
+            middle = (low + high) // 2
+            stored = await self._streams.next(self._stream, self._stream.subject(">"), middle)
+            try:
+                earlier = stored is not None and decode(Event, stored.data).time < since
+            except Unreadable:
+                earlier = True
+            low, high = (middle + 1, high) if earlier else (low, middle)
+        return low

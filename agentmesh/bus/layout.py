@@ -1,0 +1,85 @@
+"""The subjects and streams of one mesh."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+from typing import Any, Literal
+
+import attrs
+
+from agentmesh.envelope import digest
+
+Role = Literal["agent", "channel"]
+
+_NANOSECONDS = 10**9
+# Records outlive `retention` a little, so that an expired message can still be closed with a notice.
+_GRACE = 3600
+_DUPLICATE_WINDOW = 600
+_MOST_EVENTS = 1_000_000
+_MOST_CONSUMERS = 20_000
+_PLAIN = re.compile(r"[a-z0-9_-]{1,48}")
+
+
+@lru_cache(maxsize=4096)
+def token(name: str) -> str:
+    """One subject token for any text. Plain names stay readable; the capital keeps the two kinds apart."""
+    return name if _PLAIN.fullmatch(name) else "X" + digest(name)
+
+
+@attrs.frozen
+class Stream:
+    name: str
+    prefix: str
+
+    def subject(self, key: str) -> str:
+        return f"{self.prefix}.{key}"
+
+
+class Layout:
+    def __init__(self, mesh: str) -> None:
+        self.mesh = mesh
+        self.prefix = f"agentmesh.{mesh}"
+        self.mail = self._stream("mail")
+        self.chains = self._stream("chains")
+        self.events = self._stream("events")
+        self.state = self._stream("state")
+        self.recent = self._stream("recent")
+        self.roster = self._stream("roster")
+        self.bucket = f"agentmesh_{mesh}_files"
+        self.files = Stream(f"OBJ_{self.bucket}", f"$O.{self.bucket}")
+
+    def _stream(self, part: str) -> Stream:
+        return Stream(f"agentmesh_{self.mesh}_{part}", f"{self.prefix}.{part}")
+
+    def live(self, key: str) -> str:
+        """A subject that nothing stores."""
+        return f"{self.prefix}.live.{key}"
+
+    def stream_configs(self, retention: float, replicas: int) -> list[dict[str, Any]]:
+        """No stream sets ``max_bytes``: the server would reserve that much disk for each mesh."""
+        keep = int((retention + _GRACE) * _NANOSECONDS)
+
+        def config(stream: Stream, **more: Any) -> dict[str, Any]:
+            base = {"name": stream.name, "subjects": [stream.subject(">")], "storage": "file", "max_age": 0}
+            return base | {"num_replicas": replicas} | more
+
+        return [
+            # Mail never ages out: it is trimmed once it has been dealt with.
+            config(
+                self.mail, duplicate_window=_DUPLICATE_WINDOW * _NANOSECONDS, max_consumers=_MOST_CONSUMERS
+            ),
+            config(self.chains, max_age=keep),
+            config(self.events, max_age=keep, max_msgs=_MOST_EVENTS),
+            config(self.state, max_msgs_per_subject=1),
+            config(self.recent, max_msgs_per_subject=1, max_age=keep),
+            config(
+                self.files,
+                subjects=[self.files.subject("C.>"), self.files.subject("M.>")],
+                max_age=keep,
+                discard="new",
+                allow_rollup_hdrs=True,
+            ),
+            # Last, since clients take it as the sign that the mesh exists.
+            config(self.roster, max_msgs_per_subject=1, max_age=keep),
+        ]

@@ -1,0 +1,182 @@
+"""Where messages wait: one subject for each session or chat, and one record of how far it has been served."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from functools import lru_cache
+
+import attrs
+
+from agentmesh.bus.codec import Unreadable
+from agentmesh.bus.files import Files
+from agentmesh.bus.layout import Layout, Role, token
+from agentmesh.bus.streams import Streams
+from agentmesh.bus.table import Table
+from agentmesh.envelope import Envelope, digest
+from agentmesh.routing.lives import SessionState
+
+
+@attrs.frozen
+class Owner:
+    """An agent or a channel. All of its mailboxes share one consumer."""
+
+    role: Role
+    name: str
+
+    @property
+    def key(self) -> str:
+        return f"{self.role}.{token(self.name)}"
+
+    @property
+    def consumer(self) -> str:
+        return f"{self.role}-{token(self.name)}"
+
+
+@lru_cache(maxsize=4096)
+def agent_mailbox(agent: str, session: str) -> str:
+    return f"{Owner('agent', agent).key}.{digest(session)}"
+
+
+def chat_mailbox(channel: str, conversation: str) -> str:
+    return f"{Owner('channel', channel).key}.{conversation}"
+
+
+@attrs.define(kw_only=True)
+class Cursor:
+    """Numbers are sequences in the mail stream."""
+
+    #: The last message that has been dealt with.
+    done: int = 0
+    #: The last message that the holder owes a turn.
+    want: int = 0
+    #: The delivery that stays unacknowledged for as long as there is work. Its redelivery is the failover.
+    bell: int = 0
+    holder: str = ""
+    #: How often the message after ``done`` has been started.
+    attempts: int = 0
+    #: The first message after each of these starts the session afresh.
+    resets: tuple[int, ...] = ()
+    session: SessionState | None = None
+
+
+@attrs.frozen
+class Backlog:
+    owner: Owner
+    #: Everything up to this sequence has been dealt with.
+    floor: int
+
+
+class Mailboxes:
+    def __init__(self, streams: Streams, files: Files, layout: Layout) -> None:
+        self._streams = streams
+        self._files = files
+        self._mail = layout.mail
+        self.cursors = Table(streams, files, layout.state, "cursor", Cursor)
+
+    async def post(self, mailbox: str, message: Envelope) -> None:
+        await self.post_bytes(mailbox, await self._files.pack(message), id=message.id)
+
+    async def post_bytes(self, mailbox: str, data: bytes, *, id: str) -> None:
+        # The mailbox is in the id because a chat message may be passed from one bot to another.
+        await self._streams.append(self._mail.subject(mailbox), data, id=digest(mailbox, id))
+
+    async def messages(self, pattern: str, after: int) -> AsyncIterator[tuple[int, Envelope]]:
+        """What is in these mailboxes past a sequence. Their reader deals with what can't be decoded."""
+        async for stored in self._streams.scan(self._mail, self._mail.subject(pattern), after):
+            with suppress(Unreadable):
+                yield stored.seq, await self._files.unpack(Envelope, stored.data)
+
+    async def started(self, mailbox: str) -> tuple[Envelope, int] | None:
+        """The message whose turn has begun and not ended, with its attempt."""
+        cursor = await self.cursors.get(mailbox)
+        if cursor and cursor.attempts:
+            async for _, message in self.messages(mailbox, cursor.done):
+                return message, cursor.attempts
+        return None
+
+    async def reset(self, mailbox: str) -> bool:
+        """Starts the session afresh after the messages that are in it now. False if there is no session."""
+        last = await self._streams.last(self._mail, self._mail.subject(mailbox))
+
+        async def mark(cursor: Cursor | None) -> Cursor | None:
+            if cursor is None and last is None:
+                return None
+            cursor = cursor or Cursor()
+            return attrs.evolve(
+                cursor, resets=tuple({*cursor.resets, max(cursor.done, last.seq if last else 0)})
+            )
+
+        return await self.cursors.change(mailbox, mark) is not None
+
+    async def stored_count(self, mailbox: str) -> int:
+        """No fewer than are waiting, and cheap."""
+        subject = self._mail.subject(mailbox)
+        return int((await self._streams.state(self._mail, subject)).get("subjects", {}).get(subject, 0))
+
+    async def waiting_count(self, mailbox: str) -> int:
+        """Exact, counting the one that is running. Only a consumer can count from a sequence on."""
+        cursor = await self.cursors.get(mailbox) or Cursor()
+        config = {
+            "filter_subject": self._mail.subject(mailbox),
+            "deliver_policy": "by_start_sequence",
+            "opt_start_seq": cursor.done + 1,
+            "ack_policy": "explicit",
+            "mem_storage": True,
+            "num_replicas": 1,
+        }
+        stream = self._mail.name
+        info = await self._streams.api(f"CONSUMER.CREATE.{stream}", {"stream_name": stream, "config": config})
+        await self._streams.api(f"CONSUMER.DELETE.{stream}.{info['name']}")
+        return int(info["num_pending"])
+
+    async def waiting_by_owner(self) -> dict[str, int]:
+        """How many messages wait or run, by ``Owner.key``."""
+        totals: dict[str, int] = {}
+        for subject, stored in (
+            (await self._streams.state(self._mail, self._mail.subject(">"))).get("subjects", {}).items()
+        ):
+            mailbox = subject.removeprefix(self._mail.prefix + ".")
+            cursor = await self.cursors.get(mailbox)
+            if cursor is None:
+                count = stored
+            elif await self._streams.next(self._mail, subject, cursor.done):
+                count = 1 if stored == 1 else await self.waiting_count(mailbox)
+            else:
+                continue
+            owner = mailbox.rpartition(".")[0]
+            totals[owner] = totals.get(owner, 0) + count
+        return totals
+
+    async def ensure_consumer(self, owner: Owner, ack_wait: float) -> None:
+        config = {
+            "durable_name": owner.consumer,
+            "description": owner.name,
+            "filter_subject": self._mail.subject(owner.key + ".*"),
+            "deliver_policy": "all",
+            "ack_policy": "explicit",
+            "ack_wait": int(ack_wait * 10**9),
+            "max_ack_pending": -1,
+            "max_deliver": -1,
+        }
+        stream = self._mail.name
+        await self._streams.api(
+            f"CONSUMER.DURABLE.CREATE.{stream}.{owner.consumer}", {"stream_name": stream, "config": config}
+        )
+
+    async def backlogs(self) -> list[Backlog]:
+        found: list[Backlog] = []
+        offset = 0
+        while True:
+            page = await self._streams.api(f"CONSUMER.LIST.{self._mail.name}", {"offset": offset})
+            consumers = page.get("consumers") or []
+            for info in consumers:
+                if name := info["config"].get("description"):
+                    role: Role = "agent" if info["name"].startswith("agent-") else "channel"
+                    found.append(Backlog(Owner(role, name), info["ack_floor"]["stream_seq"]))
+            offset += len(consumers)
+            if not consumers or offset >= page["total"]:
+                return found
+
+    async def trim(self, owner: Owner, through: int) -> None:
+        await self._streams.purge(self._mail, self._mail.subject(owner.key + ".*"), through=through)

@@ -1,0 +1,97 @@
+"""Who is in the mesh. Each process declares what it knows, and everybody reads the sum."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+import attrs
+
+from agentmesh.bus.layout import token
+from agentmesh.bus.signals import Signals
+from agentmesh.bus.table import Table
+from agentmesh.errors import BusError
+from agentmesh.routing.directory import AgentCard, ChannelCard, Directory
+from agentmesh.settings import MeshSettings
+from agentmesh.tasks import Flag
+
+_DEFAULTS = MeshSettings()
+_REREAD_EVERY = 30
+
+
+@attrs.frozen(kw_only=True)
+class Declaration:
+    """One configuration's view of the mesh. It replaces the same source's earlier one."""
+
+    agents: tuple[AgentCard, ...] = ()
+    channels: tuple[str, ...] = ()
+    identities: dict[str, tuple[str, ...]] = attrs.Factory(dict)
+    max_backlog: int
+    max_storage: int
+    log_text: bool
+
+
+@attrs.frozen
+class _Changed:
+    pass
+
+
+class Roster:
+    def __init__(
+        self, declarations: Table[Declaration], channels: Table[ChannelCard], signals: Signals
+    ) -> None:
+        self._declarations = declarations
+        self._channels = channels
+        self._signals = signals
+        self._own: Declaration | None = None
+        self._reads = 0
+        self._applied = 0
+        self.directory = Directory()
+        self.max_backlog = _DEFAULTS.max_backlog
+        self.max_storage = _DEFAULTS.max_storage
+        self.log_text = _DEFAULTS.log_text
+        self.stale = Flag()
+
+    async def declare(self, source: str, declaration: Declaration) -> None:
+        self._own = declaration
+        await self._declarations.put(token(source), declaration)
+        await self._tell_everybody()
+
+    async def announce(self, card: ChannelCard) -> None:
+        await self._channels.put(token(card.name), card)
+        await self._tell_everybody()
+
+    async def announced(self, name: str) -> ChannelCard | None:
+        return await self._channels.get(token(name))
+
+    async def refresh(self) -> None:
+        self._reads += 1
+        read = self._reads
+        declarations = [declaration async for _, declaration in self._declarations.items()]
+        channels = {card.name: card async for _, card in self._channels.items()}
+        if read < self._applied:
+            return
+        self._applied = read
+        # The newest declaration wins, except that a process always holds to its own limits.
+        declarations += [self._own] if self._own else []
+        declared = {name for declaration in declarations for name in declaration.channels}
+        self.directory = Directory(
+            agents={card.name: card for declaration in declarations for card in declaration.agents},
+            channels={name: card for name, card in channels.items() if name in declared},
+            identities={
+                name: ids for declaration in declarations for name, ids in declaration.identities.items()
+            },
+        )
+        if declarations:
+            self.max_backlog, self.max_storage = declarations[-1].max_backlog, declarations[-1].max_storage
+            self.log_text = all(declaration.log_text for declaration in declarations)
+
+    async def follow(self) -> None:
+        async with self._signals.listen("roster", _Changed, self.stale.set):
+            while True:
+                await self.stale.wait(_REREAD_EVERY)
+                with suppress(BusError):
+                    await self.refresh()
+
+    async def _tell_everybody(self) -> None:
+        await self._signals.send("roster", _Changed())
+        await self.refresh()

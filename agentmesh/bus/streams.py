@@ -1,0 +1,144 @@
+"""The JetStream operations that the mesh uses, retried through elections and restarts."""
+
+from __future__ import annotations
+
+import binascii
+import json
+import time
+from collections.abc import AsyncIterator
+from typing import Any, NamedTuple
+
+import anyio
+
+from agentmesh.bus.layout import Stream
+from agentmesh.bus.wire import NoAnswer, Wire
+from agentmesh.errors import BusError, Reason
+
+_TIMEOUT = 3.0
+# Longer than a cluster takes to elect a leader.
+_PATIENCE = 20.0
+
+_NO_MESSAGE = 10037
+_NO_STREAM = 10059
+_STREAM_EXISTS = 10058
+_WRONG_SEQUENCE = (10071, 10164)
+_OUT_OF_SPACE = (10002, 10023, 10028, 10047, 10077)
+_PASSING = (10008, 10009, 10118, 10158, 10167)
+
+
+class Stored(NamedTuple):
+    seq: int
+    subject: str
+    data: bytes
+
+
+class ApiError(BusError):
+    def __init__(self, error: dict[str, Any]) -> None:
+        self.code: int = error.get("err_code", 0)
+        super().__init__(
+            f"NATS refused: {error.get('description')} ({self.code}).",
+            reason=Reason.STORAGE_FULL if self.code in _OUT_OF_SPACE else None,
+        )
+
+
+class NoStream(ApiError):
+    pass
+
+
+class Streams:
+    def __init__(self, wire: Wire) -> None:
+        self._wire = wire
+
+    async def api(self, operation: str, arguments: dict[str, Any] | None = None) -> dict[str, Any]:
+        body = json.dumps(arguments).encode() if arguments else b""
+        return (await self._call(f"$JS.API.{operation}", body))[0]
+
+    async def append(self, subject: str, data: bytes, *, id: str) -> int:
+        """Stores a message once, however often this is tried."""
+        return int((await self._call(subject, data, {"Nats-Msg-Id": id}))[0]["seq"])
+
+    async def put(self, subject: str, data: bytes) -> int:
+        return int((await self._call(subject, data))[0]["seq"])
+
+    async def put_after(self, stream: Stream, subject: str, data: bytes, seq: int) -> int | None:
+        """Compare-and-set: stores only if the subject's last message is ``seq``, or with 0 if it has none."""
+        answer, retried = await self._call(
+            subject, data, {"Nats-Expected-Last-Subject-Sequence": str(seq)}, tolerate=_WRONG_SEQUENCE
+        )
+        if "error" not in answer:
+            return int(answer["seq"])
+        # A try that timed out may have been stored after all, and is then what we conflict with.
+        if retried and (winner := await self.next(stream, subject, seq)) and winner.data == data:
+            return winner.seq
+        return None
+
+    async def last(self, stream: Stream, subject: str) -> Stored | None:
+        return await self._get(stream, f'{{"last_by_subj":"{subject}"}}')
+
+    async def next(self, stream: Stream, subject: str, after: int) -> Stored | None:
+        return await self._get(stream, f'{{"seq":{after + 1},"next_by_subj":"{subject}"}}')
+
+    async def scan(self, stream: Stream, subject: str, after: int = 0) -> AsyncIterator[Stored]:
+        while stored := await self.next(stream, subject, after):
+            after = stored.seq
+            yield stored
+
+    async def purge(self, stream: Stream, subject: str, *, through: int | None = None) -> None:
+        bound = {} if through is None else {"seq": through + 1}
+        await self.api(f"STREAM.PURGE.{stream.name}", {"filter": subject, **bound})
+
+    async def state(self, stream: Stream, subject: str | None = None) -> dict[str, Any]:
+        """Its ``messages``, ``bytes``, ``first_seq`` and ``last_seq``; with a subject, also ``subjects``."""
+        info = await self.api(f"STREAM.INFO.{stream.name}", {"subjects_filter": subject} if subject else None)
+        state: dict[str, Any] = info["state"]
+        return state
+
+    async def ensure(self, config: dict[str, Any], *, update: tuple[str, ...]) -> None:
+        """Creates a stream, or brings these settings of the existing one in line."""
+        name = config["name"]
+        try:
+            current = (await self.api(f"STREAM.INFO.{name}"))["config"]
+        except NoStream:
+            await self._call(
+                f"$JS.API.STREAM.CREATE.{name}", json.dumps(config).encode(), tolerate=(_STREAM_EXISTS,)
+            )
+            return
+        if changes := {key: config[key] for key in update if current.get(key) != config[key]}:
+            await self.api(f"STREAM.UPDATE.{name}", current | changes)
+
+    async def _get(self, stream: Stream, query: str) -> Stored | None:
+        # Not a direct get: on a cluster a follower may answer that with an old value.
+        answer, _ = await self._call(
+            f"$JS.API.STREAM.MSG.GET.{stream.name}", query.encode(), tolerate=(_NO_MESSAGE,)
+        )
+        message = answer.get("message")
+        if message is None:
+            return None
+        return Stored(message["seq"], message["subject"], binascii.a2b_base64(message.get("data", "")))
+
+    async def _call(
+        self,
+        subject: str,
+        data: bytes,
+        headers: dict[str, str] | None = None,
+        *,
+        tolerate: tuple[int, ...] = (),
+    ) -> tuple[dict[str, Any], bool]:
+        """The server's answer, and whether it took more than one try."""
+        deadline = None
+        while True:
+            try:
+                message = await self._wire.request(subject, data, timeout=_TIMEOUT, headers=headers)
+                answer = json.loads(message.data.decode())
+                error = answer.get("error")
+                if error is None or error.get("err_code") in tolerate:
+                    return answer, deadline is not None
+                if error.get("err_code") not in _PASSING:
+                    raise (NoStream if error.get("err_code") == _NO_STREAM else ApiError)(error)
+                problem: BusError = ApiError(error)
+            except NoAnswer as unanswered:
+                problem = unanswered
+            deadline = deadline or time.monotonic() + _PATIENCE
+            if time.monotonic() > deadline:
+                raise BusError(f"{problem} Gave up after {_PATIENCE:g} s.") from problem
+            await anyio.sleep(0.2)

@@ -1,0 +1,70 @@
+"""How a chain ended."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import attrs
+
+from agentmesh.envelope import Attachment, Kind
+
+Status = Literal["completed", "silent", "stopped", "failed", "timeout"]
+
+
+@attrs.frozen(kw_only=True)
+class Message:
+    """One line of a transcript."""
+
+    id: str
+    kind: Kind
+    sender: str
+    #: An agent's name, or "" for the origin.
+    recipient: str
+    text: str
+    hops_left: int
+    #: A notice's reason code, or why the message was not passed on.
+    reason: str | None
+    #: The id of the message whose turn sent this one.
+    parent: str | None
+    time: float
+    #: The names of its files.
+    files: tuple[str, ...]
+
+
+@attrs.frozen(kw_only=True)
+class Report:
+    """The result file of an agent that has a ``results_dir``. The paths are on that agent's machine."""
+
+    path: str
+    status: str
+    summary: str
+    report_path: str | None = None
+    error: str | None = None
+
+
+@attrs.frozen(kw_only=True)
+class Result:
+    """Comes when a chain has ended, and never changes. ``timeout`` says only that the waiter gave up."""
+
+    status: Status
+    #: The first cause of a stop or a failure.
+    reason: str | None = None
+    #: Every reply to the origin, joined.
+    text: str = ""
+    chain: str
+    #: How many turns ran.
+    turns: int = 0
+    transcript: tuple[Message, ...] = ()
+    #: The files of the replies.
+    attachments: tuple[Attachment, ...] = ()
+    report: Report | None = None
+
+    @property
+    def notices(self) -> tuple[Message, ...]:
+        return tuple(message for message in self.transcript if message.kind is Kind.NOTICE)
+
+    def to_json(self) -> dict[str, Any]:
+        """The fields as JSON values. Files are described, without their content."""
+        fields = attrs.asdict(self, filter=lambda field, _: field.name != "attachments")
+        files = [{"name": a.name, "media_type": a.media_type, "size": len(a.data)} for a in self.attachments]
+        return fields | {"attachments": files}

@@ -1,0 +1,127 @@
+"""The state of a chain: what is still open, who waits for whom, and what is left of the limits."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import attrs
+
+from agentmesh.envelope import Answer, Caller, Envelope, Origin
+from agentmesh.result import Report
+
+
+@attrs.define(kw_only=True)
+class OpenTurn:
+    """A message that has been granted a turn, which has not ended yet."""
+
+    agent: str
+    session: str
+    hops_left: int
+    callers: tuple[Caller, ...] = ()
+    #: For a result: the finished work in it, which must not be lost with this turn.
+    answers: tuple[Answer, ...] = ()
+    #: How often this attempt has made each distinct call. A rerun counts anew, and so finds its old calls.
+    attempt: int = 0
+    occurrences: dict[str, int] = attrs.Factory(dict)
+    #: Its blocking and its refused calls. None while the call is open.
+    calls: dict[str, Answer | None] = attrs.Factory(dict)
+
+
+@attrs.define(kw_only=True)
+class Join:
+    """The tasks of one turn, which come back as one result."""
+
+    agent: str
+    callers: tuple[Caller, ...] = ()
+    #: None while the task is open.
+    tasks: dict[str, Answer | None] = attrs.Factory(dict)
+    #: What became of the turn that sent them.
+    sender: Literal["running", "waiting", "failed"] = "running"
+
+
+@attrs.define(kw_only=True)
+class Chain:
+    id: str
+    origin: Origin
+    #: Begins every message id, so that a chain id used again never repeats one.
+    salt: str
+    max_hops: int
+    max_turns: int
+    #: The fewest hops that any branch has left.
+    hops_left: int
+    #: Turns are charged when their message is made, so that starting one needs no write.
+    granted: int = 0
+    ran: int = 0
+    sent: int = 0
+    open: dict[str, OpenTurn] = attrs.Factory(dict)
+    joins: dict[str, Join] = attrs.Factory(dict)
+    #: Results that started a turn which gave no answer, by the task that this turn was working on.
+    unheard: dict[str, list[Answer]] = attrs.Factory(dict)
+    noticed: list[str] = attrs.Factory(list)
+    stopped: str | None = None
+    failed: str | None = None
+    replied: bool = False
+    mirror: bool = False
+    last_shown: str | None = None
+    #: The chain whose budget this one also draws on, and the other chains' turns that drew on this one's.
+    lender: str | None = None
+    lent: list[str] = attrs.Factory(list)
+    began: float = 0.0
+    updated: float = 0.0
+
+    @classmethod
+    def implied_by(cls, request: Envelope) -> Chain:
+        """The state of a chain whose first message was stored with no record."""
+        return cls(
+            id=request.chain,
+            origin=request.origin,
+            salt=request.chain[:24],
+            max_hops=request.hops_left,
+            max_turns=request.max_turns or 1,
+            hops_left=request.hops_left - 1,
+            granted=1,
+            sent=1,
+            open={
+                request.id: OpenTurn(
+                    agent=request.recipient, session=request.session, hops_left=request.hops_left
+                )
+            },
+            began=request.time,
+        )
+
+    @property
+    def ended(self) -> bool:
+        return not self.open
+
+    @property
+    def turns_left(self) -> int:
+        return max(0, self.max_turns - self.granted)
+
+    @property
+    def status(self) -> Literal["stopped", "failed", "completed", "silent"]:
+        if self.stopped:
+            return "stopped"
+        if self.failed:
+            return "failed"
+        return "completed" if self.replied else "silent"
+
+    @property
+    def reason(self) -> str | None:
+        return self.stopped or self.failed
+
+    def next_id(self) -> str:
+        self.sent += 1
+        return f"{self.salt}-{self.sent}"
+
+
+@attrs.define(kw_only=True)
+class Entry:
+    """One change to a chain: the state after it, and what it sent."""
+
+    chain: Chain
+    index: int = 0
+    #: In order: messages for agents, for the origin, and those that were refused.
+    messages: list[Envelope] = attrs.Factory(list)
+    #: Copies of what agents said to each other, for the chat.
+    mirrored: list[Envelope] = attrs.Factory(list)
+    report: Report | None = None

@@ -1,0 +1,70 @@
+"""The words in which the mesh tells people and agents what happened."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from agentmesh.envelope import Answer
+from agentmesh.errors import Reason
+
+_LONGEST_CAUSE = 600
+
+
+def limit_reached(reason: str, setting: int, sender: str, recipient: str) -> str:
+    return f"Stopped at the limit {reason} = {setting}: {sender}'s message did not reach {recipient}."
+
+
+def too_many_unprompted(agent: str, setting: int) -> str:
+    return f"Stopped at the limit max_unprompted = {setting}: {agent} has begun that many chains in an hour."
+
+
+def deadlock(sender: str, recipient: str) -> str:
+    return f"Stopped a deadlock: {sender} would wait for {recipient}, which is itself waiting for that call."
+
+
+def not_allowed(sender: str, recipient: str) -> str:
+    return f"{sender} may not call {recipient}. To allow it, add {recipient!r} to {sender}'s may_call."
+
+
+def failed(agent: str, cause: str) -> str:
+    cause = cause.strip()
+    return f"{agent} failed: {cause[:_LONGEST_CAUSE]}{'…' if len(cause) > _LONGEST_CAUSE else ''}"
+
+
+def unanswered(agent: str, caller: str) -> str:
+    return f"{agent} gave no answer to {caller}'s task."
+
+
+def agent_down(agent: str, cause: str) -> str:
+    return f"{agent} is down ({cause[:_LONGEST_CAUSE].rstrip('. ')}). The message waits for it."
+
+
+def cut_off(agent: str, attempts: int) -> str:
+    return (
+        f"{agent}'s turn was cut off {attempts} times, so its message was set aside. See `agentmesh failed`."
+    )
+
+
+def expired(agent: str, retention: str) -> str:
+    return f"A message waited for {agent} for longer than retention = {retention}, and was set aside."
+
+
+def cancelled() -> str:
+    return "Stopped on request (cancelled)."
+
+
+def holding(notice: str, text: str) -> str:
+    return f"{notice}\n\nNot passed on:\n{text}" if text else notice
+
+
+def joined(answers: Sequence[Answer]) -> str:
+    """The text of a result. It gives a failure's code only: an agent's error text is for the origin."""
+    if len(answers) == 1:
+        return answers[0].text
+    return "\n\n".join(f"[{answer.agent}] {_outcome(answer)}" for answer in answers)
+
+
+def _outcome(answer: Answer) -> str:
+    if answer.given:
+        return answer.text
+    return "gave no answer" if answer.reason in (None, Reason.UNANSWERED) else f"failed ({answer.reason})"

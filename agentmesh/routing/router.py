@@ -1,0 +1,341 @@
+"""The delegation protocol. Each public function applies one thing that happened to a chain."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+import attrs
+
+from agentmesh.envelope import Answer, Caller, FileRef, Kind, digest
+from agentmesh.errors import Reason, Refused
+from agentmesh.routing import notices
+from agentmesh.routing.chain import Join, OpenTurn
+from agentmesh.routing.mentions import handovers
+from agentmesh.routing.step import Step
+
+Files = tuple[FileRef, ...]
+
+
+def request(
+    step: Step,
+    sender: str,
+    agents: Sequence[str],
+    text: str,
+    files: Files = (),
+    *,
+    caller: Caller | None = None,
+    line: int | None = None,
+) -> None:
+    """Begins a chain with a message from outside, or from a ``caller`` that takes the answer as a reply."""
+    hops_left = step.chain.hops_left
+    kind, callers = (Kind.TASK, (caller,)) if caller else (Kind.REQUEST, ())
+    for agent in agents:
+        message = step.message(kind, sender, agent, text, files, hops_left=hops_left, callers=callers)
+        step.grant(attrs.evolve(message, line=line))
+
+
+def delegate(step: Step, sender: str, agents: Sequence[str], text: str, files: Files = ()) -> None:
+    """Begins a chain with an agent's tasks. Their result gives that agent a turn."""
+    step.cause = step.chain.salt
+    join = step.chain.joins[step.cause] = Join(agent=sender, sender="waiting")
+    _hand_over(step, step.cause, join, agents, text, files, step.chain.hops_left)
+    _resolve(step, step.cause)
+
+
+def post(step: Step, sender: str, text: str) -> None:
+    """Begins a chain with an agent's words in a chat. Mentions hand over as they do in a reply."""
+    if agents := _mentioned(step, sender, text, (), caller=None, settled=()):
+        delegate(step, sender, agents, text)
+    else:
+        step.reply(Answer(agent=sender, text=text))
+
+
+def call(
+    step: Step, turn_id: str, attempt: int, agent: str, text: str, files: Files, *, blocking: bool
+) -> str:
+    """A running turn asks or sends. Returns the call's id, which keys its outcome in ``calls``."""
+    turn = step.chain.open.get(turn_id)
+    if turn is None or attempt < turn.attempt:
+        raise Refused("This turn is over, so it can call nobody.", reason=Reason.CANCELLED)
+    step.cause = turn_id
+    id = _call_id(turn_id, turn, attempt, digest(agent, text, blocking, *(file.sha256 for file in files)))
+    join = step.chain.joins.get(turn_id)
+    if id in turn.calls or (join and id in join.tasks):
+        return id
+
+    caller = Caller(agent=turn.agent, turn=turn_id, task=id, blocking=blocking, session=turn.session)
+    task = step.message(
+        Kind.TASK,
+        turn.agent,
+        agent,
+        text,
+        files,
+        hops_left=step.hops_after(turn),
+        callers=(*turn.callers, caller),
+        id=id,
+    )
+    if agent == turn.agent and blocking:
+        refusal: Answer | None = step.refuse(task, Reason.DEADLOCK, notices.deadlock(agent, agent))
+    elif agent == turn.agent or not step.card(turn.agent).may_reach(agent):
+        refusal = step.refuse(task, Reason.NOT_ALLOWED, notices.not_allowed(turn.agent, agent))
+    else:
+        refusal = step.grant(task)
+    if not refusal:
+        step.mirror(Kind.TASK, turn.agent, agent, text, files)
+    if refusal or blocking:
+        turn.calls[id] = refusal
+    else:
+        step.chain.joins.setdefault(turn_id, Join(agent=turn.agent, callers=turn.callers)).tasks[id] = None
+    return id
+
+
+def abandon(step: Step, turn_id: str, call_id: str) -> None:
+    """A turn no longer waits for its blocking call."""
+    turn = step.chain.open.get(turn_id)
+    if turn is None or call_id not in turn.calls or turn.calls[call_id] is not None:
+        step.changed = False
+        return
+    turn.calls[call_id] = Answer(agent="", reason=Reason.ABANDONED)
+    _cancel_calls(step, [call_id])
+
+
+def finish(step: Step, turn_id: str, text: str, files: Files = ()) -> None:
+    """A turn ended with these words, or with none."""
+    turn = _close(step, turn_id, ran=True)
+    if turn is None:
+        return
+    chain, hops_left = step.chain, step.hops_after(turn)
+    caller = turn.callers[-1] if turn.callers else None
+    agents: list[str] = []
+    if not (caller and caller.blocking):
+        settled = [answer.agent for answer in turn.answers]
+        agents = _mentioned(
+            step, turn.agent, text, files, caller=caller.agent if caller else None, settled=settled
+        )
+
+    answer = Answer(agent=turn.agent, text=text, files=files, hops_left=hops_left)
+    if agents or turn_id in chain.joins:
+        _keep_unheard(step, turn)
+        join = chain.joins.setdefault(turn_id, Join(agent=turn.agent, callers=turn.callers))
+        join.sender = "waiting"
+        if agents:
+            _hand_over(step, turn_id, join, agents, text, files, hops_left)
+        elif answer.given:
+            step.entry.messages.append(step.message(Kind.PROGRESS, turn.agent, "", text, files))
+            step.mirror(Kind.PROGRESS, turn.agent, "", text, files)
+        _resolve(step, turn_id)
+    elif answer.given:
+        chain.unheard.pop(_line_of_work(turn), None)
+        _settle(step, turn.callers, answer)
+    else:
+        _keep_unheard(step, turn)
+        if caller and not caller.blocking:
+            step.notify(Reason.UNANSWERED, notices.unanswered(turn.agent, caller.agent))
+        _settle(step, turn.callers, answer)
+    _wind_up(step)
+
+
+def fail(step: Step, turn_id: str, reason: str, why: str, *, ran: bool, holding: str = "") -> None:
+    """A turn failed, or its message can't be given one after all."""
+    turn = _close(step, turn_id, ran=ran, reason=reason)
+    if turn is None:
+        return
+    step.blame(reason)
+    step.notify(reason, notices.holding(why, "" if turn.answers else holding))
+    _rescue(step, turn.answers)
+    if join := step.chain.joins.get(turn_id):
+        join.sender = "failed"
+        _resolve(step, turn_id)
+    _settle(
+        step,
+        turn.callers,
+        Answer(agent=turn.agent, hops_left=step.hops_after(turn), reason=reason, detail=why),
+    )
+    _wind_up(step)
+
+
+def stop(step: Step) -> None:
+    """Ends the chain now."""
+    step.changed = not step.chain.ended
+    if step.changed:
+        for id in list(step.chain.open):
+            step.drop(id, Reason.CANCELLED)
+        step.chain.joins.clear()
+        step.chain.unheard.clear()
+        step.blame(Reason.CANCELLED)
+        step.notify(Reason.CANCELLED, notices.cancelled())
+
+
+def delay(step: Step, turn_id: str, cause: str) -> None:
+    """A message waits for an agent that is down."""
+    turn = step.chain.open.get(turn_id)
+    if turn is None or Reason.AGENT_DOWN in step.chain.noticed:
+        step.changed = False
+    else:
+        step.notify(Reason.AGENT_DOWN, notices.agent_down(turn.agent, cause))
+
+
+def lend(step: Step, borrower: str) -> None:
+    """Charges another chain's turn to this chain's budget, if there is any left."""
+    chain = step.chain
+    step.changed = borrower not in chain.lent and chain.turns_left > 0
+    if step.changed:
+        chain.lent.append(borrower)
+        chain.granted += 1
+
+
+def _call_id(turn_id: str, turn: OpenTurn, attempt: int, what: str) -> str:
+    if attempt > turn.attempt:
+        turn.attempt, turn.occurrences = attempt, {}
+    while True:
+        turn.occurrences[what] = turn.occurrences.get(what, 0) + 1
+        id = digest(turn_id, what, turn.occurrences[what])
+        earlier = turn.calls.get(id)
+        # An abandoned call has no outcome to repeat, and its id is used up.
+        if earlier is None or earlier.reason != Reason.ABANDONED:
+            return id
+
+
+def _mentioned(
+    step: Step, sender: str, text: str, files: Files, *, caller: str | None, settled: Sequence[str]
+) -> list[str]:
+    allowed = []
+    for agent in handovers(text, step.directory, sender=sender, caller=caller, settled=settled):
+        if step.card(sender).may_reach(agent):
+            allowed.append(agent)
+        else:
+            task = step.message(Kind.TASK, sender, agent, text, files)
+            step.refuse(task, Reason.NOT_ALLOWED, notices.not_allowed(sender, agent), hold_text=False)
+    return allowed
+
+
+def _hand_over(
+    step: Step, turn_id: str, join: Join, agents: Sequence[str], text: str, files: Files, hops_left: int
+) -> None:
+    reached = []
+    for agent in agents:
+        id = step.chain.next_id()
+        callers = (*join.callers, Caller(agent=join.agent, turn=turn_id, task=id))
+        task = step.message(
+            Kind.TASK, join.agent, agent, text, files, hops_left=hops_left, callers=callers, id=id
+        )
+        join.tasks[id] = step.grant(task)
+        if join.tasks[id] is None:
+            reached.append(agent)
+    if reached:
+        step.mirror(Kind.TASK, join.agent, ", ".join(reached), text, files)
+
+
+def _close(step: Step, turn_id: str, *, ran: bool, reason: str = "") -> OpenTurn | None:
+    if turn_id not in step.chain.open:
+        step.changed = False
+        return None
+    step.cause = turn_id
+    turn = step.chain.open.pop(turn_id) if ran else step.drop(turn_id, reason)
+    step.chain.ran += ran
+    _cancel_calls(step, [id for id, outcome in turn.calls.items() if outcome is None])
+    return turn
+
+
+def _cancel_calls(step: Step, calls: Sequence[str]) -> None:
+    """Closes everything that works for these calls, at any depth."""
+    if not calls:
+        return
+    chain = step.chain
+
+    def serves(callers: Iterable[Caller]) -> bool:
+        return any(caller.task in calls for caller in callers)
+
+    for id in [id for id, turn in chain.open.items() if serves(turn.callers)]:
+        step.drop(id, Reason.ABANDONED)
+    chain.joins = {id: join for id, join in chain.joins.items() if not serves(join.callers)}
+
+
+def _settle(step: Step, callers: tuple[Caller, ...], answer: Answer) -> None:
+    """Gives the outcome of a task to whoever asked, and on up the stack for as long as nobody answers."""
+    chain = step.chain
+    # A loop, since a ring can stack up more callers than Python allows frames.
+    while callers and (caller := callers[-1]).turn is not None:
+        if caller.blocking and (asker := chain.open.get(caller.turn)):
+            asker.calls[caller.task] = answer
+            if answer.given:
+                result = step.message(
+                    Kind.RESULT,
+                    answer.agent,
+                    caller.agent,
+                    answer.text,
+                    answer.files,
+                    hops_left=answer.hops_left,
+                )
+                step.entry.messages.append(result)
+                step.mirror(Kind.RESULT, answer.agent, caller.agent, answer.text, answer.files)
+            return
+        join = chain.joins.get(caller.turn)
+        if join is None or caller.blocking:
+            break
+        join.tasks[caller.task] = answer
+        unanswered = _join(step, caller.turn, newest=answer)
+        if unanswered is None:
+            return
+        callers, answer = join.callers, unanswered
+    if answer.given:
+        step.reply(answer)
+
+
+def _resolve(step: Step, turn_id: str) -> None:
+    callers = step.chain.joins[turn_id].callers
+    if unanswered := _join(step, turn_id):
+        _settle(step, callers, unanswered)
+
+
+def _join(step: Step, turn_id: str, newest: Answer | None = None) -> Answer | None:
+    """Sends a turn's result once all its tasks have settled. If none can go, returns the turn's outcome."""
+    join = step.chain.joins[turn_id]
+    answers = tuple(answer for answer in join.tasks.values() if answer)
+    given = [answer for answer in answers if answer.given]
+    complete = join.sender != "running" and len(answers) == len(join.tasks)
+    refusal = None
+    if complete:
+        del step.chain.joins[turn_id]
+        if join.sender == "failed":
+            _rescue(step, given)
+            return None
+        hops_left = min(answer.hops_left for answer in answers)
+        if not given:
+            cause = next((answer for answer in answers if answer.reason), answers[0])
+            return Answer(agent=join.agent, hops_left=hops_left, reason=cause.reason, detail=cause.detail)
+        result = step.message(
+            Kind.RESULT,
+            ", ".join(dict.fromkeys(answer.agent for answer in given)),
+            join.agent,
+            notices.joined(answers),
+            tuple(file for answer in given for file in answer.files),
+            hops_left=hops_left,
+            callers=join.callers,
+        )
+        refusal = step.grant(result, answers)
+    if refusal:
+        _rescue(step, given)
+    elif newest and newest.given:
+        step.mirror(Kind.RESULT, newest.agent, join.agent, newest.text, newest.files)
+    return refusal
+
+
+def _rescue(step: Step, answers: Iterable[Answer]) -> None:
+    for answer in answers:
+        if answer.given:
+            step.reply(answer)
+
+
+def _line_of_work(turn: OpenTurn) -> str:
+    return turn.callers[-1].task if turn.callers else turn.agent
+
+
+def _keep_unheard(step: Step, turn: OpenTurn) -> None:
+    if not step.chain.replied and (given := [answer for answer in turn.answers if answer.given]):
+        step.chain.unheard.setdefault(_line_of_work(turn), []).extend(given)
+
+
+def _wind_up(step: Step) -> None:
+    if step.chain.ended:
+        _rescue(step, [answer for answers in step.chain.unheard.values() for answer in answers])

@@ -1,0 +1,263 @@
+"""Whatever an agent sends, by whichever way, comes under the limits of the turn that it comes from."""
+
+from __future__ import annotations
+
+import secrets
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+
+import anyio
+import attrs
+
+from agentmesh.envelope import (
+    AGENT_CHANNEL,
+    Answer,
+    Attachment,
+    Caller,
+    Envelope,
+    FileRef,
+    Kind,
+    Origin,
+    digest,
+)
+from agentmesh.errors import LIMITS, BusError, Reason, Refused, UsageError
+from agentmesh.result import Message, Result
+from agentmesh.routing import notices, router
+from agentmesh.routing.directory import AgentCard
+from agentmesh.routing.step import MESH, Step
+from agentmesh.runtime.admission import check_size, clean
+from agentmesh.runtime.engine import Engine
+from agentmesh.runtime.intake import Allowance, Intake
+from agentmesh.runtime.results import following
+from agentmesh.runtime.sources import Source
+
+_HOUR = 3600
+_TIME_TO_TIDY_UP = 5
+
+
+@attrs.frozen
+class _Unprompted:
+    times: tuple[float, ...] = ()
+
+
+class Calls:
+    """Each method raises ``Refused`` or ``UsageError`` if the call is not made at all."""
+
+    def __init__(self, engine: Engine, intake: Intake) -> None:
+        self._engine = engine
+        self._bus = engine.bus
+        self._intake = intake
+        self._unprompted = self._bus.expiring("unprompted", _Unprompted)
+
+    async def ask(
+        self, source: Source, agent: str, text: str, attachments: Sequence[Attachment] = ()
+    ) -> Result:
+        """Waits for the answer. Cancelling this cancels the callee."""
+        card, text = await self._intake.find(agent), clean(text)
+        if source.turn and source.exact:
+            return await self._ask_in_turn(source, source.turn, card, text, attachments)
+        chain = self._bus.chains.new_id()
+        async with following(self._bus, chain, is_new=True) as follower:
+            try:
+                await self._begin(
+                    chain, attrs.evolve(source, via=None), card, text, attachments, blocking=True
+                )
+                async with source.waiting():
+                    return await follower.result(None)
+            except anyio.get_cancelled_exc_class():
+                with anyio.move_on_after(_TIME_TO_TIDY_UP, shield=True), suppress(BusError):
+                    await self._engine.advance(chain, router.stop)
+                raise
+
+    async def send(
+        self, source: Source, agent: str, text: str, attachments: Sequence[Attachment] = ()
+    ) -> str:
+        """Returns the id of the chain that the task is part of."""
+        card, text = await self._intake.find(agent), clean(text)
+        if source.turn and source.exact:
+            files = await self._save(text, attachments)
+            _, refusal = await self._call(source, source.turn, card, text, files, blocking=False)
+            if refusal:
+                raise Refused(refusal.detail, reason=refusal.reason)
+            return source.turn.chain
+        chain = self._bus.chains.new_id()
+        await self._begin(chain, source, card, text, attachments, blocking=False)
+        return chain
+
+    async def post(self, source: Source, to: str, text: str) -> str:
+        """Says something in a chat as the agent. Returns the id of the chain that this begins."""
+        card, text = await self._intake.find(source.agent), clean(text)
+        if not any(to == chat or to.startswith(chat + ":") for chat in card.may_post):
+            allowed = ", ".join(card.may_post) or "none"
+            why = f"{card.name} may not post to {to[:80]!r}. The chats in its may_post: {allowed}."
+            raise await self._refusal(source, to[:80], text, Reason.NOT_ALLOWED, why)
+        if not text.strip():
+            raise UsageError("There is nothing to post: the text is blank.")
+        origin = self._engine.directory.chat(to, speaker=card.name)
+        chain = self._bus.chains.new_id()
+        allowance = await self._allowance(source, to, text)
+        # A post uses a turn of the budget, or one turn could flood a chat.
+        if allowance and allowance.lender and not await self._engine.lend(allowance.lender, chain):
+            why = notices.limit_reached(Reason.MAX_TURNS, card.max_turns, card.name, to)
+            raise await self._refusal(source, to, text, Reason.MAX_TURNS, why)
+        await self._intake.begin(
+            chain,
+            origin,
+            [card],
+            text,
+            (),
+            lambda step, _: router.post(step, card.name, text),
+            allowance=allowance,
+        )
+        return chain
+
+    async def _ask_in_turn(
+        self, source: Source, turn: Envelope, card: AgentCard, text: str, attachments: Sequence[Attachment]
+    ) -> Result:
+        files = await self._save(text, attachments)
+        call, answer = await self._call(source, turn, card, text, files, blocking=True)
+        try:
+            if answer is None:
+                async with source.waiting():
+                    answer = await self._answer(turn, call)
+        except anyio.get_cancelled_exc_class():
+            if not source.is_cut_off():
+                with anyio.move_on_after(_TIME_TO_TIDY_UP, shield=True), suppress(BusError):
+                    await self._engine.advance(
+                        turn.chain, partial(router.abandon, turn_id=turn.id, call_id=call)
+                    )
+            raise
+        if answer.reason is None:
+            return Result(
+                status="completed" if answer.given else "silent",
+                text=answer.text,
+                chain=turn.chain,
+                turns=1,
+                attachments=await self._bus.files.load(answer.files),
+            )
+        return unanswered(turn.chain, answer.reason, answer.detail)
+
+    async def _call(
+        self,
+        source: Source,
+        turn: Envelope,
+        card: AgentCard,
+        text: str,
+        files: tuple[FileRef, ...],
+        *,
+        blocking: bool,
+    ) -> tuple[str, Answer | None]:
+        call = ""
+
+        def apply(step: Step) -> None:
+            nonlocal call
+            call = router.call(step, turn.id, source.attempt, card.name, text, files, blocking=blocking)
+
+        # A task that was stored and not published would never be answered.
+        with anyio.CancelScope(shield=True):
+            step = await self._engine.advance(turn.chain, apply, known=turn)
+        if step is None:
+            raise Refused("This turn's chain has expired.", reason=Reason.EXPIRED)
+        return call, step.chain.open[turn.id].calls.get(call)
+
+    async def _answer(self, turn: Envelope, call: str) -> Answer:
+        async with following(self._bus, turn.chain) as follower:
+            await follower.skip_to_head()
+            while True:
+                asker = follower.entries[-1].chain.open.get(turn.id)
+                if asker is None:
+                    return Answer(agent="", reason=Reason.CANCELLED, detail=notices.cancelled())
+                if answer := asker.calls.get(call):
+                    return answer
+                await follower.more()
+
+    async def _begin(
+        self,
+        chain: str,
+        source: Source,
+        card: AgentCard,
+        text: str,
+        attachments: Sequence[Attachment],
+        *,
+        blocking: bool,
+    ) -> None:
+        """A call that is no turn's, or whose turn is unknown, begins a chain whose origin is the agent."""
+        caller = await self._intake.find(source.agent)
+        if card.name == caller.name or not caller.may_reach(card.name):
+            why = notices.not_allowed(caller.name, card.name)
+            raise await self._refusal(source, card.name, text, Reason.NOT_ALLOWED, why)
+        allowance = await self._allowance(source, card.name, text)
+        if allowance and allowance.hops < 1:
+            why = notices.limit_reached(Reason.MAX_HOPS, caller.max_hops, caller.name, card.name)
+            raise await self._refusal(source, card.name, text, Reason.MAX_HOPS, why)
+        # Only a host that named its session can be given a late answer. Any other gets it as a turn.
+        via = source.via if source.turn is None else None
+        peer = source.host_session or secrets.token_hex(8)
+        origin = Origin(channel=AGENT_CHANNEL, account=caller.name, peer=peer, via=via, person=False)
+
+        def apply(step: Step, files: tuple[FileRef, ...]) -> None:
+            if blocking or via:
+                router.request(
+                    step,
+                    caller.name,
+                    [card.name],
+                    text,
+                    files,
+                    caller=Caller(agent=caller.name, blocking=blocking),
+                )
+            else:
+                router.delegate(step, caller.name, [card.name], text, files)
+
+        await self._intake.begin(chain, origin, [card], text, attachments, apply, allowance=allowance)
+
+    async def _allowance(self, source: Source, recipient: str, text: str) -> Allowance | None:
+        """The counters of the source's turn; or, with no turn, one of the hour's unprompted chains."""
+        card = await self._intake.find(source.agent)
+        if turn := source.turn:
+            if turn.max_turns is not None:
+                # The lender needs a record before anything can be charged to it.
+                await self._engine.advance(turn.chain, lambda step: None, known=turn)
+            return Allowance(min(turn.hops_left, card.max_hops) - 1, lender=turn.lender or turn.chain)
+        now = time.time()
+
+        async def counted(record: _Unprompted | None) -> _Unprompted | None:
+            recent = [moment for moment in (record.times if record else ()) if moment > now - _HOUR]
+            return _Unprompted((*recent, now)) if len(recent) < card.max_unprompted else None
+
+        record = await self._unprompted.change(digest(card.name), counted)
+        if record is None or now not in record.times:
+            why = notices.too_many_unprompted(card.name, card.max_unprompted)
+            raise await self._refusal(source, recipient, text, Reason.MAX_UNPROMPTED, why)
+        return None
+
+    async def _save(self, text: str, attachments: Sequence[Attachment]) -> tuple[FileRef, ...]:
+        check_size(text, attachments)
+        return await self._bus.files.save(attachments)
+
+    async def _refusal(self, source: Source, recipient: str, text: str, reason: Reason, why: str) -> Refused:
+        chain = source.turn.chain if source.turn and source.exact else ""
+        await self._engine.events.dropped(
+            reason, chain=chain, kind=Kind.TASK.value, sender=source.agent, recipient=recipient, text=text
+        )
+        return Refused(why, reason=reason)
+
+
+def unanswered(chain: str, reason: str, why: str) -> Result:
+    """The outcome of an agent's call that got no answer."""
+    notice = Message(
+        id="",
+        kind=Kind.NOTICE,
+        sender=MESH,
+        recipient="",
+        text=why,
+        hops_left=0,
+        reason=reason,
+        parent=None,
+        time=time.time(),
+        files=(),
+    )
+    return Result(
+        status="stopped" if reason in LIMITS else "failed", reason=reason, chain=chain, transcript=(notice,)
+    )

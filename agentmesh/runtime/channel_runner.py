@@ -1,0 +1,198 @@
+"""Runs one channel on one node at a time, and delivers its chats' messages."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+import anyio
+import attrs
+from anyio.abc import TaskStatus
+
+from agentmesh.bus.claim import Claim, CutOff, Postponed
+from agentmesh.bus.codec import Unreadable
+from agentmesh.bus.mailboxes import Owner, chat_mailbox
+from agentmesh.chat import Outbound
+from agentmesh.connector import AsksApproval, ChannelConnector, ShowsProgress
+from agentmesh.envelope import Envelope, Kind, digest
+from agentmesh.errors import BusError, ConnectorError, Reason, Unavailable, describe, innermost
+from agentmesh.routing.directory import ChannelCard
+from agentmesh.runtime import live
+from agentmesh.runtime.context import ConnectorContext
+from agentmesh.runtime.conversations import Conversations, Line
+from agentmesh.runtime.inbox import ChannelInbox, Mark
+from agentmesh.runtime.services import Services
+from agentmesh.runtime.supervisor import Supervisor
+from agentmesh.settings import ChannelOptions
+from agentmesh.tasks import background
+
+# A chat can sit out a long rate limit inside `send`, and must not keep the others waiting.
+_CHATS_AT_ONCE = 1024
+_MOST_TRIES = 3
+_MOST_ATTEMPTS = 10
+_TIME_FOR_THE_OTHER_BOT = 10.0
+
+
+class ChannelRunner:
+    def __init__(
+        self,
+        services: Services,
+        card: ChannelCard,
+        connector: ChannelConnector,
+        context: ConnectorContext,
+        options: ChannelOptions,
+    ) -> None:
+        self._services = services
+        self._connector = connector
+        self._context = context
+        self._conversations = Conversations(services.bus)
+        self._shown = services.bus.expiring("shown", Mark)
+        self.owner = Owner("channel", card.name)
+        self.supervisor = Supervisor(connector, context, services.events)
+        # The lease, not the mailboxes' locks, decides which node runs a channel.
+        self.reader = services.bus.reader(self.owner, self._deliver, _CHATS_AT_ONCE, lambda: False)
+        self._inbox = ChannelInbox(services, context.config, card, options, self.reader.wake)
+        self.standing_by = False
+
+    async def run(
+        self,
+        node: str,
+        is_gone: Callable[[str], Awaitable[bool]],
+        *,
+        task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED,
+    ) -> None:
+        bus, name = self._services.bus, self.owner.name
+        self.supervisor.on_up = self.reader.wake
+        settled = anyio.Event()
+
+        def stand_by() -> None:
+            if not self.standing_by:
+                self._context.log.info("%s stands by: another node runs it", name)
+            self.standing_by = True
+            settled.set()
+
+        async def keep_running() -> None:
+            while True:
+                try:
+                    async with bus.leases.hold(self.owner.key, node, is_gone=is_gone, on_standby=stand_by):
+                        self.standing_by = False
+                        await self._serve(settled)
+                except BusError as error:
+                    self._context.log.warning("%s could not start. %s", name, error)
+                    await anyio.sleep(1)
+
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(keep_running)
+            await settled.wait()
+            task_status.started()
+
+    async def _serve(self, settled: anyio.Event) -> None:
+        bus, connector, inbox = self._services.bus, self._connector, self._inbox
+        # Until the connector says otherwise, it is the bot that it was last time.
+        last = await bus.roster.announced(self.owner.name) or inbox.card
+        await inbox.announce(self_id=last.self_id, username=last.username, groups=last.groups)
+        async with (
+            live.listening(
+                bus,
+                live.audience(self.owner.name, ""),
+                connector.show_progress if isinstance(connector, ShowsProgress) else None,
+                connector.ask_approval if isinstance(connector, AsksApproval) else None,
+            ),
+            background() as tasks,
+        ):
+            tasks.start_soon(self.supervisor.run, partial(connector.listen, inbox))
+            await self.supervisor.tried.wait()
+            await tasks.start(self.reader.run)
+            settled.set()
+            await anyio.sleep_forever()
+
+    async def keep_announced(self) -> None:
+        if not self.standing_by:
+            await self._services.bus.roster.announce(self._inbox.card)
+
+    async def _deliver(self, claim: Claim) -> None:
+        bus, failed = self._services.bus, self._services.failed
+        message = None
+        try:
+            message = await bus.files.unpack(Envelope, claim.data)
+            if await self._shown.get(digest(message.id)):
+                return
+            if claim.attempt > _MOST_ATTEMPTS:
+                raise Unreadable("Its delivery was cut off again and again.", reason=Reason.CUT_OFF)
+            if time.time() - message.time > self._context.config.mesh.retention:
+                raise Unreadable("It waited for longer than `retention`.", reason=Reason.EXPIRED)
+            with claim.scope:
+                await self._send(message)
+            if claim.scope.cancelled_caught:
+                raise CutOff
+        except Unreadable as error:
+            await failed.set_aside(self.owner, claim, message, error.reason, str(error))
+        except ConnectorError as error:
+            assert message is not None
+            if message.origin.via and message.origin.via != self.owner.name:
+                await bus.mailboxes.post(
+                    chat_mailbox(message.origin.via, message.origin.conversation), message
+                )
+            else:
+                await failed.set_aside(self.owner, claim, message, Reason.UNDELIVERABLE, str(error))
+        else:
+            await self._shown.put(digest(message.id), Mark())
+            if message.origin.group is not None and message.kind is not Kind.NOTICE:
+                known_to = (message.sender, *message.recipient.split(", "))
+                line = Line(id=message.id, speaker=message.sender, text=message.text, known_to=known_to)
+                await self._conversations.note(message.origin, line)
+
+    async def _send(self, message: Envelope) -> None:
+        try:
+            self.supervisor.require_running()
+        except (ConnectorError, Unavailable) as error:
+            # A wrong token is mended by a restart, and the chat's messages wait for that.
+            raise (
+                error
+                if message.origin.via != self.owner.name and isinstance(error, ConnectorError)
+                else Postponed
+            ) from None
+        await self._let_the_other_bot_finish(message)
+        outbound = await self._outbound(message)
+        for tries in range(1, _MOST_TRIES + 1):
+            try:
+                await self._connector.send(outbound)
+                return
+            except Exception as raised:
+                cause = innermost(raised)
+                if isinstance(cause, Unavailable | BusError):
+                    raise Postponed from None
+                if isinstance(cause, ConnectorError) or tries == _MOST_TRIES:
+                    raise ConnectorError(describe(cause)) from None
+                self._context.log.warning("%s will try a message again: %s", self.owner.name, describe(cause))
+            await anyio.sleep(tries / 2)
+
+    async def _let_the_other_bot_finish(self, message: Envelope) -> None:
+        """Each bot has its own queue, yet the group should read a chain in order."""
+        origin = message.origin
+        if message.after and len(self._services.engine.directory.bots_in(origin.channel, origin.group)) > 1:
+            with anyio.move_on_after(_TIME_FOR_THE_OTHER_BOT):
+                while not await self._shown.get(digest(message.after)):
+                    await anyio.sleep(0.1)
+
+    async def _outbound(self, message: Envelope) -> Outbound:
+        outbound = Outbound(
+            id=message.id,
+            chain=message.chain,
+            kind=message.kind,
+            sender=message.sender,
+            recipient=message.recipient,
+            text=message.text,
+            origin=message.origin,
+            reason=message.reason,
+            labelled=message.kind is not Kind.NOTICE and message.sender != self._inbox.card.agent,
+        )
+        if not message.files:
+            return outbound
+        if self._connector.traits.files:
+            return attrs.evolve(outbound, attachments=await self._services.bus.files.load(message.files))
+        names = ", ".join(file.name for file in message.files)
+        return attrs.evolve(
+            outbound, text=f"{message.text}\n\n(This channel carries no files: {names})".lstrip()
+        )

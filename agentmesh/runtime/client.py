@@ -1,0 +1,286 @@
+"""Talks to a mesh, from inside its process or from any other."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
+from contextvars import ContextVar
+from typing import Any
+
+import anyio
+
+from agentmesh import values
+from agentmesh.envelope import Attachment, Origin
+from agentmesh.errors import BusError, Refused, UsageError
+from agentmesh.events import Event
+from agentmesh.result import Result
+from agentmesh.routing import router
+from agentmesh.routing.directory import AgentCard
+from agentmesh.runtime import live, presence, sessions
+from agentmesh.runtime.admission import clean
+from agentmesh.runtime.calls import unanswered
+from agentmesh.runtime.failed import Failed
+from agentmesh.runtime.intake import chain_id
+from agentmesh.runtime.results import OnMessage, following
+from agentmesh.runtime.services import Services
+from agentmesh.runtime.sources import Source, locate
+from agentmesh.runtime.tokens import Bearer
+from agentmesh.status import MeshStatus, Session
+
+Id = str | int
+
+DEFAULT_TIMEOUT = 3600.0
+
+#: Inside a turn: its mesh's services, and what tells the source of a call. Any client of that mesh obeys it.
+calling_turn: ContextVar[tuple[Services, Callable[[], Source]] | None] = ContextVar(
+    "calling_turn", default=None
+)
+
+
+class Client:
+    """What ``connect`` gives. A ``Mesh`` is one too.
+
+    Inside an agent's turn, or with an agent's token, ``ask``, ``send`` and ``post`` are that agent's calls:
+    they join the turn's chain, and the origin keywords count for nothing.
+    """
+
+    def __init__(self, services: Services | None = None, bearer: Bearer | None = None) -> None:
+        self._connected = services
+        self._bearer = bearer
+
+    async def ask(
+        self,
+        agent: str,
+        text: str,
+        *,
+        channel: str = "api",
+        account: str = "default",
+        peer: Id = "local",
+        group: Id | None = None,
+        thread: Id | None = None,
+        attachments: Sequence[Attachment] = (),
+        id: Id | None = None,
+        timeout: float | None = DEFAULT_TIMEOUT,
+        stop_if_abandoned: bool = False,
+        on_message: OnMessage | None = None,
+        on_progress: live.OnProgress | None = None,
+        on_approval: live.OnApproval | None = None,
+    ) -> Result:
+        """``send``, then ``result``. With ``stop_if_abandoned``, giving up stops the chain."""
+        services = self._services
+        if source := await self._source():
+            return await self._ask_as(source, agent, text, attachments, timeout)
+        origin = _origin(channel, account, peer, group, thread)
+        card, text = await services.intake.find(agent), clean(text)
+        chain = services.bus.chains.new_id() if id is None else chain_id(origin, values.an_id(id))
+        result = None
+        async with AsyncExitStack() as stack:
+            follower = await stack.enter_async_context(following(services.bus, chain, is_new=id is None))
+            if on_progress or on_approval:
+                audience = live.audience(None, chain)
+                await stack.enter_async_context(
+                    live.listening(services.bus, audience, on_progress, on_approval)
+                )
+            try:
+                if id is None:
+                    await services.intake.begin_lightly(chain, origin, card, text, attachments)
+                else:
+                    await self._begin(chain, origin, card, text, attachments)
+                result = await follower.result(timeout, on_message)
+                return result
+            finally:
+                if stop_if_abandoned and (result is None or result.status == "timeout"):
+                    with suppress(BusError):
+                        await services.stops.chain(chain)
+
+    async def send(
+        self,
+        agent: str,
+        text: str,
+        *,
+        channel: str = "api",
+        account: str = "default",
+        peer: Id = "local",
+        group: Id | None = None,
+        thread: Id | None = None,
+        attachments: Sequence[Attachment] = (),
+        id: Id | None = None,
+    ) -> str:
+        """Returns the chain's id once the message is stored. The same ``id`` twice is one chain."""
+        services = self._services
+        if source := await self._source():
+            return await services.calls.send(source, agent, text, attachments)
+        origin = _origin(channel, account, peer, group, thread)
+        chain = services.bus.chains.new_id() if id is None else chain_id(origin, values.an_id(id))
+        await self._begin(chain, origin, await services.intake.find(agent), clean(text), attachments)
+        return chain
+
+    async def result(
+        self, chain: str, *, timeout: float | None = DEFAULT_TIMEOUT, on_message: OnMessage | None = None
+    ) -> Result:
+        """Waits for the chain to end. Works from any process, for as long as ``retention``."""
+        services = self._services
+        if (turn := self._turn_source()) and turn.turn and turn.turn.chain == chain:
+            raise UsageError(
+                "A turn can't wait for the end of its own chain. Use `ask` to wait for an answer."
+            )
+        chains = services.bus.chains
+        # The record is read again last, since it may be written while the mail is searched.
+        if not (
+            (await chains.head(chain))[0]
+            or await services.stops.unrecorded(chain)
+            or (await chains.head(chain))[0]
+        ):
+            raise _no_such_chain(chain)
+        async with following(services.bus, chain) as follower:
+            return await follower.result(timeout, on_message)
+
+    async def post(self, agent: str, to: str, text: str) -> str:
+        """Speaks as an agent in ``channel:chat[:thread]``, if its ``may_post`` allows. Returns the chain."""
+        card = await self._services.intake.find(agent)
+        source = await self._source() or await locate(self._services.bus, Bearer(card.name, None))
+        if source.agent != card.name:
+            raise UsageError(f"This is a call by {source.agent}, which can't post as {card.name}.")
+        return await self._services.calls.post(source, to, text)
+
+    async def stop(
+        self,
+        chain: str | None = None,
+        *,
+        channel: str = "api",
+        account: str = "default",
+        peer: Id = "local",
+        group: Id | None = None,
+        thread: Id | None = None,
+        everything: bool = False,
+    ) -> int:
+        """Ends a chain; or all chains of a conversation; or all there are. Returns how many were open."""
+        stops = self._services.stops
+        if everything:
+            return await stops.everything()
+        if chain is None:
+            return await stops.conversation(_origin(channel, account, peer, group, thread))
+        if (stopped := await stops.chain(chain)) is None:
+            raise _no_such_chain(chain)
+        return stopped
+
+    async def reset(
+        self,
+        agent: str | None = None,
+        *,
+        channel: str = "api",
+        account: str = "default",
+        peer: Id = "local",
+        group: Id | None = None,
+        thread: Id | None = None,
+        key: str | None = None,
+    ) -> int:
+        """Starts an origin's sessions afresh, or the one with this key. Returns how many there were."""
+        bus = self._services.bus
+        cards = [await self._services.intake.find(agent)] if agent else list(self.agents)
+        if key is not None:
+            return await sessions.reset_key(bus, key, cards)
+        return await sessions.reset_origin(bus, _origin(channel, account, peer, group, thread), cards)
+
+    async def sessions(self, agent: str | None = None) -> list[Session]:
+        """Current and earlier sessions, the most recently used first."""
+        name = agent and (await self._services.intake.find(agent)).name
+        return await sessions.list_sessions(self._services.bus, name)
+
+    def events(
+        self,
+        *,
+        chain: str | None = None,
+        since: float | None = None,
+        last: int | None = None,
+        follow: bool = True,
+    ) -> EventStream:
+        """The events from now on; or from the time ``since``; or from the ``last`` so many of the mesh's."""
+        if since is None and last is None:
+            since = time.time() if follow and chain is None else 0.0
+        return EventStream(self._services.bus.events.read(chain=chain, since=since, last=last, follow=follow))
+
+    async def status(self) -> MeshStatus:
+        return await presence.mesh_status(self._services.bus)
+
+    @property
+    def agents(self) -> tuple[AgentCard, ...]:
+        """The roster: the agents of all processes."""
+        return tuple(self._services.engine.directory.agents.values())
+
+    @property
+    def failed(self) -> Failed:
+        """What was set aside, with ``list``, ``get``, ``retry`` and ``discard``."""
+        return self._services.failed
+
+    @property
+    def _services(self) -> Services:
+        if self._connected is None:
+            raise UsageError("The mesh is not running. Use it inside `async with`.")
+        return self._connected
+
+    def _turn_source(self) -> Source | None:
+        turn = calling_turn.get()
+        return turn[1]() if turn and turn[0].tokens == self._services.tokens else None
+
+    async def _source(self) -> Source | None:
+        return self._turn_source() or (self._bearer and await locate(self._services.bus, self._bearer))
+
+    async def _ask_as(
+        self, source: Source, agent: str, text: str, attachments: Sequence[Attachment], timeout: float | None
+    ) -> Result:
+        chain = source.turn.chain if source.turn and source.exact else ""
+        try:
+            with anyio.move_on_after(timeout):
+                return await self._services.calls.ask(source, agent, text, attachments)
+        except Refused as refusal:
+            return unanswered(chain, refusal.reason, str(refusal))
+        return Result(status="timeout", chain=chain)
+
+    async def _begin(
+        self, chain: str, origin: Origin, card: AgentCard, text: str, attachments: Sequence[Attachment]
+    ) -> None:
+        await self._services.intake.begin(
+            chain,
+            origin,
+            [card],
+            text,
+            attachments,
+            lambda step, files: router.request(step, origin.peer, [card.name], text, files),
+        )
+
+
+class EventStream:
+    """Use ``async with`` to let go of the subscription at a known point, or just ``async for``."""
+
+    def __init__(self, reading: AbstractAsyncContextManager[AsyncIterator[Event]]) -> None:
+        self._reading = reading
+
+    async def __aenter__(self) -> AsyncIterator[Event]:
+        return await self._reading.__aenter__()
+
+    async def __aexit__(self, *error: Any) -> bool | None:
+        return await self._reading.__aexit__(*error)
+
+    async def __aiter__(self) -> AsyncIterator[Event]:
+        async with self as events:
+            async for event in events:
+                yield event
+
+
+def _origin(channel: str, account: str, peer: Id, group: Id | None, thread: Id | None) -> Origin:
+    try:
+        return Origin(
+            channel=clean(values.an_id(channel)),
+            account=clean(values.an_id(account)),
+            peer=clean(values.an_id(peer)),
+            group=None if group is None else clean(values.an_id(group)),
+            thread=None if thread is None else clean(values.an_id(thread)),
+        )
+    except ValueError as error:
+        raise UsageError(f"channel, account, peer, group and thread: {error}.") from None
+
+
+def _no_such_chain(chain: str) -> UsageError:
+    return UsageError(f"There is no chain {chain[:80]!r}. It never began, or is older than `retention`.")

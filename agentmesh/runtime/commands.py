@@ -1,0 +1,45 @@
+"""The commands that work in every chat. None needs a model, and none waits in a queue."""
+
+from __future__ import annotations
+
+from agentmesh.chat import COMMANDS
+from agentmesh.envelope import Origin
+from agentmesh.routing.directory import AgentCard, ChannelCard
+from agentmesh.runtime import presence, sessions
+from agentmesh.runtime.services import Services
+
+
+async def run_command(services: Services, command: str, origin: Origin, channel: ChannelCard) -> str | None:
+    """Does it, and returns what to tell the chat."""
+    everyone = list(services.engine.directory.agents.values())
+    reachable = [card for card in everyone if channel.may_reach(card.name)]
+    if command == "stop":
+        # Each stopped chain sends a notice of its own.
+        return None if await services.stops.conversation(origin) else "Nothing is running here."
+    if command == "new":
+        await sessions.reset_origin(services.bus, origin, everyone)
+        return "The next message starts a fresh session."
+    if command == "agents":
+        return "\n".join(map(_introduction, reachable)) or "No agent can be reached from here."
+    if command == "status":
+        return await _status(services, reachable)
+    lines = ["Write @ and an agent's name to reach that agent."]
+    if channel.agent and origin.group is None:
+        lines.append(f"Anything else goes to {channel.agent}.")
+    return "\n".join([*lines, "", *(f"/{name}: {description}" for name, description in COMMANDS.items())])
+
+
+def _introduction(card: AgentCard) -> str:
+    names = card.name + (f" ({', '.join(card.aliases)})" if card.aliases else "")
+    return f"{names}: {card.description}" if card.description else names
+
+
+async def _status(services: Services, cards: list[AgentCard]) -> str:
+    names = {card.name for card in cards}
+    lines = [
+        f"{agent.name}: {agent.state}, {agent.running} running, {agent.waiting} waiting"
+        + (f" ({agent.problem})" if agent.problem else "")
+        for agent in (await presence.mesh_status(services.bus)).connectors
+        if agent.role == "agent" and agent.name in names
+    ]
+    return "\n".join(lines) or "No agent can be reached from here."

@@ -1,0 +1,157 @@
+"""Applies the router's steps: store first, then publish, so that recovery only has to publish again."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from functools import partial
+
+import attrs
+
+from agentmesh.bus.bus import Bus
+from agentmesh.bus.mailboxes import agent_mailbox, chat_mailbox
+from agentmesh.bus.table import back_off
+from agentmesh.envelope import Envelope, Kind
+from agentmesh.errors import Reason
+from agentmesh.events import Event
+from agentmesh.routing import notices, router
+from agentmesh.routing.chain import Chain, Entry
+from agentmesh.routing.directory import Directory
+from agentmesh.routing.step import Step
+from agentmesh.runtime.admission import Admission
+from agentmesh.runtime.reporter import Reporter
+from agentmesh.runtime.waits import Waits
+
+Head = tuple[Entry | None, int]
+
+
+@attrs.frozen
+class Cancellation:
+    turns: tuple[str, ...]
+
+
+class Engine:
+    def __init__(self, bus: Bus) -> None:
+        self.bus = bus
+        self.events = Reporter(bus)
+        self.admission = Admission(bus)
+        self.waits = Waits(bus)
+
+    @property
+    def directory(self) -> Directory:
+        return self.bus.roster.directory
+
+    async def begin(self, chain: Chain, apply: Callable[[Step], object]) -> bool:
+        """Stores a new chain. False if its id is taken."""
+        step = Step(Entry(chain=chain), self.directory, time.time())
+        apply(step)
+        chain.began = chain.updated = step.now
+        if not await self.bus.chains.append(step.entry, 0):
+            return False
+        await self._publish(step, was_open=True)
+        return True
+
+    async def advance(
+        self,
+        chain: str,
+        apply: Callable[[Step], object],
+        *,
+        known: Envelope | None = None,
+        head: Head | None = None,
+    ) -> Step | None:
+        """Applies a change until it wins. None if there is no such chain.
+
+        ``known`` is a message of the chain, which may be a first one that stands in for the record.
+        """
+        conflicts = 0
+        while True:
+            last, revision = head or await self.bus.chains.head(chain)
+            head = None
+            if last:
+                entry = Entry(chain=last.chain, index=last.index + 1)
+            elif known and known.max_turns is not None:
+                entry = Entry(chain=Chain.implied_by(known), messages=[known])
+            else:
+                return None
+            step = Step(entry, self.directory, time.time())
+            was_open, already_sent = not entry.chain.ended, len(entry.messages)
+            apply(step)
+            if not step.changed:
+                return step
+            await self._count_cancelled_turns(step)
+            entry.chain.updated = step.now
+            if await self.bus.chains.append(entry, revision):
+                del entry.messages[:already_sent]
+                await self._publish(step, was_open=was_open)
+                return step
+            conflicts += 1
+            await back_off(conflicts)
+
+    async def lend(self, lender: str, borrower: str) -> bool:
+        """Charges a turn of another chain to the lender's budget. False if there is none left."""
+        step = await self.advance(lender, partial(router.lend, borrower=borrower))
+        return step is None or borrower in step.chain.lent
+
+    async def recover(self, chain: str) -> None:
+        """Publishes again whatever a process may have stored and then not sent. Receivers drop repeats."""
+        entries = [entry async for entry, _ in self.bus.chains.entries(chain)]
+        for entry in entries:
+            await self._show(entry)
+            for message in entry.messages:
+                if message.starts_turn and message.id in entries[-1].chain.open:
+                    await self._dispatch(message)
+
+    async def _count_cancelled_turns(self, step: Step) -> None:
+        for drop in step.dropped:
+            if drop.reason in (Reason.CANCELLED, Reason.ABANDONED):
+                started = await self.bus.mailboxes.started(agent_mailbox(drop.turn.agent, drop.turn.session))
+                step.chain.ran += started is not None and started[0].id == drop.id
+
+    async def _publish(self, step: Step, *, was_open: bool) -> None:
+        entry, chain = step.entry, step.chain
+        if step.dropped:
+            await self.bus.signals.send("cancel", Cancellation(tuple(drop.id for drop in step.dropped)))
+        for message in entry.messages:
+            refused = message.reason and message.kind is not Kind.NOTICE
+            await self.events.about("dropped" if refused else "message", message)
+        for drop in step.dropped:
+            turn = drop.turn
+            await self.events.dropped(
+                drop.reason, chain=chain.id, id=drop.id, recipient=turn.agent, session=turn.session
+            )
+        if was_open and chain.ended:
+            await self.events.emit(
+                Event(
+                    type="chain_ended",
+                    time=step.now,
+                    chain=chain.id,
+                    status=chain.status,
+                    reason=chain.reason,
+                    duration=max(0.0, step.now - chain.began),
+                    count=chain.ran,
+                )
+            )
+        await self._show(entry)
+        for message in entry.messages:
+            if message.starts_turn:
+                await self._dispatch(message)
+
+    async def _dispatch(self, message: Envelope) -> None:
+        if (blocker := message.blocker) and not await self.waits.add(message, blocker):
+            why = notices.deadlock(message.sender, message.recipient)
+            refuse = partial(router.fail, turn_id=message.id, reason=Reason.DEADLOCK, why=why, ran=False)
+            await self.advance(message.chain, partial(refuse, holding=message.text))
+        else:
+            await self.bus.mailboxes.post(agent_mailbox(message.recipient, message.session), message)
+
+    async def _show(self, entry: Entry) -> None:
+        origin = entry.chain.origin
+        if origin.via is None:
+            return
+        said = [message for message in entry.messages if message.kind in (Kind.REPLY, Kind.NOTICE)]
+        # The ids end in a number that counts up through the chain.
+        for message in sorted(
+            [*said, *entry.mirrored], key=lambda message: int(message.id.rpartition("-")[2])
+        ):
+            channel = self.directory.voice(message.sender, origin) or origin.via
+            await self.bus.mailboxes.post(chat_mailbox(channel, origin.conversation), message)

@@ -1,0 +1,122 @@
+"""Messages that the mesh gave up on, kept so that a person can look at them and try again."""
+
+from __future__ import annotations
+
+import base64
+import secrets
+import time
+
+import attrs
+
+from agentmesh.bus.claim import Claim
+from agentmesh.bus.layout import token
+from agentmesh.bus.mailboxes import Owner
+from agentmesh.envelope import Envelope, digest
+from agentmesh.errors import UsageError
+from agentmesh.redaction import get_logger, redact
+from agentmesh.routing import router
+from agentmesh.runtime.engine import Engine
+from agentmesh.runtime.intake import Intake
+from agentmesh.status import SetAside
+
+log = get_logger("agentmesh")
+
+
+@attrs.frozen(kw_only=True)
+class _Record:
+    time: float
+    reason: str
+    detail: str
+    owner: Owner
+    mailbox: str
+    message: Envelope | None = None
+    #: The bytes, in base64, of a message that could not be used as it was.
+    raw: str = ""
+
+
+class Failed:
+    """``client.failed``"""
+
+    def __init__(self, engine: Engine, intake: Intake) -> None:
+        self._engine = engine
+        self._intake = intake
+        self._records = engine.bus.expiring("failed", _Record)
+
+    async def list(self) -> list[SetAside]:
+        return [_shown(id, record) async for id, record in self._records.items()]
+
+    async def get(self, id: str) -> SetAside:
+        return _shown(id, await self._find(id))
+
+    async def discard(self, id: str) -> None:
+        await self._find(id)
+        await self._records.delete(id)
+
+    async def retry(self, id: str) -> str | None:
+        """Offers it again. A message for an agent begins a new chain, whose id is returned."""
+        record, bus = await self._find(id), self._engine.bus
+        message, chain = record.message, None
+        if message is None:
+            await bus.mailboxes.post_bytes(
+                record.mailbox, base64.b64decode(record.raw), id=secrets.token_hex(16)
+            )
+        elif record.owner.role == "channel":
+            await bus.mailboxes.post_bytes(
+                record.mailbox,
+                await bus.files.pack(attrs.evolve(message, time=time.time())),
+                id=secrets.token_hex(16),
+            )
+        else:
+            card, chain = await self._intake.find(message.recipient), digest("retry", id)
+            await self._intake.begin(
+                chain,
+                message.origin,
+                [card],
+                message.text,
+                await bus.files.load(message.files),
+                lambda step, files: router.request(step, message.sender, [card.name], message.text, files),
+            )
+        await self._records.delete(id)
+        return chain
+
+    async def set_aside(
+        self, owner: Owner, claim: Claim, message: Envelope | None, reason: str, detail: str
+    ) -> None:
+        id = await self.keep(owner, claim.mailbox, claim.seq, message or claim.data, reason, detail)
+        await self._engine.events.dropped(
+            reason,
+            chain=message.chain if message else "",
+            id=message.id if message else id,
+            recipient=owner.name,
+        )
+
+    async def keep(
+        self, owner: Owner, mailbox: str, seq: int, message: Envelope | bytes, reason: str, detail: str
+    ) -> str:
+        """For a caller that leaves the event to the chain."""
+        id = digest(mailbox, seq)[:12]
+        record = _Record(time=time.time(), reason=reason, detail=redact(detail), owner=owner, mailbox=mailbox)
+        if isinstance(message, bytes):
+            record = attrs.evolve(record, raw=base64.b64encode(message).decode())
+        else:
+            record = attrs.evolve(record, message=message)
+        await self._records.put(id, record)
+        log.warning("A message for %s was set aside as %s (%s). %s", owner.name, id, reason, detail)
+        return id
+
+    async def _find(self, id: str) -> _Record:
+        record = await self._records.get(token(id))
+        if record is None:
+            raise UsageError(f"Nothing is set aside as {id[:80]!r}. `agentmesh failed` lists what is.")
+        return record
+
+
+def _shown(id: str, record: _Record) -> SetAside:
+    shown = SetAside(
+        id=id, time=record.time, reason=record.reason, detail=record.detail, recipient=record.owner.name
+    )
+    if message := record.message:
+        return attrs.evolve(
+            shown, chain=message.chain, kind=message.kind.value, sender=message.sender, text=message.text
+        )
+    return attrs.evolve(shown, text=base64.b64decode(record.raw)[:2000].decode(errors="replace"))

@@ -1,0 +1,257 @@
+"""Takes a channel's messages in: commands, addressing, and the rules for groups and outside bots."""
+
+from __future__ import annotations
+
+import secrets
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from agentmesh.bus.mailboxes import chat_mailbox
+from agentmesh.chat import Inbound
+from agentmesh.envelope import MAX_ID_LENGTH, Envelope, Kind, Origin, digest
+from agentmesh.errors import Reason, Refused, UnknownAgent
+from agentmesh.routing import router
+from agentmesh.routing.addressing import Addressed, address, parse_command
+from agentmesh.routing.directory import ChannelCard
+from agentmesh.routing.prompt import label
+from agentmesh.routing.step import MESH
+from agentmesh.runtime.admission import clean
+from agentmesh.runtime.commands import run_command
+from agentmesh.runtime.conversations import Conversations, Line
+from agentmesh.runtime.intake import chain_id
+from agentmesh.runtime.services import Services
+from agentmesh.runtime.sources import call_digest, locate
+from agentmesh.settings import ChannelOptions, Config
+
+
+@attrs.frozen
+class Mark:
+    """A record whose only meaning is that it exists."""
+
+
+class ChannelInbox:
+    def __init__(
+        self,
+        services: Services,
+        config: Config,
+        card: ChannelCard,
+        options: ChannelOptions,
+        wake: Callable[[], None],
+    ) -> None:
+        self._services = services
+        self._config = config
+        self._options = options
+        self._conversations = Conversations(services.bus)
+        self._commands_seen = services.bus.expiring("command", Mark)
+        self._minute = 0
+        self._counts: dict[str, int] = {}
+        self.card = card
+        self.wake = wake
+
+    async def submit(self, message: Inbound) -> str | None:
+        message = attrs.evolve(message, text=clean(message.text), quoted=clean(message.quoted))
+        origin = self._origin(message)
+        # Our bots in one group may all see the message. With a shared id, their submissions are one.
+        id = digest(
+            origin.conversation, message.peer, None if message.shared_id else self.card.name, message.id
+        )
+        id = id if message.id is not None else secrets.token_hex(16)
+        try:
+            if message.peer in self.own_ids():
+                await self._drop(Reason.OWN_MESSAGE, message)
+            elif (command := parse_command(message.text)) and not message.bot:
+                await self._command(*command, message, origin, id)
+            else:
+                return await self._route(message, origin, id)
+        except (Refused, UnknownAgent) as refusal:
+            # Once for each minute and cause: a flood, or a bot, must not be answered with another.
+            once = digest(origin.conversation, message.peer, refusal.reason, int(time.time() // 60))
+            repeats = message.bot or refusal.reason in (
+                Reason.RATE_LIMITED,
+                Reason.BACKLOG_FULL,
+                Reason.STORAGE_FULL,
+            )
+            await self._tell(origin, str(refusal), once if repeats else id, refusal.reason)
+        return None
+
+    def addressed(self, message: Inbound) -> bool:
+        try:
+            return bool(self._address(message, self._origin(message)).agents)
+        except UnknownAgent:
+            return False
+
+    async def announce(self, *, self_id: str = "", username: str = "", groups: Sequence[str] = ()) -> None:
+        self.card = attrs.evolve(self.card, self_id=self_id, username=username, groups=tuple(groups))
+        await self._services.bus.roster.announce(self.card)
+
+    def own_ids(self) -> frozenset[str]:
+        cards = self._services.engine.directory.channels.values()
+        return frozenset(card.self_id for card in cards if card.self_id and card.channel == self.card.channel)
+
+    def is_agent_name(self, name: str) -> bool:
+        return name.strip().casefold() in self._services.engine.directory.handles
+
+    def agent_for_token(self, token: str) -> str | None:
+        bearer = self._services.tokens.check(token)
+        return bearer.agent if bearer and bearer.agent in self._services.engine.directory.agents else None
+
+    async def call_tool(
+        self, token: str, name: str, arguments: Mapping[str, Any], *, host_session: str | None = None
+    ) -> str:
+        bearer = self._services.tokens.check(token)
+        if bearer is None:
+            return "Refused: the token is not an agent's."
+        call = call_digest(name, arguments)
+        source = await locate(
+            self._services.bus, bearer, call=call, host_session=host_session, via=self.card.name
+        )
+        if arguments.get("agent") == "" and self.card.agent:
+            arguments = {**arguments, "agent": self.card.agent}
+        return await self._services.tools.call(source, name, arguments)
+
+    async def _route(self, message: Inbound, origin: Origin, id: str) -> str | None:
+        addressed = self._address(message, origin)
+        line = await self._note(message, origin, id, addressed.agents) if message.group is not None else None
+        agents = [agent for agent in addressed.agents if message.shared_id or self._is_ours(agent, origin)]
+        if addressed.refused and not addressed.agents:
+            await self._drop(Reason.NOT_ALLOWED, message)
+            raise Refused(
+                f"{', '.join(addressed.refused)} can't be reached from here.", reason=Reason.NOT_ALLOWED
+            )
+        if not agents:
+            if not addressed.agents:
+                await self._drop(Reason.NOT_ADDRESSED, message)
+            if message.group is None:
+                raise Refused("Write @ and an agent's name; /agents lists them.", reason=Reason.NOT_ADDRESSED)
+            return None
+        await self._count(message)
+        cards = [await self._services.intake.find(agent) for agent in agents]
+        chain = chain_id(origin, id, *agents) if message.shared_id else chain_id(origin, id)
+        allowance = None
+        if not message.bot:
+            await self._conversations.start_afresh(origin, chain, cards[0])
+        elif not (
+            allowance := await self._conversations.inherit(
+                origin, chain, cards[0], self._config.mesh.cooldown
+            )
+        ):
+            await self._drop(Reason.MAX_HOPS, message)
+            return None
+        quotation = "".join(f"\n> {row}" for row in message.quoted.splitlines())
+        text = f"{addressed.text}\n{quotation}".strip() if quotation else addressed.text
+        await self._services.intake.begin(
+            chain,
+            origin,
+            cards,
+            text,
+            message.attachments,
+            lambda step, files: router.request(step, origin.peer, agents, text, files, line=line),
+            allowance=allowance,
+        )
+        return chain
+
+    def _address(self, message: Inbound, origin: Origin) -> Addressed:
+        directory = self._services.engine.directory
+        if message.agent is not None:
+            name = directory.find(message.agent).name
+            reachable = self.card.may_reach(name)
+            return Addressed(
+                text=message.text, agents=(name,) if reachable else (), refused=() if reachable else (name,)
+            )
+        bots = (card for card in directory.channels.values() if card.channel == self.card.channel)
+        bots_agent = next(
+            (card.agent for card in bots if card.self_id and card.self_id == message.replied_peer), None
+        )
+        addressed = address(
+            message.text,
+            directory,
+            origin=origin,
+            channel=self.card,
+            routes=self._config.routes,
+            require_mention=self._options.require_mention,
+            replied_agent=message.replied_agent or bots_agent,
+        )
+        # Bots reply to everything, so in a group only a mention counts.
+        if message.bot and message.group is not None and not addressed.explicit:
+            return Addressed(text=message.text)
+        return addressed
+
+    def _is_ours(self, agent: str, origin: Origin) -> bool:
+        """Where our bots can't tell that they saw the same message, each agent is one bot's to call."""
+        bots = self._services.engine.directory.bots_in(origin.channel, origin.group)
+        able = [card for card in bots if card.may_reach(agent)]
+        chosen = [card for card in able if card.agent == agent] or able
+        return not chosen or chosen[0].name == self.card.name
+
+    async def _command(self, command: str, bot: str, message: Inbound, origin: Origin, id: str) -> None:
+        if bot and bot.casefold() != self.card.username.casefold():
+            return
+        if command != "stop":
+            await self._count(message)
+        # A replayed /stop or /new would hit what came after it.
+        if await self._commands_seen.replace(id, Mark(), 0) and (
+            answer := await run_command(self._services, command, origin, self.card)
+        ):
+            await self._tell(origin, answer, id, None)
+
+    async def _note(self, message: Inbound, origin: Origin, id: str, agents: Sequence[str]) -> int:
+        line = Line(
+            id=id,
+            speaker=label(message.name or message.peer),
+            text=message.text or message.quoted,
+            known_to=tuple(agents),
+            heard_by=None if message.shared_id else self.card.name,
+        )
+        return await self._conversations.note(origin, line)
+
+    async def _count(self, message: Inbound) -> None:
+        minute, limit = int(time.time() // 60), self._options.max_per_minute
+        if minute != self._minute:
+            self._minute, self._counts = minute, {}
+        self._counts[message.peer] = self._counts.get(message.peer, 0) + 1
+        if self._counts[message.peer] > limit:
+            await self._drop(Reason.RATE_LIMITED, message)
+            raise Refused(
+                f"That is more than max_per_minute = {limit} messages. The rest of this minute is dropped.",
+                reason=Reason.RATE_LIMITED,
+            )
+
+    async def _tell(self, origin: Origin, text: str, id: str, reason: str | None) -> None:
+        notice = Envelope(
+            id=f"{id}-0",
+            chain="",
+            kind=Kind.NOTICE,
+            sender=MESH,
+            text=text,
+            origin=origin,
+            time=time.time(),
+            reason=reason,
+        )
+        await self._services.bus.mailboxes.post(chat_mailbox(self.card.name, origin.conversation), notice)
+
+    async def _drop(self, reason: Reason, message: Inbound) -> None:
+        # What people say among themselves is not the mesh's to record.
+        text = "" if reason is Reason.NOT_ADDRESSED else message.text
+        await self._services.events.dropped(
+            reason,
+            kind=Kind.REQUEST.value,
+            sender=message.peer[:MAX_ID_LENGTH],
+            recipient=self.card.name,
+            text=text,
+        )
+
+    def _origin(self, message: Inbound) -> Origin:
+        return Origin(
+            channel=self.card.channel,
+            account=self.card.name,
+            peer=clean(message.peer),
+            group=message.group and clean(message.group),
+            thread=message.thread and clean(message.thread),
+            name=clean(message.name[:MAX_ID_LENGTH]),
+            message_id=message.message_id or message.id,
+            via=self.card.name,
+            person=not message.bot,
+        )

@@ -1,0 +1,195 @@
+"""The two ways in: run a mesh, or connect to one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from os import PathLike
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self, TypeVar
+
+import anyio
+import attrs
+
+from agentmesh import values
+from agentmesh.builtin.python import Python
+from agentmesh.bus.bus import open_bus
+from agentmesh.bus.server import running_server
+from agentmesh.config import build, check_config, check_name, load_config
+from agentmesh.connector import AgentConnector, ChannelConnector
+from agentmesh.discovery import type_of
+from agentmesh.errors import ConfigError, UsageError
+from agentmesh.events import Event
+from agentmesh.runtime.client import Client
+from agentmesh.runtime.node import Node, run_node
+from agentmesh.runtime.services import Services
+from agentmesh.settings import (
+    AgentEntry,
+    AgentOptions,
+    ChannelEntry,
+    ChannelOptions,
+    Config,
+    HttpSettings,
+    MeshSettings,
+    NatsSettings,
+    Route,
+    Schedule,
+)
+
+Handler = TypeVar("Handler", bound=Callable[..., Any])
+Nats = str | Sequence[str] | Mapping[str, Any] | NatsSettings | None
+
+# Enough to hand running turns back, so that the next process need not wait for their locks.
+_TIME_TO_HAND_BACK = 5.0
+
+
+class Mesh(Client):
+    """Runs agents and channels while inside ``async with``.
+
+    The keywords are those of ``[mesh]``. ``nats`` is a URL, a list of them, or the keys of ``[nats]``.
+    With neither ``nats`` nor ``state_dir``, the state is temporary.
+    """
+
+    def __init__(
+        self,
+        *,
+        nats: Nats = None,
+        http: Mapping[str, Any] | None = None,
+        routes: Sequence[Mapping[str, Any]] = (),
+        schedules: Sequence[Mapping[str, Any]] = (),
+        identities: Mapping[str, Sequence[str]] | None = None,
+        **settings: Any,
+    ) -> None:
+        super().__init__()
+        self._config = Config(
+            mesh=build(MeshSettings, settings, "mesh"),
+            nats=_nats_settings(nats),
+            http=None if http is None else build(HttpSettings, http, "http"),
+            routes=tuple(build(Route, route, "routes") for route in routes),
+            schedules=tuple(build(Schedule, schedule, "schedules") for schedule in schedules),
+            identities={name: values.strings(ids) for name, ids in (identities or {}).items()},
+        )
+        self._hooks: list[Callable[[Event], None]] = []
+        self._node: Node | None = None
+        self._running: AbstractAsyncContextManager[Node] | None = None
+
+    @classmethod
+    def from_toml(cls, path: str | PathLike[str], *, only: Collection[str] | None = None) -> Self:
+        """With ``only``, this process runs just those connectors, and needs just their secrets."""
+        mesh = cls()
+        mesh._config = load_config(Path(path), only=only)
+        return mesh
+
+    def add(self, name: str, connector: AgentConnector | ChannelConnector, **options: Any) -> None:
+        """The keywords are the keys that every agent, or every channel, takes in mesh.toml."""
+        config = self._config
+        if self._running:
+            raise UsageError(f"Add {name!r} before the mesh starts.")
+        if not isinstance(connector, AgentConnector | ChannelConnector):
+            raise UsageError(f"{name!r} must be a connector. For a function, use @mesh.agent({name!r}).")
+        where = f"{'agents' if isinstance(connector, AgentConnector) else 'channels'}.{name}"
+        check_name(name, where)
+        if name in config.agents or name in config.channels:
+            raise ConfigError(f"{where}: the mesh already has a connector of this name.")
+        if isinstance(connector, AgentConnector):
+            agent = AgentEntry(
+                name=name,
+                type=type_of(connector),
+                options=build(AgentOptions, options, where),
+                connector=connector,
+            )
+            if agent.options.enabled:
+                self._config = attrs.evolve(config, agents={**config.agents, name: agent})
+        else:
+            channel = ChannelEntry(
+                name=name,
+                type=type_of(connector),
+                options=build(ChannelOptions, options, where),
+                connector=connector,
+            )
+            if channel.options.enabled:
+                self._config = attrs.evolve(config, channels={**config.channels, name: channel})
+
+    def agent(self, name: str, **options: Any) -> Callable[[Handler], Handler]:
+        """Adds the decorated function as an agent. A plain ``def`` runs in a thread."""
+
+        def register(handler: Handler) -> Handler:
+            self.add(name, Python(handler=handler), **options)
+            return handler
+
+        if not isinstance(name, str):
+            raise UsageError('@mesh.agent needs a name, as in @mesh.agent("poet").')
+        return register
+
+    def on_event(self, hook: Callable[[Event], None]) -> Callable[[Event], None]:
+        """Calls the hook with each event that this process makes. It must not block."""
+        (self._node.services.events.hooks if self._node else self._hooks).append(hook)
+        return hook
+
+    async def __aenter__(self) -> Self:
+        if self._running:
+            raise UsageError("The mesh is running already.")
+        check_config(self._config)
+        running = run_node(self._config, self._hooks)
+        self._node = await running.__aenter__()
+        self._running, self._connected = running, self._node.services
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> bool | None:
+        """Running turns get ``shutdown_grace`` to finish; none after an error or on temporary state."""
+        running, node, config = self._running, self._node, self._config
+        assert running is not None and node is not None
+        is_temporary = config.mesh.state_dir is None and not config.nats.url
+        try:
+            try:
+                if error is None and not is_temporary:
+                    await node.drain(config.mesh.shutdown_grace)
+            except BaseException as interruption:
+                kind, error, traceback = type(interruption), interruption, interruption.__traceback__
+                raise
+            finally:
+                with anyio.move_on_after(_TIME_TO_HAND_BACK, shield=True):
+                    await node.drain(0)
+        finally:
+            try:
+                await running.__aexit__(kind, error, traceback)
+            finally:
+                self._running = self._node = self._connected = None
+        return None
+
+
+@asynccontextmanager
+async def connect(
+    config: str | PathLike[str] | None = None, *, nats: Nats = None, name: str | None = None
+) -> AsyncIterator[Client]:
+    """A client of a running mesh: the one that a mesh.toml describes, or ``name`` on a NATS server.
+
+    If ``$AGENTMESH_TOKEN`` is set, what it sends counts as calls by that token's agent.
+    """
+    if nats is None:
+        found = load_config(None if config is None else Path(config), only=())
+        assert found.mesh.state_dir is not None
+        settings, name = running_server(found.mesh.state_dir, found.nats), name or found.mesh.name
+    elif config is None:
+        settings, name = _nats_settings(nats), name or MeshSettings().name
+    else:
+        raise UsageError("Give connect() a mesh.toml or nats=, not both.")
+    async with open_bus(settings, build(MeshSettings, {"name": name}, "mesh").name) as bus:
+        services = await Services.on(bus)
+        token = os.environ.get("AGENTMESH_TOKEN")
+        bearer = services.tokens.check(token) if token else None
+        if token and bearer is None:
+            raise UsageError(
+                "$AGENTMESH_TOKEN is not a token of this mesh. Unset it, or run `agentmesh link` again."
+            )
+        yield Client(services, bearer)
+
+
+def _nats_settings(nats: Nats) -> NatsSettings:
+    if isinstance(nats, NatsSettings):
+        return nats
+    return build(NatsSettings, nats if isinstance(nats, Mapping) else {"url": nats or ()}, "nats")

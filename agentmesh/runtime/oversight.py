@@ -1,0 +1,93 @@
+"""Connects the turns that run in this process with the rest of the mesh."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+
+import anyio
+
+from agentmesh.bus.bus import Bus
+from agentmesh.runtime.agent_runner import AgentRunner
+from agentmesh.runtime.engine import Cancellation
+from agentmesh.runtime.running import RunningTurn
+from agentmesh.runtime.sources import Inquiry, Suspect, Waiting, inquiry_key
+from agentmesh.tasks import background, every
+
+_CHECK_EVERY = 3.0
+# A call and the connector's announcement of it travel apart, and either may come first.
+_TIME_FOR_ANNOUNCEMENT = 2.0
+
+
+class Oversight:
+    def __init__(self, bus: Bus, runners: Mapping[str, AgentRunner]) -> None:
+        self._bus = bus
+        self._runners = runners
+
+    def turns(self) -> Iterator[RunningTurn]:
+        return (turn for runner in self._runners.values() for turn in runner.turns.values() if not turn.ended)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        signals = self._bus.signals
+        async with AsyncExitStack() as stack:
+            await stack.enter_async_context(signals.listen("cancel", Cancellation, self._cancel))
+            await stack.enter_async_context(signals.listen("waiting", Waiting, self._note_wait))
+            await stack.enter_async_context(
+                signals.serve([*map(inquiry_key, self._runners)], Inquiry, self._inquire)
+            )
+            tasks = await stack.enter_async_context(background())
+            tasks.start_soon(every, _CHECK_EVERY, self._check)
+            yield
+
+    def _cancel(self, cancellation: Cancellation) -> None:
+        for turn in self.turns():
+            if turn.message.id in cancellation.turns:
+                turn.cancel()
+
+    def _note_wait(self, waiting: Waiting) -> None:
+        for turn in self.turns():
+            if turn.message.id == waiting.turn:
+                turn.note_wait(waiting.call, waiting.waiting)
+
+    async def _check(self) -> None:
+        """The signal of a stop can get lost. The chain's record can't."""
+        for turn in [turn for turn in self.turns() if time.time() - turn.began > 1]:
+            entry, _ = await self._bus.chains.head(turn.message.chain)
+            if turn.ended:
+                continue
+            if entry and turn.message.id not in entry.chain.open:
+                turn.cancel()
+            elif turn.message.origin.via:
+                await turn.show("typing")
+
+    async def _inquire(self, inquiry: Inquiry) -> Suspect:
+        runner = self._runners[inquiry.agent]
+
+        def running() -> list[RunningTurn]:
+            return [turn for turn in runner.turns.values() if not turn.ended]
+
+        if inquiry.host_session is not None:
+            # The host has named its session, so a turn that isn't bound to it isn't the caller.
+            return _suspect(
+                next((t for t in running() if inquiry.host_session in t.host_sessions), None), exact=True
+            )
+        if inquiry.call and runner.connector.traits.announces_calls:
+            with anyio.move_on_after(_TIME_FOR_ANNOUNCEMENT):
+                while turns := running():
+                    matches = [
+                        (call, turn) for turn in turns for call in turn.expected if call[1] == inquiry.call
+                    ]
+                    if matches:
+                        call, turn = min(matches, key=lambda match: match[0])
+                        turn.expected.remove(call)
+                        return _suspect(turn, exact=True)
+                    await anyio.sleep(0.02)
+        return _suspect(min(running(), key=lambda turn: turn.message.hops_left, default=None), exact=False)
+
+
+def _suspect(turn: RunningTurn | None, *, exact: bool) -> Suspect:
+    if turn is None:
+        return Suspect()
+    return Suspect(mailbox=turn.claim.mailbox, hops_left=turn.message.hops_left, exact=exact)

@@ -1,0 +1,122 @@
+"""Finds out which turn, if any, an agent's call comes from."""
+
+from __future__ import annotations
+
+import json
+import secrets
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from functools import partial
+from typing import Any
+
+import anyio
+import attrs
+
+from agentmesh.bus.bus import Bus
+from agentmesh.bus.layout import token
+from agentmesh.bus.mailboxes import Owner
+from agentmesh.envelope import Envelope, digest
+from agentmesh.runtime.tokens import Bearer
+
+_ANSWER_TIMEOUT = 10.0
+_TIME_FOR_OTHER_REPLICAS = 0.15
+
+
+@attrs.frozen(kw_only=True)
+class Source:
+    agent: str
+    #: The message whose turn is calling; or, unless ``exact``, the one whose counters the call borrows.
+    turn: Envelope | None = None
+    attempt: int = 0
+    exact: bool = False
+    #: For a call from outside any turn: the host's own session, and the channel that reaches the host.
+    host_session: str | None = None
+    via: str | None = None
+    #: Frees the turn's slot while it waits.
+    waiting: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
+    #: Whether the turn is being cut off. Its rerun will want the calls that it leaves open.
+    is_cut_off: Callable[[], bool] = lambda: False
+
+
+@attrs.frozen(kw_only=True)
+class Inquiry:
+    """To the nodes that run an agent: did one of your turns make this call?"""
+
+    agent: str
+    host_session: str | None = None
+    call: str | None = None
+
+
+@attrs.frozen(kw_only=True)
+class Suspect:
+    """A node's answer: that turn, or its turn with the fewest hops left, or none."""
+
+    mailbox: str | None = None
+    hops_left: int = 0
+    exact: bool = False
+
+
+@attrs.frozen
+class Waiting:
+    """A call that was made outside a turn's process has begun or ended its wait."""
+
+    turn: str
+    call: str
+    waiting: bool
+
+
+def inquiry_key(agent: str) -> str:
+    return f"inquiry.{token(agent)}"
+
+
+def call_digest(tool: str, arguments: Mapping[str, Any]) -> str:
+    return digest(tool, json.dumps(dict(arguments), sort_keys=True, default=str))
+
+
+async def locate(
+    bus: Bus,
+    bearer: Bearer,
+    *,
+    call: str | None = None,
+    host_session: str | None = None,
+    via: str | None = None,
+) -> Source:
+    agent = bearer.agent
+    if bearer.session and (
+        source := await _running(bus, agent, f"{Owner('agent', agent).key}.{bearer.session}")
+    ):
+        return source
+    if not bearer.session:
+        suspects = await bus.signals.survey(
+            inquiry_key(agent),
+            Inquiry(agent=agent, host_session=host_session, call=call),
+            Suspect,
+            timeout=_ANSWER_TIMEOUT,
+            linger=_TIME_FOR_OTHER_REPLICAS,
+            enough=lambda suspect: suspect.exact,
+        )
+        for suspect in sorted(suspects, key=lambda suspect: (not suspect.exact, suspect.hops_left)):
+            if suspect.mailbox and (source := await _running(bus, agent, suspect.mailbox)):
+                return source if suspect.exact else attrs.evolve(source, exact=False, via=via)
+    return Source(agent=agent, host_session=host_session, via=via)
+
+
+async def _running(bus: Bus, agent: str, mailbox: str) -> Source | None:
+    started = await bus.mailboxes.started(mailbox)
+    if started is None:
+        return None
+    turn, attempt = started
+    return Source(
+        agent=agent, turn=turn, attempt=attempt, exact=True, waiting=partial(_waiting, bus, turn.id)
+    )
+
+
+@asynccontextmanager
+async def _waiting(bus: Bus, turn: str) -> AsyncIterator[None]:
+    call = secrets.token_hex(8)
+    await bus.signals.send("waiting", Waiting(turn, call, waiting=True))
+    try:
+        yield
+    finally:
+        with anyio.CancelScope(shield=True):
+            await bus.signals.send("waiting", Waiting(turn, call, waiting=False))

@@ -1,0 +1,67 @@
+"""Finds the chains that are still open, and ends them."""
+
+from __future__ import annotations
+
+import anyio
+
+from agentmesh.bus.mailboxes import Owner, agent_mailbox
+from agentmesh.envelope import Envelope, Origin
+from agentmesh.routing import router
+from agentmesh.routing.step import session_of
+from agentmesh.runtime.engine import Engine
+
+
+class Stops:
+    """Every open chain has a message in some mailbox, so the mail is the index."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._mailboxes = engine.bus.mailboxes
+
+    async def unrecorded(self, chain: str) -> Envelope | None:
+        """The first message of a chain that has no record yet."""
+        async for _, message in self._mailboxes.messages("agent.>", 0):
+            if message.chain == chain:
+                return message
+        return None
+
+    async def chain(self, chain: str) -> int | None:
+        """1 if it was open, 0 if it had ended, None if there is no such chain."""
+        with anyio.CancelScope(shield=True):
+            step = await self._engine.advance(chain, router.stop)
+            step = step or await self._engine.advance(chain, router.stop, known=await self.unrecorded(chain))
+        return None if step is None else int(step.changed)
+
+    async def conversation(self, origin: Origin) -> int:
+        directory = self._engine.directory
+        mailboxes = [
+            agent_mailbox(card.name, session_of(card, origin, directory))
+            for card in directory.agents.values()
+        ]
+        # All cursors are read before any mail, so a chain that changes mailbox meanwhile is still seen.
+        cursors = [await self._mailboxes.cursors.get(mailbox) for mailbox in mailboxes]
+        return await self._stop_all(
+            [
+                (seq, message)
+                for mailbox, cursor in zip(mailboxes, cursors, strict=True)
+                async for seq, message in self._mailboxes.messages(mailbox, cursor.done if cursor else 0)
+                if message.origin.conversation == origin.conversation
+            ]
+        )
+
+    async def everything(self) -> int:
+        floors = {backlog.owner: backlog.floor for backlog in await self._mailboxes.backlogs()}
+        after = min(
+            (floors.get(Owner("agent", name), 0) for name in self._engine.directory.agents), default=0
+        )
+        return await self._stop_all([found async for found in self._mailboxes.messages("agent.>", after)])
+
+    async def _stop_all(self, found: list[tuple[int, Envelope]]) -> int:
+        # Newest first: stopping a running turn lets the one behind it start.
+        chains = {message.chain: message for _, message in sorted(found, key=lambda pair: -pair[0])}
+        stopped = 0
+        for chain, message in chains.items():
+            with anyio.CancelScope(shield=True):
+                step = await self._engine.advance(chain, router.stop, known=message)
+            stopped += step is not None and step.changed
+        return stopped

@@ -1,0 +1,46 @@
+"""The values that connectors keep on the bus."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import attrs
+
+from agentmesh.bus.bus import Bus
+from agentmesh.envelope import digest
+from agentmesh.errors import Reason, Refused
+
+_LARGEST_VALUE = 500_000
+
+
+@attrs.frozen
+class _Value:
+    value: Any
+
+
+class BusStore:
+    def __init__(self, bus: Bus, *scope: str) -> None:
+        self._lasting = bus.durable("value", _Value)
+        self._expiring = bus.expiring("value", _Value)
+        self._scope = digest(*scope)
+
+    async def get(self, key: str) -> Any:
+        record = await self._expiring.get(self._key(key)) or await self._lasting.get(self._key(key))
+        return record.value if record else None
+
+    async def put(self, key: str, value: Any, *, expires: bool = False) -> None:
+        # A larger one would spill into the object store, and be gone after `retention`.
+        if len(json.dumps(value, separators=(",", ":"))) > _LARGEST_VALUE:
+            raise Refused(f"A stored value may take {_LARGEST_VALUE} bytes as JSON.", reason=Reason.TOO_LARGE)
+        await (self._expiring if expires else self._lasting).put(self._key(key), _Value(value))
+
+    async def delete(self, key: str) -> None:
+        await self._expiring.delete(self._key(key))
+        await self._lasting.delete(self._key(key))
+
+    async def clear(self) -> None:
+        await self._lasting.delete(f"{self._scope}.*")
+
+    def _key(self, key: str) -> str:
+        return f"{self._scope}.{digest(key)}"

@@ -1,0 +1,103 @@
+"""The mesh tools that models get: over MCP, through a host's plugin, or as function calls."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from agentmesh.errors import BusError, MeshError, UsageError, nearest
+from agentmesh.result import Result
+from agentmesh.runtime.calls import Calls
+from agentmesh.runtime.engine import Engine
+from agentmesh.runtime.sources import Source
+from agentmesh.turn import ToolSpec
+
+
+def _texts(**descriptions: str) -> dict[str, Any]:
+    properties = {name: {"type": "string", "description": text} for name, text in descriptions.items()}
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+_AGENT = "The agent's name, as list_agents gives it."
+_TASK = "The whole task. The other agent sees nothing else of your conversation."
+
+SPECS = (
+    ToolSpec(
+        "list_agents",
+        "Lists the other agents that you can call, and the chats that you can post to.",
+        _texts(),
+    ),
+    ToolSpec("ask_agent", "Asks another agent and waits for its answer.", _texts(agent=_AGENT, text=_TASK)),
+    ToolSpec(
+        "send_to_agent",
+        "Gives another agent a task without waiting. Its result comes to you as a later message.",
+        _texts(agent=_AGENT, text=_TASK),
+    ),
+    ToolSpec(
+        "post",
+        "Says something in a chat. An @mention in the text hands it to that agent.",
+        _texts(to="The chat, as list_agents gives it.", text="What to say."),
+    ),
+)
+
+
+class Tools:
+    def __init__(self, engine: Engine, calls: Calls) -> None:
+        self._engine = engine
+        self._calls = calls
+
+    async def call(self, source: Source, name: str, arguments: Mapping[str, Any]) -> str:
+        """Never raises for a refusal: hosts switch off a server whose tools report errors."""
+        try:
+            _check(name, arguments)
+            if name == "list_agents":
+                return self._listing(source)
+            if name == "ask_agent":
+                result = await self._calls.ask(source, arguments["agent"], arguments["text"])
+                return _told(result, arguments["agent"])
+            if name == "send_to_agent":
+                await self._calls.send(source, arguments["agent"], arguments["text"])
+                return "Sent. The result will come to you as a later message, so you can end this turn."
+            await self._calls.post(source, arguments["to"], arguments["text"])
+            return "Posted."
+        except BusError as error:
+            return f"The mesh can't be reached just now. {error}"
+        except MeshError as error:
+            return f"Refused: {error}"
+
+    def _listing(self, source: Source) -> str:
+        directory = self._engine.directory
+        caller = directory.find(source.agent)
+        others = [
+            card
+            for card in directory.agents.values()
+            if card.name != caller.name and caller.may_reach(card.name)
+        ]
+        lines = ["Agents you can call:" if others else "There is no agent that you can call."]
+        lines += [
+            f"- {card.name}: {card.description}" if card.description else f"- {card.name}" for card in others
+        ]
+        if caller.may_post:
+            lines += ["Chats you can post to:", *(f"- {chat}" for chat in caller.may_post)]
+        return "\n".join(lines)
+
+
+def _check(name: str, arguments: Mapping[str, Any]) -> None:
+    spec = next((spec for spec in SPECS if spec.name == name), None)
+    if spec is None:
+        raise UsageError(
+            f"There is no tool named {name[:80]!r}. {nearest(name[:80], (s.name for s in SPECS))}"
+        )
+    for key in spec.parameters["required"]:
+        if not isinstance(arguments.get(key), str):
+            raise UsageError(f"{name} needs the argument {key!r}, as a string.")
+
+
+def _told(result: Result, agent: str) -> str:
+    if result.text:
+        return result.text
+    if result.status == "stopped":
+        why = next((notice.text for notice in result.notices if notice.reason == result.reason), "")
+        return f"Refused: {why.partition(chr(10))[0]} Don't try again; answer with what you have."
+    # Only the code: an agent's error text is for the origin, not for another model.
+    return f"{agent} failed ({result.reason})." if result.reason else f"{agent} gave no answer."

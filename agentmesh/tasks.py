@@ -1,0 +1,59 @@
+"""Small additions to anyio's task groups."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+
+import anyio
+from anyio.abc import TaskGroup
+
+from agentmesh.errors import BusError
+from agentmesh.redaction import get_logger
+
+log = get_logger("agentmesh")
+
+
+@asynccontextmanager
+async def background() -> AsyncIterator[TaskGroup]:
+    """A task group that is cancelled when its body ends, and lets a lone error out unwrapped."""
+    try:
+        async with anyio.create_task_group() as tasks:
+            yield tasks
+            tasks.cancel_scope.cancel()
+    except BaseExceptionGroup as group:
+        if len(group.exceptions) > 1:
+            raise
+        error = group.exceptions[0]
+        raise error from error.__cause__
+
+
+async def every(interval: float, chore: Callable[[], Awaitable[None]]) -> None:
+    """Repeats a chore for good. An outage or a bug costs one round, not the process."""
+    while True:
+        await anyio.sleep(interval)
+        try:
+            await chore()
+        except BusError as error:
+            log.debug("%s was put off: %s", chore.__qualname__, error)
+        except Exception:
+            log.exception("%s failed", chore.__qualname__)
+
+
+class Flag:
+    """An event that can be set again. ``wait`` takes the setting with it."""
+
+    def __init__(self) -> None:
+        self._event = anyio.Event()
+
+    def set(self, *_: object) -> None:
+        self._event.set()
+
+    async def wait(self, timeout: float) -> bool:
+        """Whether it was set in time."""
+        with anyio.move_on_after(timeout):
+            await self._event.wait()
+        was_set = self._event.is_set()
+        if was_set:
+            self._event = anyio.Event()
+        return was_set

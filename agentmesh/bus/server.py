@@ -21,6 +21,7 @@ from agentmesh.bus.program import find_server
 from agentmesh.errors import BusError, ConfigError, NotRunning, describe
 from agentmesh.redaction import get_logger, register_secret
 from agentmesh.settings import NatsSettings
+from agentmesh.tasks import background
 
 __all__ = ["embedded_server", "find_server", "running_server"]
 
@@ -47,22 +48,13 @@ async def embedded_server(
     folder = Folder(state_dir)
     async with folder.claimed() as lock:
         server = _Server(path, folder, lock, sync=sync)
-        failure: BaseException | None = None
         try:
             address = await server.start(settings, host, port)
-            async with anyio.create_task_group() as tasks:
+            async with background() as tasks:
                 tasks.start_soon(server.restart_when_it_dies, address)
-                try:
-                    yield _settings_for(address, folder)
-                except anyio.get_cancelled_exc_class():
-                    raise
-                except BaseException as error:
-                    failure = error  # Raised outside the task group, which would wrap it.
-                tasks.cancel_scope.cancel()
+                yield _settings_for(address, folder)
         finally:
             await server.stop()
-        if failure is not None:
-            raise failure
 
 
 def running_server(state_dir: Path, settings: NatsSettings) -> NatsSettings:

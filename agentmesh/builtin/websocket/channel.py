@@ -65,7 +65,7 @@ def _token(request: Request) -> str:
 
 @attrs.define(kw_only=True, eq=False)
 class WebSocket(ChannelConnector):
-    """A token-protected server. docs/reference/websocket.md describes its frames."""
+    """A token-protected server. The reference page on WebSocket describes its frames."""
 
     traits: ClassVar[ChannelTraits] = ChannelTraits(chosen_ids=True, mirror=False)
 

@@ -245,7 +245,8 @@ class AgentClient(Client):
             if scope := self._calls.get(frame.required_id()):
                 scope.cancel()
         elif kind == "message":
-            await self.acknowledge(frame, {"text": await self._send(frame)})
+            await self._send(frame)
+            await self.acknowledge(frame, {})
         else:
             await super().handle(kind, frame, tasks)
 
@@ -260,19 +261,20 @@ class AgentClient(Client):
             if not scope.cancel_called:
                 await self.write("result", {"id": frame.reference, "text": text})
 
-    async def _send(self, frame: Frame) -> str:
+    async def _send(self, frame: Frame) -> None:
         arguments = {"agent": frame.text("to"), "text": frame.text("text", required=True)}
-        if arguments["agent"] and not self.inbox.is_agent_name(arguments["agent"]):
-            raise FrameError('"to" names no agent. The tool list_agents gives their names.')
         session = frame.id("session", MAX_SESSION_LENGTH) or frame.id("sessionId") or frame.id("userId")
-        if frame.id() is None:
-            return await self._run("send_to_agent", arguments, session)
         # Tool calls have no ids, so the mesh can't tell that this one is a repeat.
-        key = hashlib.sha256(json.dumps([self.agent, session, frame.id()]).encode()).hexdigest()
-        if (receipt := await self.context.store.get(key)) is None:
-            receipt = await self._run("send_to_agent", arguments, session)
-            await self.context.store.put(key, receipt, expires=True)
-        return str(receipt)
+        key = (
+            frame.id() and hashlib.sha256(json.dumps([self.agent, session, frame.id()]).encode()).hexdigest()
+        )
+        if key and await self.context.store.get(key):
+            return
+        receipt = await self._run("send_to_agent", arguments, session)
+        if not receipt.startswith("Sent"):
+            raise FrameError(receipt, "refused")
+        if key:
+            await self.context.store.put(key, True, expires=True)
 
     async def _run(self, tool: str, arguments: Mapping[str, Any], session: str | None) -> str:
         if session is not None:

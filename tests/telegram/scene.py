@@ -18,7 +18,8 @@ def connector_for(telegram, bot, **keys):
 
 
 async def echo(turn):
-    return f"{turn.agent} heard {turn.text}"
+    # A mention would hand the answer on.
+    return f"{turn.agent} heard {turn.text.replace('@', '')}"
 
 
 class Scene:

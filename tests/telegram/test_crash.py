@@ -1,13 +1,17 @@
-"""The channel runs in a process of its own, which is killed at the worst moments."""
+"""The channel's process, or NATS, is killed at the worst moments."""
 
 import subprocess
 import sys
+from functools import partial
 
+import anyio
 import pytest
 
 import agentmesh
+from tests.servers import Server, free_port
 from tests.telegram.fake import HangUp
 from tests.telegram.fake_world import ANN
+from tests.telegram.scene import Scene
 from tests.waiting import until
 
 pytestmark = [pytest.mark.anyio, pytest.mark.slow]
@@ -61,3 +65,29 @@ async def test_a_kill_leaves_one_turn(telegram, nats_url, mesh_name, moment):
             node.kill()
             node.wait()
     assert heard == [("look", [b"cat"]), ("next", [])]
+
+
+@pytest.mark.parametrize("mode", ["polling", "webhook"])
+async def test_nothing_is_confirmed_while_nats_is_down(telegram, tmp_path, mode):
+    address = f"127.0.0.1:{free_port()}"
+    keys = {"webhook_url": f"http://{address}", "webhook_listen": address} if mode == "webhook" else {}
+    with Server(tmp_path) as server:
+        scene = Scene(telegram, nats=server.url)
+        async with scene.running(**keys):
+            await scene.settled()
+            await until(lambda: not scene.alpha_bot.queue)
+            server.kill()
+            scene.direct.say(ANN, "hello")
+            if mode == "webhook":
+                assert await telegram.flush_webhook(scene.alpha_bot) == 503
+            else:
+                update = scene.alpha_bot.queue[0]
+                await until(lambda: [call.result for call in telegram.calls].count([update]) > 1, 90)
+            await anyio.to_thread.run_sync(server.start)
+            if mode == "webhook":
+                await until(partial(is_flushed, telegram, scene.alpha_bot), 90)
+            assert await scene.settled() == ["alpha heard hello"]
+
+
+async def is_flushed(telegram, bot):
+    return await telegram.flush_webhook(bot) == 200

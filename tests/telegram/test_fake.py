@@ -86,6 +86,7 @@ def unknown_fields(value):
     return [*(value.model_extra or ()), *unknown_fields(list(vars(value).values()))]
 
 
+@pytest.mark.slow
 async def test_requests_answers_and_updates_fit_aiograms_types(scene, telegram):
     await use_every_method(scene, telegram)
 

@@ -56,8 +56,15 @@ async def test_without_the_mirror_only_the_reply_is_posted(scene, telegram):
 
 
 async def test_an_agent_whose_bot_was_removed_speaks_through_the_other(scene, telegram):
+    async def alpha(turn):
+        return "@beta_bot work out the sum" if turn.kind == Kind.REQUEST else await until(relayed)
+
+    def relayed():
+        return len(group.texts) == 2 and "It is 42."
+
     group = telegram.group(scene.alpha_bot)
     delegate(scene)
+    scene.alpha = alpha
     async with scene.running(group, beta_bot=True):
         group.say(ANN, "@alpha_bot what is the sum?")
         await until(lambda: len(group.texts) == 3)
@@ -77,15 +84,16 @@ async def test_a_message_that_opens_with_both_names_runs_each_once(scene, telegr
     assert sorted(name for name, _ in spoken(group)) == ["alpha_bot", "beta_bot"]
 
 
-@BOTH_KINDS
-async def test_a_command_is_answered_once_and_not_if_it_is_another_bots(scene, telegram, kind):
+# In a basic group the bots can't tell that they saw the same message, so each answers a bare command.
+@pytest.mark.parametrize(("kind", "listings"), [("group", 2), ("supergroup", 1)])
+async def test_a_command_that_names_a_bot_is_for_that_bot_alone(scene, telegram, kind, listings):
     group = telegram.group(scene.alpha_bot, scene.beta_bot, type=kind)
     async with scene.running(group, beta_bot=True):
         for command in ("/help@other_bot", "/help@beta_bot", "/agents"):
             group.say(ANN, command)
         for bot in group.bots:
             await scene.settled(group, bot)
-    assert len(spoken(group)) == 2
+    assert len(spoken(group)) == 1 + listings
     assert [name for name, text in spoken(group) if "/stop" in text] == ["beta_bot"]
 
 
@@ -171,12 +179,12 @@ async def test_topics_are_separate_sessions_and_replies_are_not(scene, telegram)
         forum.say(ANN, "this only seems to reply to the bot", thread=topic)
         forum.say(ANN, "@alpha_bot in the topic", thread=topic)
         forum.say(ANN, "@alpha_bot in general")
-        plain.say(ANN, "@alpha_bot replying", reply_to=plain.say(BOB, "hello"))
+        plain.say(ANN, "@alpha_bot replying", reply_to=plain.say(BOB, "quoted"))
         await scene.settled(forum, thread=topic)
         await scene.settled(forum)
         await scene.settled(plain)
     threads = {turn.text.split()[-1]: turn.origin.thread for turn in scene.turns}
-    assert threads == {"topic": str(topic), "general": None, "replying": None}
+    assert threads == {"topic": str(topic), "general": None, "quoted": None}
     assert {p.text.split()[-1]: p.thread for p in forum.answers if "heard" in p.text} == {
         "topic": topic,
         "general": None,

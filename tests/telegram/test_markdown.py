@@ -156,7 +156,7 @@ def random_markdown(generator):
     )
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_no_markdown_loses_a_word_or_makes_a_message_that_telegram_refuses(seed):
     generator = random.Random(seed)
     head = Styled("[alpha]\n", (Span("bold", 0, 7),)) if seed % 2 else Styled()

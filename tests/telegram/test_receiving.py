@@ -1,3 +1,5 @@
+import time
+
 import pytest
 
 from tests.telegram.fake import BadGateway, HangUp
@@ -57,7 +59,14 @@ async def test_strangers_are_not_heard_and_the_log_shows_each_id_once(scene, tel
 async def test_odd_updates_are_logged_and_block_nothing(scene, telegram, caplog):
     bot = scene.alpha_bot
     good = {"message_id": 1, "date": 1, "chat": scene.direct.json, "from": ANN}
-    broken = [None, "text", {}, good | {"from": 7}, good | {"text": 7}, good | {"photo": [{}]}]
+    broken = [
+        None,
+        "text",
+        {},
+        good | {"from": 7},
+        good | {"text": 7},
+        good | {"photo": [{}], "message_id": 3},
+    ]
     broken += [
         good | {"text": "x", "entities": [{"type": "code"}]},
         good | {"chat": {"id": [], "type": "group"}},
@@ -173,12 +182,15 @@ async def test_a_file_that_cannot_be_fetched_is_told_once_and_the_words_go_on(sc
 
 
 async def test_a_sender_over_the_rate_is_told_once(scene):
-    for number in range(6):
+    for number in range(8):
         scene.direct.say(ANN, f"message {number}")
+    began = time.time() // 60
     async with scene.running(options={"max_per_minute": 2}):
         await until(lambda: not scene.alpha_bot.queue and len(scene.direct.texts) >= 3)
-    assert scene.heard() == ["message 0", "message 1"]
-    assert len([text for text in scene.direct.texts if "heard" not in text]) == 1
+        await until(lambda: "max_per_minute" in str(scene.direct.texts))
+    minutes = time.time() // 60 - began + 1
+    assert 2 <= len(scene.turns) <= 2 * minutes
+    assert 1 <= len([text for text in scene.direct.texts if "max_per_minute" in text]) <= minutes
 
 
 async def test_a_wrong_token_is_named(scene, caplog):

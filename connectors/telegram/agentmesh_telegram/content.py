@@ -42,7 +42,7 @@ def file_of(message: Json) -> File | None:
                 found = max(found, key=lambda size: size["width"] * size["height"])
                 name = f"photo-{message.get('message_id', 0)}.jpg"
             name, media_type = encodable(found.get("file_name", name)), found.get("mime_type", media_type)
-            return File(found["file_id"], name, media_type, int(found.get("file_size", 0)))
+            return File(found["file_id"], name, encodable(media_type), int(found.get("file_size", 0)))
     return None
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 
 import attrs
@@ -26,8 +25,6 @@ from agentmesh_telegram.delivery import deliver
 from agentmesh_telegram.label import author
 from agentmesh_telegram.styled import encodable
 
-# What an app sends when a person opens the chat.
-_START = re.compile(r"\A/start(?=@|\s|$)")
 _DOWNLOAD_PAUSES = (1, 4, None)
 _TOO_LARGE = "Telegram lets a bot fetch at most 20 MB"
 
@@ -65,7 +62,7 @@ class Reader:
         if replied_peer not in own_ids and (file := file_of(replied)):
             files.append(file)
         inbound = Inbound(
-            text=_START.sub("/help", "\n".join(filter(None, said))),
+            text="\n".join(filter(None, said)),
             quoted="\n".join(filter(None, [text_of(first.get("quote", replied), own_ids), *forwarded])),
             peer=sender["id"],
             name=encodable(f"{sender.get('first_name', '')} {sender.get('last_name', '')}".strip()),

@@ -1,64 +1,100 @@
-"""The ``[http]`` listener."""
+"""The ``[http]`` listener: which path leads where."""
 
 from __future__ import annotations
 
-import socket
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 import anyio
-import uvicorn
+from anyio.abc import TaskGroup
 from starlette.applications import Starlette
+from starlette.middleware import Middleware
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse
-from starlette.routing import Route
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import BaseRoute, Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from agentmesh import values
-from agentmesh.errors import ConfigError
+from agentmesh.serve import access, calls, listener
+from agentmesh.serve.metrics import Metrics
+from agentmesh.settings import HttpSettings
 from agentmesh.tasks import background
 
 if TYPE_CHECKING:
     from agentmesh.runtime.node import Node
-
-DEFAULT_LISTEN = "127.0.0.1:8750"
-
-
-class _Server(uvicorn.Server):
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield  # The signals are the program's own.
+    from agentmesh.runtime.services import Services
 
 
 @asynccontextmanager
 async def serving(node: Node) -> AsyncIterator[str]:
     """Yields the listener's address."""
-
-    async def health(_: Request) -> PlainTextResponse:
-        return PlainTextResponse("ok\n")
-
-    with _bind(node) as listener:
-        host, port = listener.getsockname()[:2]
-        app = Starlette(routes=[Route("/healthz", health)])
-        server = _Server(uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", ws="none"))
-
-        async def serve() -> None:
-            with anyio.CancelScope(shield=True):
-                await server.serve([listener])
-
+    settings = node.config.http or HttpSettings()
+    with listener.bind(settings.listen) as socket:
         async with background() as tasks:
-            tasks.start_soon(serve)
-            try:
-                yield f"http://{host}:{port}"
-            finally:
-                server.should_exit = True
+            tools = _LazyTools(node.services, tasks)
+            if any(agent.connector and agent.connector.traits.mcp for agent in node.config.agents.values()):
+                await tools.load()
+            app = Starlette(
+                routes=_routes(node, tools),
+                middleware=[Middleware(access.OwnNamesOnly, settings)],
+                exception_handlers=access.ERROR_HANDLERS,
+            )
+            async with listener.running(app, socket):
+                yield listener.url_of(socket)
 
 
-def _bind(node: Node) -> socket.socket:
-    listen = node.config.http and node.config.http.listen
-    try:
-        return socket.create_server(values.host_and_port(listen or DEFAULT_LISTEN))
-    except OSError as error:
-        if listen:
-            raise ConfigError(f"http.listen: can't listen on {listen} ({error.strerror}).") from None
-        return socket.create_server(("127.0.0.1", 0))
+def _routes(node: Node, tools: ASGIApp) -> list[BaseRoute]:
+    metrics = Metrics(node)
+    node.services.events.hooks.append(metrics.count)
+    return [
+        Route("/healthz", _health),
+        Route("/readyz", partial(_readiness, node)),
+        Route("/metrics", _for_operator(node, metrics.page)),
+        Route("/mcp", tools),
+        Route("/call", partial(calls.answer, node.services), methods=["POST"]),
+        # The dashboard's routes(node) belong here.
+    ]
+
+
+async def _health(_: Request) -> Response:
+    return PlainTextResponse("ok\n")
+
+
+async def _readiness(node: Node, _: Request) -> Response:
+    if not node.ready:
+        return PlainTextResponse("starting or stopping\n", 503)
+    if not node.services.bus.wire.client.is_connected:
+        return PlainTextResponse("not connected to NATS\n", 503)
+    return PlainTextResponse("ready\n")
+
+
+def _for_operator(node: Node, page: Callable[[], Awaitable[Response]]) -> Callable[..., Awaitable[Response]]:
+    async def guarded(request: Request) -> Response:
+        access.check_operator(request, node.dashboard_token)
+        return await page()
+
+    return guarded
+
+
+class _LazyTools:
+    """``/mcp``. Its SDK takes a second and much memory to import, and many meshes never need it."""
+
+    def __init__(self, services: Services, tasks: TaskGroup) -> None:
+        self._services = services
+        self._tasks = tasks
+        self._loading = anyio.Lock()
+        self._app: ASGIApp | None = None
+
+    async def load(self) -> ASGIApp:
+        async with self._loading:
+            if self._app is None:
+                module = await anyio.to_thread.run_sync(import_module, "agentmesh.serve.mcp.streamable")
+                self._app = await self._tasks.start(module.run, self._services)
+            return self._app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope)
+        request.state.bearer = await access.calling_agent(request, self._services)
+        await (self._app or await self.load())(scope, receive, send)

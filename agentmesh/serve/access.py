@@ -1,0 +1,103 @@
+"""Who may make a request, and how much it may hold."""
+
+from __future__ import annotations
+
+import hmac
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from agentmesh.errors import BusError, UnknownAgent
+from agentmesh.settings import HttpSettings
+
+if TYPE_CHECKING:
+    from agentmesh.runtime.services import Services
+    from agentmesh.runtime.tokens import Bearer
+
+_LOOPBACK = frozenset({"localhost", "127.0.0.1", "::1"})
+
+
+class OwnNamesOnly:
+    """Keeps out web pages: those of other sites, and those that point a name of theirs at this machine."""
+
+    def __init__(self, app: ASGIApp, settings: HttpSettings) -> None:
+        self._app = app
+        self._listed = {_hostname(host) for host in settings.hosts} - {""}
+        self._own = {*_LOOPBACK, *self._listed, _hostname(settings.listen or "")} - {""}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = Headers(scope=scope)
+        host, origin = headers.get("host", ""), headers.get("origin")
+        # A listener on all addresses has the one that this connection came to.
+        reached = scope["server"][0].removeprefix("::ffff:")
+        app = self._app
+        if _hostname(host) not in {*self._own, reached}:
+            app = _foreign("Host")
+        elif origin and origin.partition("://")[2] != host and _hostname(origin) not in self._listed:
+            app = _foreign("Origin")
+        await app(scope, receive, send)
+
+
+async def calling_agent(request: Request, services: Services) -> Bearer:
+    if bearer := services.tokens.check(_token(request)):
+        with suppress(UnknownAgent):
+            if (await services.intake.find(bearer.agent)).name == bearer.agent:
+                return bearer
+    raise _unauthorized("This needs the token of one of this mesh's agents. `agentmesh link AGENT` gives it.")
+
+
+def check_operator(request: Request, token: str) -> None:
+    if not hmac.compare_digest(_token(request).encode("latin-1"), token.encode()):
+        raise _unauthorized("This needs the dashboard's token, [http] token, as a bearer token.")
+
+
+async def read_body(request: Request, limit: int) -> bytes:
+    too_large = HTTPException(413, f"A request can hold {limit // 2**20} MiB. Send less at a time.\n")
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise too_large
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > limit:
+            raise too_large
+    return bytes(body)
+
+
+def _token(request: Request) -> str:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
+
+
+def _hostname(address: str) -> str:
+    """The name in a URL, in ``name:port`` or in a bare IPv6 address; "" if there is none."""
+    if address.count(":") > 1 and "[" not in address and "://" not in address:
+        return address.lower()
+    try:
+        return urlsplit(address if "://" in address else f"//{address}").hostname or ""
+    except ValueError:
+        return ""
+
+
+def _foreign(header: str) -> Response:
+    return PlainTextResponse(f"This {header} header is foreign. To allow it, add it to [http] hosts.\n", 403)
+
+
+def _unauthorized(why: str) -> HTTPException:
+    return HTTPException(401, why + "\n", {"WWW-Authenticate": "Bearer"})
+
+
+async def _unavailable(_: Request, error: Exception) -> Response:
+    return PlainTextResponse(f"{error}\n", 503)
+
+
+async def _nobody_listens(_: Request, error: Exception) -> Response:
+    return Response(status_code=400)
+
+
+ERROR_HANDLERS: dict[Any, Any] = {BusError: _unavailable, ClientDisconnect: _nobody_listens}

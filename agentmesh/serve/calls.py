@@ -1,0 +1,47 @@
+"""``POST /call``: what an agent runs in its shell. ``remote`` is the other end."""
+
+from __future__ import annotations
+
+import anyio
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+
+from agentmesh.errors import BusError, MeshError, Refused, UsageError
+from agentmesh.runtime.services import Services
+from agentmesh.serve import access, frames
+from agentmesh.serve.caller import perform
+from agentmesh.serve.frames import Call, Failure, Outcome
+from agentmesh.tasks import background
+
+
+async def answer(services: Services, request: Request) -> Response:
+    bearer = await access.calling_agent(request, services)
+    try:
+        call = _read(await access.read_body(request, frames.MAX_CALL_BYTES))
+        outcome = None
+        async with background() as tasks:
+            tasks.start_soon(_cancel_on_hang_up, request, tasks.cancel_scope)
+            outcome = await perform(services, bearer, call)
+    except MeshError as error:
+        status = 503 if isinstance(error, BusError) else 409 if isinstance(error, Refused) else 400
+        return _response(Outcome(error=Failure.of(error)), status)
+    if outcome is None:
+        raise ClientDisconnect
+    return _response(outcome, 200)
+
+
+def _read(body: bytes) -> Call:
+    try:
+        return frames.decode(Call, body)
+    except ValueError as error:
+        raise UsageError(f"This call can't be read: {error}.") from None
+
+
+async def _cancel_on_hang_up(request: Request, scope: anyio.CancelScope) -> None:
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+    scope.cancel()
+
+
+def _response(outcome: Outcome, status: int) -> Response:
+    return Response(frames.encode(outcome), status, media_type="application/json")

@@ -1,0 +1,68 @@
+"""``/metrics``: this node's events, counted for Prometheus."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import anyio
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+from starlette.responses import Response
+
+from agentmesh.bus.mailboxes import Owner
+from agentmesh.errors import BusError
+from agentmesh.events import Event
+
+if TYPE_CHECKING:
+    from agentmesh.runtime.node import Node
+
+_TEXT_FORMAT = "text/plain; version=0.0.4"
+# From a Python function to a model that works for an hour.
+_TURN_BUCKETS = (0.01, 0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 3600)
+_TIME_TO_MEASURE = 5.0
+
+
+class Metrics:
+    """Labels hold only configured names and fixed codes, so that no message can add a series."""
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._registry = registry = CollectorRegistry()
+        connector = ["role", "name"]
+        self._turns = Counter("agentmesh_turns", "Turns that ended.", ["agent", "status"], registry=registry)
+        self._seconds = Histogram(
+            "agentmesh_turn_seconds", "Time of turns.", ["agent"], buckets=_TURN_BUCKETS, registry=registry
+        )
+        self._drops = Counter("agentmesh_drops", "Messages that were dropped.", ["reason"], registry=registry)
+        self._chains = Counter("agentmesh_chains", "Chains that ended.", ["status"], registry=registry)
+        self._running = Gauge("agentmesh_turns_running", "Turns that run now.", ["agent"], registry=registry)
+        self._up = Gauge("agentmesh_connector_up", "0 while it is down.", connector, registry=registry)
+        self._backlog = Gauge(
+            "agentmesh_backlog", "Messages that wait or run, in the whole mesh.", connector, registry=registry
+        )
+
+    def count(self, event: Event) -> None:
+        if event.type == "turn_ended":
+            self._turns.labels(event.recipient, event.status).inc()
+            if event.duration is not None:
+                self._seconds.labels(event.recipient).observe(event.duration)
+        elif event.type == "chain_ended":
+            self._chains.labels(event.status).inc()
+        elif event.type == "dropped":
+            self._drops.labels(event.reason).inc()
+
+    async def page(self) -> Response:
+        bus = self._node.services.bus
+        waiting = None
+        with anyio.move_on_after(_TIME_TO_MEASURE), suppress(BusError):
+            waiting = await bus.mailboxes.waiting_by_owner()
+        # Without NATS the backlog is unknown, and a gap says so better than an old number.
+        self._backlog.clear()
+        for connector in self._node.status().connectors:
+            role, name = connector.role, connector.name
+            self._up.labels(role, name).set(connector.state != "down")
+            if role == "agent":
+                self._running.labels(name).set(connector.running)
+            if waiting is not None:
+                self._backlog.labels(role, name).set(waiting.get(Owner(role, name).key, 0))
+        return Response(generate_latest(self._registry), media_type=_TEXT_FORMAT)

@@ -1,0 +1,68 @@
+"""The ``agentmesh`` command: parse, call the library, render.
+
+Every command's module is imported for ``--help``, so each imports the runtime inside its functions.
+"""
+
+from __future__ import annotations
+
+import typer
+
+from agentmesh.cli import ask, check, exits, up
+
+__all__ = ["main"]
+
+#: In the order of ``--help``. A name of two words is a subcommand, and follows its parent.
+_COMMANDS: dict[str, exits.Command] = {
+    "check": check.check,
+    "up": up.up,
+    "ask": ask.ask,
+}
+
+_ABOUT = "Joins AI agents and chat channels over NATS, with sessions kept apart and loops that stop."
+_EXIT_CODES = (
+    "Exit codes: 0 done; 1 no trigger (dispatch only); 2 usage or configuration; 3 stopped by a limit; "
+    "4 failed, or no mesh is running; 5 timed out."
+)
+
+
+def main() -> int:
+    return exits.code_of(lambda: _application()(prog_name="agentmesh"))
+
+
+def _application() -> typer.Typer:
+    # Rich's help would take longer to import than all the rest.
+    root = typer.Typer(
+        help=_ABOUT,
+        epilog=_EXIT_CODES,
+        rich_markup_mode=None,
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+    root.callback()(_version)
+    groups = {"": root}
+    for words, command in _COMMANDS.items():
+        parent, _, name = words.rpartition(" ")
+        if any(other.startswith(f"{words} ") for other in _COMMANDS):
+            groups[words] = typer.Typer(callback=exits.finishing(command), invoke_without_command=True)
+            root.add_typer(groups[words], name=name)
+        else:
+            groups[parent].command(name)(exits.finishing(command))
+    return root
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"agentmesh {version('agentmesh')}")
+        raise typer.Exit
+
+
+def _version(
+    _: bool = typer.Option(
+        False, "--version", help="Show the version.", callback=_show_version, is_eager=True
+    ),
+) -> None:
+    pass

@@ -1,0 +1,117 @@
+"""The log of ``up``: the library's records and the mesh's events, on standard error."""
+
+from __future__ import annotations
+
+import logging
+from datetime import UTC, datetime
+
+import attrs
+
+from agentmesh.cli import output
+from agentmesh.events import Event
+from agentmesh.redaction import RedactingFilter, get_logger
+
+log = get_logger("agentmesh")
+
+_OURS = ("agentmesh", "agentmesh_hermes", "agentmesh_openclaw", "agentmesh_telegram")
+_STYLES = {"DEBUG": "dim", "INFO": "green", "WARNING": "yellow"}
+
+
+class Log(logging.Handler):
+    """Scripts wait for the word "ready", so a line that happens to hold it waits for the real one."""
+
+    def __init__(self, *, as_json: bool) -> None:
+        super().__init__()
+        self.addFilter(RedactingFilter())
+        self._as_json = as_json
+        self._held: list[logging.LogRecord] | None = []
+
+    def install(self, level: int) -> None:
+        # Other libraries stay quiet even with --verbose: they would log URLs, headers and whole messages.
+        logging.basicConfig(handlers=[self], level=max(level, logging.WARNING), force=True)
+        logging.captureWarnings(True)
+        for name in _OURS:
+            logging.getLogger(name).setLevel(level)
+
+    def announce(self, line: str, **fields: object) -> None:
+        """Logs the line that scripts wait for."""
+        held, self._held = self._held or [], None
+        log.info("%s", line, extra={"fields": fields})
+        for record in held:
+            self.emit(record)
+
+    def release_held(self) -> None:
+        held, self._held = self._held or [], None
+        for record in held:
+            self.emit(record)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            fields = _fields(record)
+            if self._held is not None and "ready" in str(fields).lower():
+                self._held.append(record)
+            elif self._as_json:
+                output.note(output.as_json(fields))
+            else:
+                _write_text(record)
+        except Exception:
+            self.handleError(record)
+
+
+def log_event(event: Event) -> None:
+    """The event hook."""
+    level, line = _line(event)
+    if log.isEnabledFor(level):
+        fields = {name: value for name, value in attrs.asdict(event).items() if value not in (None, "")}
+        log.log(level, "%s", line, extra={"fields": {"event": fields}})
+
+
+def _line(event: Event) -> tuple[int, str]:
+    chain = f"[{event.chain[:8]}] " if event.chain else ""
+    recipient = event.recipient or "origin"
+    route = f"{output.one_line(event.sender, 80)} → {recipient}" if event.sender else recipient
+    text = f": {output.one_line(event.text)}" if event.text else ""
+    reason = f" ({event.reason})" if event.reason else ""
+    took = output.span(event.duration or 0)
+    match event.type:
+        case "turn_started":
+            again = f", attempt {event.count}" if (event.count or 1) > 1 else ""
+            return logging.INFO, f"{chain}{route} {event.kind}{again}{text}"
+        case "turn_ended":
+            level = logging.WARNING if event.status in ("failed", "cut_off") else logging.INFO
+            return level, f"{chain}{recipient} {event.status}{reason} after {took}"
+        case "message":
+            # A message for an agent is logged when its turn starts, by the node that runs it.
+            level = {"reply": logging.INFO, "notice": logging.WARNING}.get(event.kind, logging.DEBUG)
+            return level, f"{chain}{route} {event.kind}{reason}{text}"
+        case "dropped":
+            level = logging.DEBUG if event.reason in ("not_addressed", "own_message") else logging.WARNING
+            return level, f"{chain}dropped{reason} {route}{text}"
+        case "chain_ended":
+            turns = output.counted(event.count or 0, "turn")
+            return logging.INFO, f"{chain}chain {event.status}{reason} after {turns}, {took}"
+        case "connector":
+            # Its supervisor has logged this.
+            return logging.DEBUG, f"connector {recipient} {event.status}{text}"
+
+
+def _fields(record: logging.LogRecord) -> dict[str, object]:
+    return {
+        "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+        "level": record.levelname.lower(),
+        "logger": record.name,
+        "message": record.getMessage(),
+        **({"exception": record.exc_text} if record.exc_text else {}),
+        **getattr(record, "fields", {}),
+    }
+
+
+def _write_text(record: logging.LogRecord) -> None:
+    text = "\n".join(filter(None, [record.getMessage(), record.exc_text]))
+    output.note(
+        (f"{datetime.fromtimestamp(record.created):%Y-%m-%d %H:%M:%S} ", "dim"),
+        (f"{record.levelname.lower():8}", _STYLES.get(record.levelname, "bold red")),
+        "" if record.name.startswith(_OURS) else f"{record.name}: ",
+        # Indented, so that no text can pose as a line of the log.
+        text.replace("\n", "\n    "),
+    )

@@ -1,0 +1,84 @@
+"""The options and arguments that several commands share."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from agentmesh import values
+from agentmesh.errors import UsageError
+
+DEFAULT_TIMEOUT = 3600.0
+
+
+def duration(text: str) -> float:
+    try:
+        seconds = values.seconds(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+    if seconds <= 0:
+        raise typer.BadParameter("expected a duration above zero")
+    return seconds
+
+
+_FILE_HELP = "The mesh.toml. Default: $AGENTMESH_CONFIG, or ./mesh.toml."
+
+ConfigPath = Annotated[Path | None, typer.Option("--config", "-c", metavar="FILE", help=_FILE_HELP)]
+ConfigArgument = Annotated[Path | None, typer.Argument(metavar="FILE", help=_FILE_HELP)]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Only = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME,…", help="Just these agents and channels, and just their variables."),
+]
+Text = Annotated[
+    str, typer.Argument(metavar="TEXT", help="The message, or - to read it from standard input.")
+]
+Timeout = Annotated[
+    float,
+    typer.Option(
+        metavar="DURATION",
+        parser=duration,
+        show_default=False,
+        help="Give up and stop the chain after so long: 90, 90s, 30m. Default: 1h.",
+    ),
+]
+Peer = Annotated[str, typer.Option(metavar="ID", help="Who speaks. Each peer has sessions of its own.")]
+Channel = Annotated[str, typer.Option(metavar="TYPE", help="The origin's channel type.")]
+Account = Annotated[str, typer.Option(metavar="NAME", help="The origin's account.")]
+Group = Annotated[str | None, typer.Option(metavar="ID", help="The origin's group.")]
+Thread = Annotated[str | None, typer.Option(metavar="ID", help="The origin's thread.")]
+
+
+def one_file(argument: Path | None, option: Path | None) -> Path | None:
+    if argument and option and argument != option:
+        raise UsageError(f"Both {argument} and -c {option} were given. Name one file.")
+    return argument or option
+
+
+def names(only: list[str] | None) -> list[str] | None:
+    """``--only a,b --only c``"""
+    if not only:
+        return None
+    if found := [name.strip() for listed in only for name in listed.split(",") if name.strip()]:
+        return found
+    raise UsageError("--only names nothing. Give it agents and channels, as in --only claw,family.")
+
+
+def text_of(argument: str) -> str:
+    """Blocks, so call it before the event loop starts."""
+    if argument != "-":
+        return argument
+    from agentmesh.envelope import MAX_TEXT_BYTES
+
+    data = sys.stdin.buffer.read(MAX_TEXT_BYTES + 1) if sys.stdin else b""
+    if len(data) > MAX_TEXT_BYTES:
+        raise UsageError(f"The text is longer than {MAX_TEXT_BYTES // 2**20} MiB. Send it as a file.")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UsageError(
+            f"Standard input is not UTF-8 text (at byte {error.start}). Convert it, or send it as a file."
+        ) from None

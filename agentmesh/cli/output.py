@@ -1,0 +1,140 @@
+"""Writes to the terminal or a pipe. Whatever text passes through here stays text."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import TYPE_CHECKING, TextIO
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.text import Text
+
+#: Text, or text and a Rich style.
+Part = str | tuple[str, str]
+
+# Control codes but for tab and newline, overrides of the writing direction, and halves of characters.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_closed: set[int] = set()
+
+
+def printable(text: str) -> str:
+    """The text with anything that a terminal would obey spelled out."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, longest: int = 200) -> str:
+    line = " ".join(text.split())
+    return printable(line if len(line) <= longest else f"{line[: longest - 1]}…")
+
+
+def say(*parts: Part, end: str = "\n") -> None:
+    """A line on standard output."""
+    console().print(styled(*parts), end=end, soft_wrap=True)
+
+
+def note(*parts: Part, end: str = "\n") -> None:
+    """A line on standard error."""
+    console(stderr=True).print(styled(*parts), end=end, soft_wrap=True)
+
+
+def verbatim(text: str) -> None:
+    """Standard output gets exactly this, in UTF-8, unless it is a terminal."""
+    text = printable(text) if sys.stdout.isatty() else text
+    unwritten = memoryview(text.encode(errors="replace"))
+    try:
+        while unwritten:
+            unwritten = unwritten[sys.stdout.buffer.write(unwritten) :]
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:
+        _discard(sys.stdout)
+
+
+def as_json(value: object) -> str:
+    """One line. An attrs instance becomes an object."""
+    import attrs
+
+    text = json.dumps(value, ensure_ascii=False, default=attrs.asdict)
+    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def say_json(value: object) -> None:
+    verbatim(as_json(value) + "\n")
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[Part]]) -> None:
+    """Aligned columns, a line a row. No cell is cut or wrapped, so ids can be copied and lines searched."""
+    from rich.cells import cell_len
+
+    lines = [[(heading, "bold") for heading in headings]]
+    lines += [[(one_line(text, 2000), style) for text, style in map(_pair, row)] for row in rows]
+    widths = [max(cell_len(text) for text, _ in column) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = zip(line, widths, strict=True)
+        text = styled(*((cell + " " * (width - cell_len(cell) + 2), style) for (cell, style), width in cells))
+        text.rstrip()
+        console().print(text, soft_wrap=True)
+
+
+def styled(*parts: Part) -> Text:
+    from rich.text import Text
+
+    return Text.assemble(*((printable(text), style) for text, style in map(_pair, parts)))
+
+
+def is_closed() -> bool:
+    """Whether standard output was a pipe whose reader has left."""
+    return sys.stdout.fileno() in _closed
+
+
+@cache
+def console(*, stderr: bool = False) -> Console:
+    """Reads no markup. Text from outside must still go through ``styled`` or ``printable``."""
+    from rich.console import Console
+
+    class QuietConsole(Console):
+        def on_broken_pipe(self) -> None:
+            _discard(stream)
+
+    stream = sys.stderr if stderr else sys.stdout
+    if reconfigure := getattr(stream, "reconfigure", None):
+        reconfigure(errors="backslashreplace")
+    # Left to itself, Rich takes NO_COLOR to allow bold and dim.
+    plain = bool(os.environ.get("NO_COLOR"))
+    return QuietConsole(
+        file=stream, markup=False, emoji=False, highlight=False, color_system=None if plain else "auto"
+    )
+
+
+def clock(moment: float) -> str:
+    """The local time, with the date unless that is today."""
+    then = time.localtime(moment)
+    return time.strftime("%H:%M:%S" if then[:3] == time.localtime()[:3] else "%Y-%m-%d %H:%M:%S", then)
+
+
+def span(seconds: float) -> str:
+    seconds = max(seconds, 0)
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f}{unit}"
+    return f"{seconds:.1f}s" if seconds >= 1 else f"{seconds * 1000:.0f}ms"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def _pair(part: Part) -> tuple[str, str]:
+    return (part, "") if isinstance(part, str) else part
+
+
+def _discard(stream: TextIO) -> None:
+    """So that later writes, and the flush at exit, don't fail too."""
+    _closed.add(stream.fileno())
+    with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+        os.dup2(nowhere.fileno(), stream.fileno())

@@ -1,0 +1,62 @@
+"""Finds the mesh that a command is to talk to."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from agentmesh.errors import ConfigError, NotRunning
+
+if TYPE_CHECKING:
+    from agentmesh.runtime.client import Client
+    from agentmesh.runtime.services import Services
+
+
+@asynccontextmanager
+async def stored_mesh(path: Path | None) -> AsyncIterator[Client]:
+    """Enough to read and change what is stored. On an outside NATS server, no node need be running."""
+    from agentmesh.runtime.mesh import connect
+
+    async with connect(path) as client:
+        yield client
+
+
+@asynccontextmanager
+async def running_mesh(path: Path | None) -> AsyncIterator[Client]:
+    """For a command that waits for an answer, which nothing would give without a node."""
+    from agentmesh.config import load_config
+    from agentmesh.runtime.presence import call_the_roll
+
+    config = load_config(path, only=())
+    async with stored_mesh(path) as client:
+        if config.nats.url and not await call_the_roll(services_of(client).bus, linger=0):
+            raise no_node(config.mesh.name)
+        yield client
+
+
+def no_node(mesh: str) -> NotRunning:
+    return NotRunning(f"No node of the mesh {mesh!r} is running. Start one with `agentmesh up`.")
+
+
+def services_of(client: Client) -> Services:
+    """What the commands need beyond the public API."""
+    return client._services
+
+
+def agent_shell(path: Path | None) -> tuple[str, str] | None:
+    """The node's address and the agent's token, if an agent runs this command and means its own mesh."""
+    url, token = os.environ.get("AGENTMESH_URL"), os.environ.get("AGENTMESH_TOKEN")
+    return (url, token) if url and token and (path is None or _is_own(path)) else None
+
+
+def _is_own(path: Path) -> bool:
+    from agentmesh.config import find_config
+
+    own = os.environ.get("AGENTMESH_CONFIG")
+    try:
+        return own is not None and (path == Path(own) or find_config(path).samefile(find_config(own)))
+    except ConfigError:
+        return False

@@ -1,0 +1,102 @@
+"""``agentmesh up``"""
+
+from __future__ import annotations
+
+import signal
+import sys
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from agentmesh.cli import exits, options, output
+from agentmesh.errors import MeshError, describe, innermost
+
+if TYPE_CHECKING:
+    from agentmesh.cli.logs import Log
+    from agentmesh.runtime.node import Node
+    from agentmesh.settings import Config
+
+# Enough to hand running turns back, so that the next process need not wait for their locks.
+_TIME_TO_HAND_BACK = 1.0
+
+
+class LogFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+def up(
+    file: options.ConfigArgument = None,
+    only: options.Only = None,
+    log_format: Annotated[LogFormat, typer.Option(help="How the log is written.")] = LogFormat.TEXT,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Log details too.")] = False,
+    config: options.ConfigPath = None,
+) -> int | None:
+    """Run a mesh's agents and channels.
+
+    Ctrl-C or SIGTERM lets running turns finish for [mesh] shutdown_grace. A second signal stops at once.
+    """
+    # Until the event loop takes the signals over there is nothing to wind down.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        import logging
+
+        from agentmesh.cli import interrupts, logs
+        from agentmesh.config import load_config
+
+        handler = logs.Log(as_json=log_format is LogFormat.JSON)
+        handler.install(logging.DEBUG if verbose else logging.INFO)
+        try:
+            loaded = load_config(options.one_file(file, config), only=options.names(only))
+            interrupts.run(_serve(loaded, handler, show_link=log_format is LogFormat.TEXT))
+        finally:
+            handler.release_held()
+    except KeyboardInterrupt:
+        pass
+    except Exception as error:
+        if log_format is LogFormat.TEXT:
+            raise
+        logs.log.error("%s", describe(error), exc_info=not isinstance(innermost(error), MeshError))
+        return exits.of_error(error)
+    return exits.Code.OK
+
+
+async def _serve(config: Config, handler: Log, *, show_link: bool) -> None:
+    import anyio
+    import attrs
+
+    from agentmesh.cli.interrupts import interruptible
+    from agentmesh.cli.logs import log, log_event
+    from agentmesh.runtime.node import run_node
+    from agentmesh.settings import HttpSettings
+
+    log.info("Starting the mesh %r from %s", config.mesh.name, config.path)
+    async with run_node(attrs.evolve(config, http=config.http or HttpSettings()), [log_event]) as node:
+        with interruptible():
+            log.info(
+                "The dashboard is at %s. `agentmesh dashboard` prints the link with its token.", node.url
+            )
+            if show_link and sys.stderr.isatty():
+                output.note("Open ", (f"{node.url}/#token={node.dashboard_token}", "underline"))
+            _announce(node, handler)
+            await anyio.sleep_forever()
+        with interruptible() as draining:
+            grace = config.mesh.shutdown_grace
+            log.info("Stopping. Running turns have %g s to finish; a second signal stops at once.", grace)
+            await node.drain(grace)
+        if draining.cancel_called:
+            with anyio.move_on_after(_TIME_TO_HAND_BACK):
+                await node.drain(0)
+    log.info("Stopped.")
+
+
+def _announce(node: Node, handler: Log) -> None:
+    connectors = node.status().connectors
+    states = {
+        state: [connector.name for connector in connectors if connector.state == state]
+        for state in ("up", "standby", "down")
+    }
+    listed = "; ".join(f"{state}: {', '.join(names)}" for state, names in states.items() if names)
+    handler.announce(f"The mesh is ready ({listed or 'no agents or channels here'})", url=node.url, **states)

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from functools import partial
 
 import anyio
 import pytest
@@ -68,26 +67,18 @@ async def test_a_kill_leaves_one_turn(telegram, nats_url, mesh_name, moment):
 
 
 @pytest.mark.parametrize("mode", ["polling", "webhook"])
-async def test_nothing_is_confirmed_while_nats_is_down(telegram, tmp_path, mode):
+async def test_nothing_is_confirmed_while_nats_is_down(telegram, tmp_path, caplog, mode):
     address = f"127.0.0.1:{free_port()}"
     keys = {"webhook_url": f"http://{address}", "webhook_listen": address} if mode == "webhook" else {}
     with Server(tmp_path) as server:
         scene = Scene(telegram, nats=server.url)
-        async with scene.running(**keys):
-            await scene.settled()
-            await until(lambda: not scene.alpha_bot.queue)
+        async with scene.running(**keys), anyio.create_task_group() as tasks:
             server.kill()
-            scene.direct.say(ANN, "hello")
+            scene.direct.say(ANN, photo=telegram.photo(b"cat"), caption="hello")
             if mode == "webhook":
-                assert await telegram.flush_webhook(scene.alpha_bot) == 503
-            else:
-                update = scene.alpha_bot.queue[0]
-                await until(lambda: [call.result for call in telegram.calls].count([update]) > 1, 90)
+                tasks.start_soon(telegram.flush_webhook, scene.alpha_bot)
+            await until(lambda: telegram.called("getFile") and "Can't reconnect to NATS" in caplog.text)
+            assert len(scene.alpha_bot.queue) == 1
             await anyio.to_thread.run_sync(server.start)
-            if mode == "webhook":
-                await until(partial(is_flushed, telegram, scene.alpha_bot), 90)
+            await until(lambda: not scene.alpha_bot.queue, 90)
             assert await scene.settled() == ["alpha heard hello"]
-
-
-async def is_flushed(telegram, bot):
-    return await telegram.flush_webhook(bot) == 200

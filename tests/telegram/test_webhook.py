@@ -1,9 +1,11 @@
 import socket
 
+import anyio
 import httpx
 import pytest
 
 from tests.servers import free_port
+from tests.telegram.fake import BadGateway
 from tests.telegram.fake_world import ANN
 from tests.waiting import until
 
@@ -60,3 +62,22 @@ async def test_a_taken_port_is_named(scene, keys, caplog):
         async with scene.running(listening=False, **keys):
             await until(lambda: "Give each bot its own `webhook_listen`" in caplog.text)
     assert scene.alpha_bot.webhook is None
+
+
+async def test_an_update_that_a_shutdown_cuts_off_is_refused_and_comes_again(scene, telegram, keys):
+    statuses = []
+
+    async def push():
+        statuses.append(await telegram.flush_webhook(scene.alpha_bot))
+
+    # The download fails, and its next try waits for a clock that stands still.
+    telegram.fail("getFile", BadGateway())
+    telegram.clock.freeze()
+    scene.direct.say(ANN, photo=telegram.photo(b"cat"), caption="look")
+    async with anyio.create_task_group() as tasks, scene.running(**keys):
+        tasks.start_soon(push)
+        await until(lambda: telegram.called("getFile"))
+    assert statuses == [503]
+    telegram.clock.thaw()
+    async with scene.running(**keys):
+        assert await scene.settled() == ["alpha heard look"]

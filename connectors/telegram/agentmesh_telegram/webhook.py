@@ -40,6 +40,8 @@ class Webhook:
         self._intake = intake
         self._secret = secret
         self._lock = anyio.Lock()
+        #: Requests run in uvicorn's tasks, which our own cancellation does not reach.
+        self._storing: set[anyio.CancelScope] = set()
         #: Pieces of albums and pastes. Telegram sends a chat's next update only once the last is
         #: confirmed, so they can't wait there; they wait in the store.
         self._waiting: list[Json] = []
@@ -66,6 +68,8 @@ class Webhook:
                     await self._keep_flushing()
                 finally:
                     server.should_exit = True
+                    for scope in self._storing:
+                        scope.cancel()
 
     async def _register(self, url: str) -> None:
         parameters = {"url": url, "secret_token": self._secret, "allowed_updates": ALLOWED_UPDATES}
@@ -110,12 +114,20 @@ class Webhook:
             # Any other status would bring it back, ahead of everything else in its chat.
             self._bot.context.log.warning("Skipped a webhook request that holds no update.")
             return Response()
-        try:
-            await self._take(update)
-        except BusError as error:
-            self._bot.context.log.warning("An update was not stored; Telegram will repeat it. %s", error)
-            return Response(status_code=503)
-        return Response()
+        return Response(status_code=200 if await self._store(update) else 503)
+
+    async def _store(self, update: Json) -> bool:
+        with anyio.CancelScope() as scope:
+            self._storing.add(scope)
+            try:
+                await self._take(update)
+            except BusError as error:
+                self._bot.context.log.warning("An update was not stored; Telegram will repeat it. %s", error)
+            else:
+                return True
+            finally:
+                self._storing.remove(scope)
+        return False
 
 
 async def _run(server: uvicorn.Server, listener: socket.socket) -> None:

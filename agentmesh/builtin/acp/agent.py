@@ -105,14 +105,14 @@ class AcpAgent(AgentConnector):
         stored = await turn.memory.get(_SESSION_ID)
         session = worker.sessions.get(key)
         if session and session.id != stored:
-            session = None  # Another node has taken a turn since.
+            session = None  # It was never opened whole, or another node has taken a turn since.
         if session and not (session.interrupted and self.dialect.forks_to_recover):
             return session
 
         url = turn.tools.url if self.tools else None
         servers = [tool_server(turn, context, url, takes_http=client.takes_http)] if url else []
-        if stored:
-            worker.sessions[key] = None  # If this is cut short, there is no telling what the process holds.
+        # Even if this is cut short, the process may hold a copy from now on.
+        worker.sessions.setdefault(key, Session(id=""))
         if session:
             forked = await client.fork(session.id, cwd, servers)
             session = attrs.evolve(session, id=forked, interrupted=False)

@@ -25,7 +25,6 @@ T = TypeVar("T")
 
 _AUTH_REQUIRED = -32000
 _EXIT_WAIT = 2.0
-_CLEAN_UP_WAIT = 5.0
 _MAX_QUOTE = 400
 
 
@@ -102,14 +101,10 @@ class Client:
         return how
 
     async def close(self) -> None:
-        """Ends its input first, so that it can save its sessions and close what its tools have opened."""
-        polite = self.healthy and self._prompted
+        """Leaves its input open: if it exited by itself, nobody could find what its tools had started."""
         self._closed.set()
-        with anyio.move_on_after(_CLEAN_UP_WAIT, shield=True), suppress(ConnectionError):
+        with anyio.CancelScope(shield=True):
             await self._agent.close()
-            if polite:
-                await self._child.stdin.aclose()
-                await self._child.wait()
 
     async def initialize(self) -> None:
         response = await self._promptly(self._agent.initialize(protocol_version=acp.PROTOCOL_VERSION))

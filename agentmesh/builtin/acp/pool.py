@@ -44,8 +44,8 @@ class Worker:
         self.client: Client | None = None
         self.failure = "The agent was shut down."
         self.settled = anyio.Event()
-        #: Cancelling this ends the process. A shutdown does so only after the turns have been cancelled.
-        self.life = anyio.CancelScope(shield=True)
+        #: Cancelling this ends the process.
+        self.life = anyio.CancelScope()
         self.turns = 0
         self.worn = False
         #: By session key. None is for a session that has moved on: the copy in this process is out of date.
@@ -115,13 +115,13 @@ class Pool:
         best = min(free, key=lambda worker: (worker.worn, key not in worker.sessions), default=None)
         if best and not best.worn:
             return best
+        if idle := next((worker for worker in running if not worker.turns), None):
+            idle.life.cancel()  # It is broken, or holds an old copy of the session and would answer from it.
+            return self._start()
         if len(running) < self._agent.max_processes:
             return self._start()
         if best:
             return best
-        if idle := next((worker for worker in running if not worker.turns), None):
-            idle.life.cancel()
-            return self._start()
         raise AgentError(
             "The agent's processes are all busy. Try again later, or raise its `max_processes`.",
             reason=Reason.BUSY,
@@ -156,7 +156,8 @@ class Pool:
 
     async def _run(self, worker: Worker) -> None:
         try:
-            with worker.life:
+            # A shutdown ends the process through its life, after the turns have been cancelled.
+            with anyio.CancelScope(shield=True):
                 await self._serve(worker)
         except (AgentError, ConnectorError) as error:
             worker.failure = str(error)
@@ -186,13 +187,14 @@ class Pool:
                 worker.client = client
                 worker.settled.set()
 
-            async with anyio.create_task_group() as tasks:
-                tasks.start_soon(greet)
-                try:
-                    how = await client.watch()
-                    self._log.warning("Process %s %s", child.pid, how)
-                finally:
-                    await client.close()
+            with worker.life:
+                async with anyio.create_task_group() as tasks:
+                    tasks.start_soon(greet)
+                    try:
+                        how = await client.watch()
+                        self._log.warning("Process %s %s", child.pid, how)
+                    finally:
+                        await client.close()
 
 
 @asynccontextmanager

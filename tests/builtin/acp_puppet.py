@@ -1,0 +1,130 @@
+"""An ACP agent that does what no SDK would let it. ``do-NAME`` in a prompt picks the behaviour.
+
+Its arguments switch on quirks. It adds its pid, and its children's, to the file ``pids``.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+QUIRKS = sys.argv[1:]
+sessions = {}
+
+
+def record(pid):
+    with Path("pids").open("a") as file:
+        print(pid, file=file)
+
+
+def send(**message):
+    print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
+
+
+def update(session, kind, **fields):
+    send(method="session/update", params={"sessionId": session, "update": {"sessionUpdate": kind, **fields}})
+
+
+def say(session, text):
+    update(session, "agent_message_chunk", content={"type": "text", "text": text})
+
+
+def hang():
+    record(subprocess.Popen(["sleep", "600"]).pid)
+    time.sleep(600)
+
+
+def ask_permission(session, kinds):
+    update(session, "tool_call", toolCallId="t1", title="Clean up", rawInput={"command": "rm -r build"})
+    options = [{"optionId": f"id-{kind}", "name": kind, "kind": kind} for kind in kinds]
+    params = {"sessionId": session, "toolCall": {"toolCallId": "t1"}, "options": options}
+    send(id="p", method="session/request_permission", params=params)
+    while (message := json.loads(input())).get("id") != "p":
+        pass
+    return message["result"]["outcome"].get("optionId", "cancelled")
+
+
+def prompt(session, blocks):
+    match re.search(r"do-(\w+)", blocks[0]["text"])[1]:
+        case "describe":
+            seen = {"pid": os.getpid(), "cwd": str(Path.cwd()), "env": dict(os.environ), "prompt": blocks}
+            say(session, "```\n" + json.dumps(seen | {"session": sessions[session]}) + "\n```")
+        case "hello":
+            say(session, "hello")
+        case "narrate":
+            say(session, "Let me look.")
+            update(session, "tool_call", toolCallId="t1", title="Read notes")
+            update(session, "a_kind_from_the_future")
+            print("a stray line", flush=True)
+            say(session, "\n\nIt is ")
+            say(session, "42.")
+        case "tidy":
+            say(session, "It is 42.")
+            update(session, "tool_call", toolCallId="t1", title="Update the plan")
+        case "ask":
+            say(
+                session,
+                ask_permission(session, ["allow_always", "allow_once", "reject_always", "reject_once"]),
+            )
+        case "insist":
+            say(session, ask_permission(session, ["allow_always", "reject_always"]))
+        case "refuse":
+            return {"stopReason": "refusal"}
+        case "mumble":
+            return {"stop": True}
+        case "crash":
+            record(subprocess.Popen(["sleep", "600"]).pid)
+            sys.exit(f"out of cheese, with the key {os.environ.get('MODEL_KEY')}")
+        case "freeze":
+            hang()
+        case "babble":
+            while True:
+                print("blah")
+        case "drone":
+            while True:
+                sys.stdout.write("x" * 65536)
+        case "flood":
+            while True:
+                say(session, "x" * 65536)
+        case "pester":
+            while True:
+                send(id="r" * 1000, method="fs/read_text_file", params={"sessionId": session, "path": "/x"})
+    return {"stopReason": "end_turn"}
+
+
+def answer(method, params):
+    if method == "initialize":
+        offered = {"loadSession": "forgetful" not in QUIRKS, "mcpCapabilities": {"http": "http" in QUIRKS}}
+        return {"protocolVersion": 99 if "future" in QUIRKS else 1, "agentCapabilities": offered}
+    if method == "session/prompt":
+        return prompt(params["sessionId"], params["prompt"])
+    if "stuck" in QUIRKS:
+        hang()
+    session = params.get("sessionId", f"{os.getpid()}-{len(sessions)}")
+    sessions[session] = params
+    return {"sessionId": session}
+
+
+def main():
+    record(os.getpid())
+    if "banner" in QUIRKS:
+        print("Welcome! Type a question.", flush=True)
+    if "quit" in QUIRKS:
+        sys.exit("unknown option --acp")
+    if "mute" in QUIRKS:
+        hang()
+    for line in sys.stdin:
+        request = json.loads(line)
+        if "id" not in request:
+            continue
+        if request["method"] == "session/new" and "locked" in QUIRKS:
+            send(id=request["id"], error={"code": -32000, "message": "Authentication required"})
+        else:
+            send(id=request["id"], result=answer(request["method"], request["params"]))
+
+
+if __name__ == "__main__":
+    main()

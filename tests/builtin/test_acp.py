@@ -1,0 +1,197 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import anyio
+import pytest
+
+from agentmesh import Attachment
+from agentmesh.builtin.acp import Acp
+from tests.builtin.acp_rig import findings_of, talking_to
+from tests.children import alive, pids_in
+from tests.waiting import until
+
+pytestmark = pytest.mark.anyio
+
+
+def puppet(*quirks, **keys):
+    return Acp(
+        command=[sys.executable, "-S", str(Path(__file__).with_name("acp_puppet.py")), *quirks], **keys
+    )
+
+
+async def seen_by(talk, peer="ann", **options):
+    text = await talk.answer("do-describe", peer, **options)
+    return json.loads(text.split("```")[1])
+
+
+@pytest.fixture(autouse=True)
+async def pids(tmp_path, monkeypatch):
+    """The file that lists the puppets and their children. None may outlive its test."""
+    monkeypatch.chdir(tmp_path)
+    file = tmp_path / "pids"
+    yield file
+    if file.exists():
+        await until(lambda: not any(map(alive, file.read_text().split())))
+
+
+async def test_the_program_starts_before_the_first_turn_and_serves_every_session(pids, tmp_path):
+    workspace = tmp_path / "work"
+    async with talking_to(puppet("banner", env={"MODEL": "tiny"}), workspace=workspace) as talk:
+        [pid] = await pids_in(pids, timeout=0)
+        ann, bob = await seen_by(talk), await seen_by(talk, "bob")
+    assert ann["pid"] == bob["pid"] == pid
+    assert (ann["cwd"], ann["session"]["cwd"]) == (str(tmp_path), str(workspace))
+    assert ann["env"]["MODEL"] == "tiny"
+
+
+async def test_the_reply_is_the_last_words_without_narration():
+    async with talking_to(puppet()) as talk:
+        assert await talk.answer("do-narrate") == "It is 42."
+        assert await talk.answer("do-tidy") == "It is 42."
+
+
+async def test_a_refusal_or_a_malformed_answer_fails_the_turn():
+    async with talking_to(puppet()) as talk:
+        assert "refusal" in await talk.failure("do-refuse")
+        assert "not valid ACP" in await talk.failure("do-mumble")
+
+
+async def test_an_agent_that_takes_no_images_is_told_of_them():
+    async with talking_to(puppet()) as talk:
+        seen = await seen_by(talk, attachments=[Attachment("cat.png", b"meow")])
+    [block] = seen["prompt"]
+    assert "'cat.png' was left out" in block["text"]
+
+
+async def test_a_permission_is_for_once_and_never_for_always():
+    questions, verdicts = [], [True, False]
+
+    async def on_approval(approval):
+        questions.append(approval.question)
+        return verdicts.pop(0)
+
+    async with talking_to(puppet()) as talk:
+        assert await talk.answer("do-ask", on_approval=on_approval) == "id-allow_once"
+        assert await talk.answer("do-ask", on_approval=on_approval) == "id-reject_once"
+        assert await talk.answer("do-insist", on_approval=on_approval) == "cancelled"
+    assert questions == ["Clean up\nrm -r build"] * 2
+
+
+async def test_a_process_is_replaced_after_max_sessions_and_its_sessions_are_loaded():
+    async with talking_to(puppet(max_sessions=2)) as talk:
+        first = await seen_by(talk)
+        assert (await seen_by(talk, "bob"))["pid"] == first["pid"]
+        await until(lambda: not alive(first["pid"]))
+        second = await seen_by(talk)
+    assert second["pid"] != first["pid"]
+    assert second["session"]["sessionId"] == f"{first['pid']}-0"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="memory is read from /proc")
+async def test_a_process_is_replaced_past_max_memory():
+    async with talking_to(puppet(max_memory="1MB")) as talk:
+        assert (await seen_by(talk))["pid"] != (await seen_by(talk))["pid"]
+
+
+async def test_an_agent_that_cannot_load_is_kept_and_a_loss_of_history_is_told_once():
+    async with talking_to(puppet("forgetful", max_sessions=1)) as talk:
+        pid = (await seen_by(talk))["pid"]
+        assert await talk.answer("do-hello") == "hello"
+        os.kill(pid, signal.SIGKILL)
+        await until(lambda: not alive(pid))
+        note, reply = (await talk.answer("do-hello")).split("\n\n")
+        assert "could not be restored" in note
+        assert reply == await talk.answer("do-hello") == "hello"
+
+
+@pytest.mark.parametrize(
+    ("prompt", "reason", "cause"),
+    [
+        ("do-crash", "agent_error", "exited with status 1. Its last words: out of cheese, with the key ***"),
+        ("do-babble", "agent_error", "It printed 'blah', which is not ACP"),
+        ("do-drone", "agent_error", "wrote a line of more than"),
+        ("do-pester", "agent_error", "stopped reading its input"),
+        ("do-flood", "too_large", "wrote more than"),
+    ],
+)
+async def test_a_fault_is_named_and_the_next_turn_gets_a_new_process(pids, prompt, reason, cause):
+    connector = puppet(env={"MODEL_KEY": "sk-very-secret"}, cancel_timeout=0.2)
+    async with talking_to(connector) as talk:
+        assert cause in await talk.failure(prompt, reason=reason)
+        faulty = await pids_in(pids)
+        await until(lambda: not any(map(alive, faulty)))
+        assert await talk.answer("do-hello") == "hello"
+
+
+async def test_a_crash_does_not_show_one_person_what_was_printed_while_serving_another():
+    async with talking_to(puppet()) as talk:
+        await talk.answer("do-hello", "bob")
+        notice = await talk.failure("do-crash")
+    assert "exited with status 1" in notice
+    assert "cheese" not in notice
+
+
+async def test_a_process_that_ignores_a_cancel_is_ended_with_its_children(pids):
+    async with talking_to(puppet(cancel_timeout=0.2)) as talk:
+        chain = await talk.send("do-freeze")
+        await until(lambda: len(pids.read_text().split()) == 2)
+        frozen = await pids_in(pids)
+        await talk.mesh.stop(chain)
+        assert (await talk.result(chain)).status == "stopped"
+        await until(lambda: not any(map(alive, frozen)))
+        assert await talk.answer("do-hello") == "hello"
+
+
+async def test_a_process_that_never_opens_a_session_is_replaced_even_if_turns_time_out_first(pids):
+    async with talking_to(puppet("stuck", start_timeout=3), timeout=0.5) as talk:
+        [pid] = await pids_in(pids)
+
+        async def found_out():
+            return (await talk.ask("do-hello")).reason == "agent_error"
+
+        await until(found_out)
+        await until(lambda: not alive(pid))
+
+
+BAD_STARTS = [
+    (Acp(command="no-such-agent"), "'no-such-agent' was not found"),
+    (puppet("banner", "quit"), "which is not ACP: check the arguments in `command`. Its last words: unknown"),
+    (puppet("mute", start_timeout=0.3), "gave no ACP answer within its `start_timeout` of 0.3s"),
+    (puppet("future"), "speaks version 99"),
+    (puppet("locked"), "Authentication required. Run it by hand and log in"),
+]
+
+
+@pytest.mark.parametrize(
+    ("connector", "cause"), BAD_STARTS, ids=["missing", "quit", "mute", "future", "locked"]
+)
+async def test_a_program_that_cannot_serve_fails_turns_and_doctor_with_the_cause(connector, cause, tmp_path):
+    async with talking_to(connector) as talk:
+        assert cause in await talk.failure("do-hello")
+    [finding] = await findings_of(connector, tmp_path)
+    assert (finding.level, cause in finding.message, bool(finding.cure)) == ("error", True, True)
+
+
+async def test_doctor_warns_of_forgetting_and_of_too_few_places(tmp_path):
+    assert [finding.level for finding in await findings_of(puppet(), tmp_path)] == ["ok"]
+    _, forgets, crowded = await findings_of(puppet("forgetful", max_processes=1), tmp_path, concurrency=65)
+    assert "can't load sessions" in forgets.message
+    assert "beyond 64" in crowded.message
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [{"command": []}, {"env": {"A": 1}}, {"env": {"A=B": "c"}}, {"max_processes": 0}, {"start_timeout": 0}],
+)
+async def test_wrong_keys_are_refused(keys):
+    with pytest.raises(ValueError, match="expected"):
+        Acp(**{"command": "agent", **keys})
+
+
+async def test_the_sdk_is_not_imported_until_a_program_starts():
+    code = "import sys, agentmesh.builtin.acp, agentmesh_hermes.acp; sys.exit('acp' in sys.modules)"
+    await anyio.run_process([sys.executable, "-c", code], stderr=subprocess.STDOUT)

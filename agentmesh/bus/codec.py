@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 # Defaults are left out, so a field's default is part of the format and must never change.
 _converter = cattrs.Converter(omit_if_default=True, detailed_validation=False)
-_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False, ensure_ascii=False).encode
 
 
 def _only_text(value: Any, cls: type[str]) -> str:
@@ -35,7 +35,7 @@ class Unreadable(BusError):
 
 
 def encode(record: object) -> bytes:
-    return _to_json({"format": FORMAT, **_converter.unstructure(record)}).encode()
+    return _to_json({"format": FORMAT, **_converter.unstructure(record)}).encode(errors="surrogatepass")
 
 
 def decode(cls: type[T], data: bytes) -> T:

@@ -179,4 +179,4 @@ class Mailboxes:
                 return found
 
     async def trim(self, owner: Owner, through: int) -> None:
-        await self._streams.purge(self._mail, self._mail.subject(owner.key + ".*"), through=through)
+        await self._streams.trim(self._mail, self._mail.subject(owner.key + ".*"), through)

@@ -68,8 +68,8 @@ async def ask_service(
 
 
 def _fitted(result: dict[str, Any], limit: int) -> bytes:
-    for candidate in (result, result | {"transcript": []}):
-        data = json.dumps(candidate, ensure_ascii=False).encode()
+    for transcript in (result["transcript"], ()):
+        data = json.dumps(result | {"transcript": transcript}, ensure_ascii=False).encode()
         if len(data) < limit:
             return data
     raise Refused(

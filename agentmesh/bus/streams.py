@@ -18,7 +18,11 @@ _TIMEOUT = 3.0
 # Longer than a cluster takes to elect a leader.
 _PATIENCE = 20.0
 
+# On 2.9.10 any purge makes a consumer forget all its unacknowledged deliveries, and those are our locks.
+_FIRST_WITH_SAFE_PURGE = (2, 10, 26)
+
 _NO_MESSAGE = 10037
+_GONE_ALREADY = (10043, 10057)
 _NO_STREAM = 10059
 _STREAM_EXISTS = 10058
 _WRONG_SEQUENCE = (10071, 10164)
@@ -83,9 +87,20 @@ class Streams:
             after = stored.seq
             yield stored
 
-    async def purge(self, stream: Stream, subject: str, *, through: int | None = None) -> None:
-        bound = {} if through is None else {"seq": through + 1}
-        await self.api(f"STREAM.PURGE.{stream.name}", {"filter": subject, **bound})
+    async def purge(self, stream: Stream, subject: str) -> None:
+        await self.api(f"STREAM.PURGE.{stream.name}", {"filter": subject})
+
+    async def trim(self, stream: Stream, subject: str, through: int) -> None:
+        """Removes messages from a stream that has consumers."""
+        version = self._wire.client.connected_server_version
+        if (version.major, version.minor, version.patch) >= _FIRST_WITH_SAFE_PURGE:
+            await self.api(f"STREAM.PURGE.{stream.name}", {"filter": subject, "seq": through + 1})
+            return
+        async for stored in self.scan(stream, subject):
+            if stored.seq > through:
+                return
+            request = b'{"seq":%d,"no_erase":true}' % stored.seq
+            await self._call(f"$JS.API.STREAM.MSG.DELETE.{stream.name}", request, tolerate=_GONE_ALREADY)
 
     async def state(self, stream: Stream, subject: str | None = None) -> dict[str, Any]:
         """Its ``messages``, ``bytes``, ``first_seq`` and ``last_seq``; with a subject, also ``subjects``."""

@@ -65,7 +65,8 @@ class Wire:
         self, subject: str, data: bytes = b"", *, timeout: float, headers: dict[str, str] | None = None
     ) -> Msg:
         reply = f"{self._inbox}{next(self._numbers)}"
-        answer = self._answers[reply] = self._loop.create_future()
+        answer: asyncio.Future[Msg | None] = self._loop.create_future()
+        self._answers[reply] = answer
         timer = self._loop.call_later(timeout, _settle, answer, None)
         try:
             # Buffering it during an outage would only apply it late, after the caller has moved on.

@@ -162,7 +162,7 @@ class AgentRunner:
         session = lives.enter(claim.session, message, self.options, message.time, reset=claim.reset)
         running.session_key = session.key_of(session.life)
         folder = self.options.results_dir
-        task_files = folder and TaskFiles((self.context.base_dir / folder).absolute(), message)
+        task_files = TaskFiles((self.context.base_dir / folder).absolute(), message) if folder else None
         began = time.monotonic()
         outcome = await self._run(running, session.line, task_files)
 

@@ -225,7 +225,8 @@ class Client:
         return turn[1]() if turn and turn[0].tokens == self._services.tokens else None
 
     async def _source(self) -> Source | None:
-        return self._turn_source() or (self._bearer and await locate(self._services.bus, self._bearer))
+        source = self._turn_source()
+        return await locate(self._services.bus, self._bearer) if self._bearer and not source else source
 
     async def _ask_as(
         self, source: Source, agent: str, text: str, attachments: Sequence[Attachment], timeout: float | None

@@ -32,6 +32,10 @@ class Mark:
     """A record whose only meaning is that it exists."""
 
 
+def current_minute() -> int:
+    return int(time.time() // 60)
+
+
 class ChannelInbox:
     def __init__(
         self,
@@ -68,7 +72,7 @@ class ChannelInbox:
                 return await self._route(message, origin, id)
         except (Refused, UnknownAgent) as refusal:
             # Once for each minute and cause: a flood, or a bot, must not be answered with another.
-            once = digest(origin.conversation, message.peer, refusal.reason, int(time.time() // 60))
+            once = digest(origin.conversation, message.peer, refusal.reason, current_minute())
             repeats = message.bot or refusal.reason in (
                 Reason.RATE_LIMITED,
                 Reason.BACKLOG_FULL,
@@ -208,7 +212,7 @@ class ChannelInbox:
         return await self._conversations.note(origin, line)
 
     async def _count(self, message: Inbound) -> None:
-        minute, limit = int(time.time() // 60), self._options.max_per_minute
+        minute, limit = current_minute(), self._options.max_per_minute
         if minute != self._minute:
             self._minute, self._counts = minute, {}
         self._counts[message.peer] = self._counts.get(message.peer, 0) + 1

@@ -75,7 +75,10 @@ class Node:
             pid=os.getpid(),
             began=self._began,
             url=self.url,
-            connectors=tuple(map(self._status_of, [*self.agents.values(), *self.channels.values()])),
+            connectors=(
+                *map(self._status_of, self.agents.values()),
+                *map(self._status_of, self.channels.values()),
+            ),
             turns=tuple(
                 TurnStatus(
                     id=turn.message.id,

@@ -13,7 +13,7 @@ import attrs
 from agentmesh.bus.claim import Claim
 from agentmesh.chat import Approval, Progress
 from agentmesh.envelope import Attachment, Envelope
-from agentmesh.errors import AgentError, Refused
+from agentmesh.errors import AgentError, Reason, Refused
 from agentmesh.redaction import redact
 from agentmesh.routing.silence import spoken_so_far
 from agentmesh.runtime import live
@@ -82,7 +82,8 @@ class RunningTurn:
         why = next(
             (notice.text for notice in result.notices if notice.reason == result.reason), result.reason
         )
-        raise (Refused if result.status == "stopped" else AgentError)(why, reason=result.reason)
+        refused = result.status == "stopped" or result.reason == Reason.NOT_ALLOWED
+        raise (Refused if refused else AgentError)(why, reason=result.reason)
 
     async def send(self, agent: str, text: str, attachments: Sequence[Attachment]) -> None:
         await self._services.calls.send(self.source(), agent, text, attachments)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any
 
 import attrs
 
 from agentmesh.bus.bus import Bus
+from agentmesh.bus.codec import encode
 from agentmesh.envelope import digest
 from agentmesh.errors import Reason, Refused
 
 _LARGEST_VALUE = 500_000
+_WRAPPING = 32
 
 
 @attrs.frozen
@@ -31,7 +32,7 @@ class BusStore:
 
     async def put(self, key: str, value: Any, *, expires: bool = False) -> None:
         # A larger one would spill into the object store, and be gone after `retention`.
-        if len(json.dumps(value, separators=(",", ":"))) > _LARGEST_VALUE:
+        if len(encode(_Value(value))) > _LARGEST_VALUE + _WRAPPING:
             raise Refused(f"A stored value may take {_LARGEST_VALUE} bytes as JSON.", reason=Reason.TOO_LARGE)
         await (self._expiring if expires else self._lasting).put(self._key(key), _Value(value))
 

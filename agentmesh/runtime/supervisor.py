@@ -111,6 +111,7 @@ def _is_lasting(crash: BaseException | None) -> bool:
 
 
 def _register_secrets(connector: Connector) -> None:
-    for field in attrs.fields(type(connector)) if attrs.has(type(connector)) else ():
+    cls: type = type(connector)
+    for field in attrs.fields(cls) if attrs.has(cls) else ():
         if field.init and field.repr is False and isinstance(value := getattr(connector, field.name), str):
             register_secret(value)

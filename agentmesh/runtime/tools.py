@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from agentmesh.errors import BusError, MeshError, UsageError, nearest
+from agentmesh.errors import BusError, MeshError, Reason, UsageError, nearest
 from agentmesh.result import Result
 from agentmesh.runtime.calls import Calls
 from agentmesh.runtime.engine import Engine
@@ -96,7 +96,7 @@ def _check(name: str, arguments: Mapping[str, Any]) -> None:
 def _told(result: Result, agent: str) -> str:
     if result.text:
         return result.text
-    if result.status == "stopped":
+    if result.status == "stopped" or result.reason == Reason.NOT_ALLOWED:
         why = next((notice.text for notice in result.notices if notice.reason == result.reason), "")
         return f"Refused: {why.partition(chr(10))[0]} Don't try again; answer with what you have."
     # Only the code: an agent's error text is for the origin, not for another model.

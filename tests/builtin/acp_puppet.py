@@ -47,11 +47,34 @@ def ask_permission(session, kinds):
     return message["result"]["outcome"].get("optionId", "cancelled")
 
 
+def ask_helper(server):
+    env = {variable["name"]: variable["value"] for variable in server["env"]}
+    command = [server["command"], *server["args"]]
+    with subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as mcp:
+
+        def write(**message):
+            print(json.dumps({"jsonrpc": "2.0", **message}), file=mcp.stdin, flush=True)
+
+        me = {
+            "protocolVersion": "2025-06-18",
+            "capabilities": {},
+            "clientInfo": {"name": "p", "version": "1"},
+        }
+        write(id=1, method="initialize", params=me)
+        mcp.stdout.readline()
+        write(method="notifications/initialized")
+        call = {"name": "ask_agent", "arguments": {"agent": "helper", "text": "hi"}}
+        write(id=2, method="tools/call", params=call)
+        return json.loads(mcp.stdout.readline())["result"]["content"][0]["text"]
+
+
 def prompt(session, blocks):
     match re.search(r"do-(\w+)", blocks[0]["text"])[1]:
         case "describe":
-            seen = {"pid": os.getpid(), "cwd": str(Path.cwd()), "env": dict(os.environ), "prompt": blocks}
-            say(session, "```\n" + json.dumps(seen | {"session": sessions[session]}) + "\n```")
+            seen = {"pid": os.getpid(), "cwd": str(Path.cwd()), "model": os.getenv("MODEL"), "prompt": blocks}
+            say(session, json.dumps(seen | {"session": sessions[session]}).encode().hex())  # Past redaction.
+        case "delegate":
+            say(session, ask_helper(*sessions[session]["mcpServers"]))
         case "hello":
             say(session, "hello")
         case "narrate":

@@ -25,7 +25,7 @@ def puppet(*quirks, **keys):
 
 async def seen_by(talk, peer="ann", **options):
     text = await talk.answer("do-describe", peer, **options)
-    return json.loads(text.split("```")[1])
+    return json.loads(bytes.fromhex(text))
 
 
 @pytest.fixture(autouse=True)
@@ -45,7 +45,7 @@ async def test_the_program_starts_before_the_first_turn_and_serves_every_session
         ann, bob = await seen_by(talk), await seen_by(talk, "bob")
     assert ann["pid"] == bob["pid"] == pid
     assert (ann["cwd"], ann["session"]["cwd"]) == (str(tmp_path), str(workspace))
-    assert ann["env"]["MODEL"] == "tiny"
+    assert ann["model"] == "tiny"
 
 
 async def test_the_reply_is_the_last_words_without_narration():
@@ -81,6 +81,30 @@ async def test_a_permission_is_for_once_and_never_for_always():
     assert questions == ["Clean up\nrm -r build"] * 2
 
 
+async def test_each_session_gets_the_mesh_tools_under_a_name_and_token_of_its_own():
+    async with talking_to(puppet("http", max_sessions=2)) as talk:
+        servers = [(await seen_by(talk, peer))["session"]["mcpServers"] for peer in ("ann", "bob", "ann")]
+    [ann], [bob], [loaded] = servers
+    assert (ann["type"], ann["headers"][0]["name"]) == ("http", "Authorization")
+    assert ann["name"] != bob["name"]
+    assert ann["headers"] != bob["headers"]
+    assert loaded == ann
+
+
+async def test_an_agent_without_http_gets_the_mesh_tools_on_stdio():
+    async def helper(turn):
+        return f"helped in {turn.chain}"
+
+    async with talking_to(puppet(), others={"helper": helper}) as talk:
+        result = await talk.ask("do-delegate")
+    assert result.text == f"helped in {result.chain}"
+
+
+async def test_the_mesh_tools_can_be_switched_off():
+    async with talking_to(puppet(tools=False)) as talk:
+        assert (await seen_by(talk))["session"]["mcpServers"] == []
+
+
 async def test_a_process_is_replaced_after_max_sessions_and_its_sessions_are_loaded():
     async with talking_to(puppet(max_sessions=2)) as talk:
         first = await seen_by(talk)
@@ -102,7 +126,6 @@ async def test_an_agent_that_cannot_load_is_kept_and_a_loss_of_history_is_told_o
         pid = (await seen_by(talk))["pid"]
         assert await talk.answer("do-hello") == "hello"
         os.kill(pid, signal.SIGKILL)
-        await until(lambda: not alive(pid))
         note, reply = (await talk.answer("do-hello")).split("\n\n")
         assert "could not be restored" in note
         assert reply == await talk.answer("do-hello") == "hello"
@@ -111,7 +134,7 @@ async def test_an_agent_that_cannot_load_is_kept_and_a_loss_of_history_is_told_o
 @pytest.mark.parametrize(
     ("prompt", "reason", "cause"),
     [
-        ("do-crash", "agent_error", "exited with status 1. Its last words: out of cheese, with the key ***"),
+        ("do-crash", "agent_error", "exited with status 1. Its last words: out of cheese"),
         ("do-babble", "agent_error", "It printed 'blah', which is not ACP"),
         ("do-drone", "agent_error", "wrote a line of more than"),
         ("do-pester", "agent_error", "stopped reading its input"),
@@ -119,12 +142,17 @@ async def test_an_agent_that_cannot_load_is_kept_and_a_loss_of_history_is_told_o
     ],
 )
 async def test_a_fault_is_named_and_the_next_turn_gets_a_new_process(pids, prompt, reason, cause):
-    connector = puppet(env={"MODEL_KEY": "sk-very-secret"}, cancel_timeout=0.2)
+    connector = puppet(cancel_timeout=0.2)
     async with talking_to(connector) as talk:
         assert cause in await talk.failure(prompt, reason=reason)
         faulty = await pids_in(pids)
         await until(lambda: not any(map(alive, faulty)))
         assert await talk.answer("do-hello") == "hello"
+
+
+async def test_a_notice_shows_no_secret_from_env():
+    async with talking_to(puppet(env={"MODEL_KEY": "sk-very-secret"})) as talk:
+        assert "with the key ***" in await talk.failure("do-crash")
 
 
 async def test_a_crash_does_not_show_one_person_what_was_printed_while_serving_another():

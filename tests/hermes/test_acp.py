@@ -2,6 +2,7 @@
 
 import os
 import re
+import secrets
 import signal
 import sys
 import threading
@@ -38,8 +39,15 @@ class Script:
                 return Fail(401) if results else Call("terminal", {"command": "true"}, "Let me look.")
             case "run":
                 return "ran" if results else Call("terminal", {"command": argument}, "Let me run that.")
+            case "start":
+                return "started" if results else Call("terminal", {"command": argument, "background": True})
             case "write":
                 return "wrote" if results else Call("write_file", {"path": argument, "content": "hi"})
+            case "ask":
+                [tool] = [name for name in request.tool_names if name.endswith("__ask_agent")]
+                if results:
+                    return re.search(r"helped \w+", results[-1])[0]
+                return Call(tool, {"agent": "helper", "text": argument})
             case "wait":
                 self.waiting += 1
                 return Hang(self.release)
@@ -67,11 +75,6 @@ def watched_hermes(folder, model, **keys):
     return connector, lambda: [int(pid) for pid in pids.read_text().split()]
 
 
-async def kill(pid):
-    os.kill(pid, signal.SIGKILL)
-    await until(lambda: not alive(pid))
-
-
 @pytest.fixture(scope="module")
 async def shared(model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("hermes")
@@ -79,7 +82,8 @@ async def shared(model, tmp_path_factory):
     helped = []
 
     async def helper(turn):
-        helped.append(turn.text)
+        helped.append(turn)
+        return f"helped {turn.text}"
 
     async with talking_to(connector, workspace=folder / "work", others={"helper": helper}) as talk:
         yield SimpleNamespace(talk=talk, pids=pids, helped=helped, workspace=folder / "work")
@@ -87,8 +91,8 @@ async def shared(model, tmp_path_factory):
 
 
 @pytest.fixture
-def peer(request):
-    return request.node.name
+def peer():
+    return secrets.token_hex(4)
 
 
 @pytest.mark.parametrize(
@@ -101,6 +105,7 @@ def peer(request):
     ],
 )
 async def test_a_failure_of_the_model_is_no_answer_and_reaches_no_agent(shared, peer, prompt, cause):
+    shared.helped.clear()
     assert cause in await shared.talk.failure(prompt, peer)
     assert shared.helped == []
 
@@ -167,6 +172,14 @@ async def test_a_standing_policy_asks_nobody(model, tmp_path, policy):
     assert victim.exists() == (policy == "deny")
 
 
+async def test_each_session_calls_the_mesh_tools_in_its_own_chain(shared, peer):
+    shared.helped.clear()
+    chains = {name: await shared.talk.send(f"do-ask<{name}>", f"{peer}-{name}") for name in ("ann", "bob")}
+    for name, chain in chains.items():
+        assert (await shared.talk.result(chain)).text == f"helped {name}"
+    assert {turn.text: turn.chain for turn in shared.helped} == chains
+
+
 async def test_a_cancel_during_a_tool_ends_the_tool_and_the_session_goes_on(shared, peer, tmp_path):
     talk, processes = shared.talk, shared.pids()
     await talk.answer("do-say<apple>", peer)
@@ -175,12 +188,14 @@ async def test_a_cancel_during_a_tool_ends_the_tool_and_the_session_goes_on(shar
     await talk.mesh.stop(chain)
     assert (await talk.result(chain)).status == "stopped"
     assert await talk.answer("do-say<pear>", peer) == "pear"
+    assert await talk.answer("do-ask<forked>", peer) == "helped forked"
     assert not alive(tool)
     assert shared.pids() == processes
 
     # The history is now that of a fork, which has to outlive the process too.
-    await kill(processes[-1])
+    os.kill(processes[-1], signal.SIGKILL)
     assert await talk.answer("do-recall", peer) == "recalled apple pear"
+    assert await talk.answer("do-ask<loaded>", peer) == "helped loaded"
 
 
 async def test_after_a_kill_the_history_is_back_and_is_not_replayed(shared, peer, model, script):
@@ -188,7 +203,7 @@ async def test_after_a_kill_the_history_is_back_and_is_not_replayed(shared, peer
     await talk.answer("do-say<apple>", peer)
     chain = await talk.send("do-wait", other)
     await until(lambda: script.waiting)
-    await kill(shared.pids()[-1])
+    os.kill(shared.pids()[-1], signal.SIGKILL)
     cut_off = await talk.result(chain)
     assert cut_off.status == "failed"
     assert "signal 9" in cut_off.notices[0].text
@@ -250,6 +265,14 @@ async def test_a_worn_process_is_replaced_once_its_turns_have_ended(model, scrip
         assert alive(fresh)
 
 
+async def test_a_background_command_ends_with_the_mesh(model, tmp_path):
+    async with talking_to(watched_hermes(tmp_path, model)[0]) as talk:
+        await talk.answer(f"do-start<echo $$ | tee {tmp_path}/tool; sleep 600>")
+        [tool] = await pids_in(tmp_path / "tool")
+        assert alive(tool)
+    await until(lambda: not alive(tool))
+
+
 async def test_doctor_finds_a_working_hermes(model, tmp_path):
     connector, pids = watched_hermes(tmp_path, model)
     assert [finding.level for finding in await findings_of(connector, tmp_path)] == ["ok"]
@@ -266,8 +289,8 @@ async def test_doctor_and_turns_name_a_missing_model(tmp_path):
 
 @pytest.mark.parametrize(("extra", "level"), [("acp", "error"), ("mcp", "warning")])
 async def test_doctor_names_a_missing_extra(model, tmp_path, extra, level):
-    # Stands before the installed package, which then can't be imported, as if the extra were absent.
-    (tmp_path / f"{extra}.py").write_text("raise ModuleNotFoundError")
+    # The package then can't be imported, as if the extra were absent.
+    (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.modules[{extra!r}] = None")
     keys = hermes_keys(make_home(tmp_path / "home", model.url))
     keys["env"]["PYTHONPATH"] = str(tmp_path)
     finding = (await findings_of(HermesAcp(**keys), tmp_path))[-1]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import logging
 import math
-import mmap
+import re
+import signal
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
@@ -53,7 +54,9 @@ class Worker:
 
     @property
     def usable(self) -> bool:
-        return not self.life.cancel_called and (self.client is None or self.client.healthy)
+        if self.life.cancel_called:
+            return False
+        return self.client is None or (self.client.healthy and not self._is_dying())
 
     async def started(self) -> Client:
         if not self.settled.is_set():
@@ -63,11 +66,21 @@ class Worker:
         return self.client
 
     def resident_bytes(self) -> int:
-        """0 where there is no /proc."""
+        return int(self._status("VmRSS") or "0") * 1024
+
+    def _is_dying(self) -> bool:
+        # A killed process keeps its pipes open for a while, and a turn sent there would fail for nothing.
+        pending = int(self._status("ShdPnd") or "0", 16)
+        return bool(pending & (1 << (signal.SIGKILL - 1))) or self._status("State") == "Z"
+
+    def _status(self, field: str) -> str | None:
+        """None where there is no /proc."""
         try:
-            return int(Path(f"/proc/{self.pid}/statm").read_text().split()[1]) * mmap.PAGESIZE
+            status = Path(f"/proc/{self.pid}/status").read_text(errors="replace")
         except OSError:
-            return 0
+            return None
+        found = re.search(rf"^{field}:\s*(\w+)", status, re.MULTILINE)
+        return found[1] if found else None
 
 
 class Pool:

@@ -21,6 +21,7 @@ from agentmesh.connector import (
     Context,
     Finding,
     Turn,
+    redact,
 )
 
 _PLACEHOLDER = "{prompt}"
@@ -79,7 +80,7 @@ class Command(AgentConnector):
         )
         name = Path(self.command[0]).name
         if finished.returncode != 0:
-            cause = (finished.stderr.strip() or finished.stdout.strip())[-1000:]
+            cause = (finished.stderr.strip() or redact(finished.stdout).strip())[-1000:]
             raise AgentError(f"{name} {finished.ending}" + (f": {cause}" if cause else "."))
         if "\0" in finished.stdout:
             raise AgentError(f"{name} wrote binary data. Its standard output must be UTF-8 text.")

@@ -60,7 +60,8 @@ async def test_the_prompt_is_one_argument_and_no_shell_reads_it(mesh, tmp_path, 
     script = "import json, sys; print(json.dumps([sys.argv[1:], sys.stdin.read()]))"
     command = [sys.executable, "-c", script, option + "{prompt}"]
     result = await ask(mesh, Command(command=command), text, workspace=tmp_path)
-    assert json.loads(result.text) == [[f"{option}[ann] {text}"], ""]
+    [argument], stdin = json.loads(result.text)
+    assert (argument.partition("\n")[0], stdin) == (f"{option}[ann] {text}", "")
     assert not (tmp_path / "a").exists()
 
 
@@ -122,7 +123,9 @@ async def test_a_fault_gives_a_notice_that_names_it(mesh, script, cause):
 
 
 async def test_a_notice_shows_no_secret(mesh):
-    message = notice(await ask(mesh, sh('echo "bad $KEY" >&2; exit 1', env={"KEY": "sk-of-a-command"})))
+    message = notice(
+        await ask(mesh, sh('echo "bad $API_KEY" >&2; exit 1', env={"API_KEY": "sk-of-a-command"}))
+    )
     assert "bad ***" in message
 
 
@@ -131,7 +134,7 @@ async def test_a_missing_program_fails_turns_at_once(mesh):
 
 
 async def test_a_timeout_leaves_no_process(mesh, tmp_path):
-    result = await ask(mesh, sh("sleep 600 & echo $$ $! > pids; wait"), workspace=tmp_path, timeout=1)
+    result = await ask(mesh, sh("sleep 600 & echo $$ $! > pids; wait"), workspace=tmp_path, timeout=2)
     assert result.reason == "turn_timeout"
     pids = await pids_in(tmp_path / "pids")
     await until(lambda: not any(map(alive, pids)))

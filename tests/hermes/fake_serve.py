@@ -18,10 +18,14 @@ class FakeServe:
         self.results = {}
         self.frames = []
         self.sessions = 0
+        self.refusing = False
         self.url = None
 
     def calls(self, method):
         return [frame["params"] for frame in self.frames if frame.get("method") == method]
+
+    def admit(self, socket, request):
+        return socket.respond(403, "") if self.refusing else None
 
     async def handle(self, socket):
         peer = Peer(self, socket)
@@ -81,7 +85,7 @@ class Peer:
 @asynccontextmanager
 async def fake_serve(script=None, **options):
     fake = FakeServe(script)
-    async with serve(fake.handle, "127.0.0.1", 0, **options) as server:
+    async with serve(fake.handle, "127.0.0.1", 0, **{"process_request": fake.admit} | options) as server:
         scheme = "wss" if "ssl" in options else "ws"
         fake.url = f"{scheme}://127.0.0.1:{server.sockets[0].getsockname()[1]}"
         yield fake

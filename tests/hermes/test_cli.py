@@ -71,7 +71,7 @@ async def test_a_provider_s_error_fails_the_turn_and_reaches_no_agent(model, mak
 async def test_a_stop_ends_a_running_tool_and_the_session_goes_on(model, make_mesh, workspace):
     async with make_mesh() as mesh:
         await mesh.ask("hermes", "first")
-        model.script = calls(Call("terminal", {"command": "sleep 600 & echo $PPID $! > pids; wait"}))
+        model.script = calls(Call("terminal", {"command": "echo $PPID $$ > pids; exec sleep 600"}))
         chain = await mesh.send("hermes", "second")
         pids = await pids_in(workspace / "pids")
         assert all(map(alive, pids))

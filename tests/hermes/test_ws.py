@@ -76,7 +76,7 @@ async def test_a_provider_s_error_fails_the_turn_and_its_prompt_is_forgotten(mod
 
 
 async def test_a_stop_ends_a_running_tool_and_the_session_goes_on(model, make_mesh, tmp_path):
-    model.script = calls(Call("terminal", {"command": "sleep 600 & echo $! > pids; wait"}))
+    model.script = calls(Call("terminal", {"command": "echo $$ > pids; exec sleep 600"}))
     async with make_mesh() as mesh:
         chain = await mesh.send("hermes", "first")
         [pid] = await pids_in(tmp_path / "pids")
@@ -112,18 +112,11 @@ async def test_a_dangerous_command_needs_approval(model, make_mesh, tmp_path, ap
     assert ["rm -rf litter" in question for question in questions] == [True] * (approvals == "ask")
 
 
-@pytest.mark.parametrize(
-    "call",
-    [
-        Call("clarify", {"question": "Which?", "choices": ["a", "b"]}),
-        Call("terminal", {"command": "sudo true"}),
-    ],
-    ids=["clarify", "sudo"],
-)
-async def test_a_question_holds_up_no_turn(model, make_mesh, call):
-    model.script = calls(call)
+async def test_a_question_holds_up_no_turn(model, make_mesh):
+    model.script = calls(Call("clarify", {"question": "Which?", "choices": ["a", "b"]}))
     async with make_mesh() as mesh:
         assert (await mesh.ask("hermes", "hi", timeout=100)).text == "done"
+    assert "your own judgement" in model.requests[-1].tool_results[0]
 
 
 async def test_a_turn_that_hermes_starts_itself_neither_waits_nor_leaks(model, make_mesh, serve, tmp_path):

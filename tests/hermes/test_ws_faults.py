@@ -177,6 +177,19 @@ async def test_a_server_that_goes_away_is_reported_and_messages_wait(meshed):
                         break
 
 
+async def test_a_token_that_stops_working_fails_turns_with_the_cause(meshed):
+    async def script(peer):
+        peer.server.refusing = True
+        for connection in list(peer.socket.server.connections):
+            connection.transport.abort()
+
+    async with meshed(script) as (mesh, _):
+        for text in ("during", "after"):
+            result = await mesh.ask("hermes", text, timeout=30)
+            assert result.status == "failed"
+            assert "refused the token" in result.notices[-1].text
+
+
 async def test_only_so_many_sessions_stay_loaded(meshed):
     async with meshed(fine, max_idle=1) as (mesh, fake):
         for peer in ("ann", "bob"):

@@ -21,6 +21,7 @@ from agentmesh.connector import (
     Context,
     Finding,
     Turn,
+    redact,
 )
 from agentmesh_hermes.program import NO_MODEL, HermesProgram
 
@@ -179,4 +180,4 @@ def _failure(finished: process.Finished) -> str:
         return "The program exited without a Hermes session id. Is `command` really Hermes Agent?"
     # A model's error is on standard output, and any other on standard error.
     cause = _answer(finished) or re.sub(r"(?m)^(session_id: |↻ ).*$", "", finished.stderr).strip()
-    return f"Hermes {finished.ending}" + (f": {cause[-1000:]}" if cause else ".")
+    return f"Hermes {finished.ending}" + (f": {redact(cause)[-1000:]}" if cause else ".")

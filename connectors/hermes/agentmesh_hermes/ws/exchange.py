@@ -7,7 +7,7 @@ import re
 
 import anyio
 
-from agentmesh.connector import MAX_TEXT_BYTES, AgentError, Turn, Unavailable
+from agentmesh.connector import MAX_TEXT_BYTES, AgentError, Turn, Unavailable, redact
 from agentmesh_hermes.ws.link import Dropped, Event, Json, Rejected
 from agentmesh_hermes.ws.questions import Approvals, decline
 from agentmesh_hermes.ws.session import UNKNOWN_LIVE_ID, Session
@@ -101,7 +101,7 @@ class Exchange:
         if status == "interrupted":
             raise AgentError("The turn was interrupted on Hermes's side.")
         if status != "complete":
-            raise AgentError(f"Hermes failed: {text[:1000]}")
+            raise AgentError(f"Hermes failed: {redact(text)[:1000]}")
         return text.strip()
 
     async def _last_event(self, approvals: Approvals) -> Event:

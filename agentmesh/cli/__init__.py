@@ -7,7 +7,23 @@ from __future__ import annotations
 
 import typer
 
-from agentmesh.cli import ask, check, exits, up
+from agentmesh.cli import (
+    ask,
+    chat,
+    check,
+    dashboard,
+    dispatch,
+    exits,
+    failed,
+    post,
+    sessions,
+    status,
+    stdio,
+    stop,
+    tail,
+    trace,
+    up,
+)
 
 __all__ = ["main"]
 
@@ -16,6 +32,23 @@ _COMMANDS: dict[str, exits.Command] = {
     "check": check.check,
     "up": up.up,
     "ask": ask.ask,
+    "chat": chat.chat,
+    "dispatch": dispatch.dispatch,
+    "post": post.post,
+    "status": status.status,
+    "dashboard": dashboard.dashboard,
+    "tail": tail.tail,
+    "trace": trace.trace,
+    "stop": stop.stop,
+    "sessions": sessions.sessions,
+    "sessions reset": sessions.reset,
+    "failed": failed.failed,
+    "failed list": failed.list_all,
+    "failed show": failed.show,
+    "failed retry": failed.retry,
+    "failed discard": failed.discard,
+    "mcp": stdio.mcp,
+    "acp": stdio.acp,
 }
 
 _ABOUT = "Joins AI agents and chat channels over NATS, with sessions kept apart and loops that stop."

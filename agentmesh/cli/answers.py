@@ -51,6 +51,13 @@ def timed_out(timeout: float) -> str:
     return f"Timed out after {values.duration_text(timeout)}, and stopped the work. --timeout allows longer."
 
 
+def problem(result: Result, timeout: float) -> str | None:
+    """Why the chain did not end well."""
+    if result.status == "timeout":
+        return timed_out(timeout)
+    return next((notice.text for notice in result.notices if notice.reason == result.reason), result.reason)
+
+
 def save_files(result: Result, folder: Path | None) -> list[Path]:
     """Never overwrites a file."""
     if folder is None:

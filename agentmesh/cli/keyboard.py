@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+import select
 import sys
 import termios
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import anyio
@@ -22,23 +23,36 @@ class Keyboard:
         self.is_terminal = os.isatty(descriptor)
         self._descriptor = descriptor
         self._unread = b""
+        self._ended = False
         self._one_question = anyio.Lock()
 
     async def line(self) -> str | None:
         """None at the end of the input."""
+        await anyio.lowlevel.checkpoint()
         while b"\n" not in self._unread:
-            # A regular file can't be waited for, and needn't be.
-            with suppress(PermissionError):
+            # Asked anew after each wait, since Ctrl-C or a question throws the input away.
+            while not (self._ended or self._has_input()):
                 await anyio.wait_readable(self._descriptor)
-            try:
-                more = os.read(self._descriptor, 65536)
-            except OSError:  # The terminal is gone.
-                more = b""
+            more = b"" if self._ended else self._read()
             if not more and not self._unread:
                 return None
             self._unread += more or b"\n"
         line, _, self._unread = self._unread.partition(b"\n")
         return line.decode(errors="replace").removesuffix("\r")
+
+    async def message(self) -> str | None:
+        """A line; or, at a terminal, all the lines of a paste. A command stands alone."""
+        first = await self.line()
+        if first is None or first.startswith("/"):
+            return first
+        lines = [first]
+        while self.is_terminal and self._has_input():
+            # Ctrl-D reads as nothing, and only once.
+            self._ended = not (more := self._read())
+            if self._ended:
+                break
+            lines.append(more.decode(errors="replace").removesuffix("\n"))
+        return "\n".join(lines)
 
     async def approve(self, approval: Approval) -> bool:
         async with self._one_question:
@@ -57,6 +71,15 @@ class Keyboard:
         except anyio.get_cancelled_exc_class():
             output.note(("(no longer asked)", "dim"))
             raise
+
+    def _has_input(self) -> bool:
+        return bool(select.select([self._descriptor], [], [], 0)[0])
+
+    def _read(self) -> bytes:
+        try:
+            return os.read(self._descriptor, 65536)
+        except OSError:  # The terminal is gone.
+            return b""
 
 
 def is_yes(line: str | None) -> bool:

@@ -58,6 +58,13 @@ def one_file(argument: Path | None, option: Path | None) -> Path | None:
     return argument or option
 
 
+def has_subcommand(context: typer.Context) -> bool:
+    """For a command that is also a group. Its subcommands would never see its options."""
+    if context.invoked_subcommand and any(context.params.values()):
+        raise UsageError(f"Put the options after `{context.info_name} {context.invoked_subcommand}`.")
+    return context.invoked_subcommand is not None
+
+
 def names(only: list[str] | None) -> list[str] | None:
     """``--only a,b --only c``"""
     if not only:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agentmesh.cli import exits, options, output
+from agentmesh.cli import dashboard, exits, options, output
 from agentmesh.errors import MeshError, describe, innermost
 
 if TYPE_CHECKING:
@@ -78,8 +78,8 @@ async def _serve(config: Config, handler: Log, *, show_link: bool) -> None:
             log.info(
                 "The dashboard is at %s. `agentmesh dashboard` prints the link with its token.", node.url
             )
-            if show_link and sys.stderr.isatty():
-                output.note("Open ", (f"{node.url}/#token={node.dashboard_token}", "underline"))
+            if show_link and node.url and sys.stderr.isatty():
+                output.note("Open ", (dashboard.link(node.url, node.dashboard_token), "underline"))
             _announce(node, handler)
             await anyio.sleep_forever()
         with interruptible() as draining:

@@ -1,0 +1,48 @@
+"""``agentmesh dashboard``"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from agentmesh.cli import options, output, reach
+from agentmesh.errors import ConfigError, NotRunning
+
+if TYPE_CHECKING:
+    from agentmesh.settings import Config
+
+
+async def dashboard(as_json: options.Json = False, config: options.ConfigPath = None) -> None:
+    """Print the dashboard's link, with its token."""
+    import socket
+
+    from agentmesh.config import load_config
+
+    chosen = _chosen_token(load_config(config, only=()))
+    async with reach.stored_mesh(config) as client:
+        mesh, token = await client.status(), chosen or reach.services_of(client).tokens.for_dashboard()
+    # Another machine's address is usually its loopback.
+    nodes = sorted(mesh.nodes, key=lambda node: node.host != socket.gethostname())
+    url = next((node.url for node in nodes if node.url), None)
+    if url is None:
+        raise NotRunning(f"No node of the mesh {mesh.name!r} serves a dashboard. `agentmesh up` does.")
+    if as_json:
+        output.say_json({"link": link(url, token), "url": url, "token": token})
+    else:
+        output.verbatim(f"{link(url, token)}\n")
+
+
+def link(url: str, token: str) -> str:
+    from urllib.parse import quote
+
+    return f"{url}/#token={quote(token, safe='')}"
+
+
+def _chosen_token(config: Config) -> str | None:
+    """A client may leave variables unset, but here that would give a link with the wrong token."""
+    from agentmesh.config.source import read_toml
+
+    if config.http is None or config.path is None:
+        return None
+    if config.http.token is None and "token" in read_toml(config.path)["http"]:
+        raise ConfigError("http.token: its variable is not set. Set it as it is set for `agentmesh up`.")
+    return config.http.token

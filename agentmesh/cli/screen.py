@@ -1,0 +1,84 @@
+"""Shows a chain in ``agentmesh chat`` as it happens. It only appends, so it needs no cursor movement."""
+
+from __future__ import annotations
+
+import sys
+
+from agentmesh.chat import Progress
+from agentmesh.cli import output
+from agentmesh.envelope import Kind
+from agentmesh.result import Message, Result
+
+
+class Screen:
+    def __init__(self) -> None:
+        #: How much of each turn's text is on the screen.
+        self._streamed: dict[str, str] = {}
+        #: The turn whose text the cursor stands behind.
+        self._open: str | None = None
+        self._answered: set[str | None] = set()
+
+    async def progress(self, progress: Progress) -> None:
+        # Progress travels by another way than messages, and can come after the answer.
+        if progress.turn in self._answered:
+            return
+        if progress.kind == "tool":
+            self.aside(f"  {progress.agent} · {output.one_line(progress.text)}")
+        elif progress.kind == "text" and not progress.delegated and sys.stdout.isatty():
+            # A reply is stripped, so space at the end waits until words follow it.
+            self._stream(progress.turn, progress.agent, progress.text.strip())
+
+    async def message(self, message: Message) -> None:
+        turn = message.parent or message.id
+        if message.kind is Kind.NOTICE:
+            self.problem(message.text)
+        elif message.kind in (Kind.REPLY, Kind.PROGRESS):
+            self._conclude(turn, message.sender, message.text)
+        elif message.kind is not Kind.REQUEST and not message.reason:
+            text = f": {output.one_line(message.text)}"
+            if (streamed := self._streamed.get(turn)) and message.text.startswith(streamed):
+                self._conclude(turn, message.sender, message.text)
+                text = ""
+            self.aside(f"  {message.sender} → {message.recipient} ({message.kind}){text}")
+
+    async def finish(self, agent: str, result: Result) -> None:
+        # A call with an agent's token gets its answer whole.
+        if result.text and not any(message.kind is Kind.REPLY for message in result.transcript):
+            self._conclude(result.chain, agent, result.text)
+        if result.status == "silent":
+            self.aside(f"{agent} gave no answer.")
+        self.end_line()
+        self._streamed.clear()
+        self._answered.clear()
+
+    def aside(self, text: str) -> None:
+        self.end_line()
+        output.note((text, "dim"))
+
+    def problem(self, text: str) -> None:
+        self.end_line()
+        output.note(("mesh: ", "bold yellow"), text)
+
+    def end_line(self) -> None:
+        if self._open is not None:
+            self._open = None
+            output.verbatim("\n")
+
+    def _conclude(self, turn: str, agent: str, text: str) -> None:
+        self._stream(turn, agent, text)
+        self.end_line()
+        self._streamed.pop(turn, None)
+        self._answered.add(turn)
+
+    def _stream(self, turn: str, agent: str, text: str) -> None:
+        shown = self._streamed.get(turn, "")
+        if text == shown:
+            return
+        goes_on = text.startswith(shown)
+        more = text[len(shown) :] if goes_on else text
+        if self._open != turn or not goes_on:
+            self.end_line()
+            output.say((f"{agent}: ", "bold cyan"), end="")
+            more = more.lstrip() if shown else more
+        output.verbatim(more)
+        self._streamed[turn], self._open = text, turn

@@ -6,6 +6,7 @@ import json
 import logging
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
+from functools import cache
 from typing import Any
 
 import anyio
@@ -19,6 +20,8 @@ MAX_DOWNLOAD_BYTES = 20 * 1024 * 1024
 _CONNECT_SECONDS = 10
 _TRANSFER_SECONDS = 120
 _NOT_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
+# Loading them takes a while, so all bots share one set.
+_certificates = cache(httpx.create_ssl_context)
 
 
 class Refusal(ConnectorError):
@@ -131,7 +134,7 @@ async def open_api(base_url: str, token: str, proxy: str | None) -> AsyncIterato
     logging.getLogger("httpx").addFilter(_hide_secrets)
     # A proxy from the environment can't reach this machine's loopback, and has no need to see the token.
     local = httpx.URL(base_url).host in ("127.0.0.1", "::1", "localhost")
-    client = httpx.AsyncClient(proxy=proxy, trust_env=not local)
+    client = httpx.AsyncClient(proxy=proxy, trust_env=not local, verify=_certificates())
     try:
         yield Api(client, base_url, token)
     finally:

@@ -8,6 +8,7 @@ import re
 import signal
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -183,7 +184,8 @@ class Pool:
     async def _serve(self, worker: Worker) -> None:
         agent, launch = self._agent, self._launch
         async with spawn(launch.command, cwd=launch.cwd, env=launch.env) as child:
-            # The SDK takes a second to import, which the child can use to start.
+            # The SDK takes a second to import. Meanwhile the child starts, and the mesh goes on.
+            await anyio.to_thread.run_sync(import_module, "agentmesh.builtin.acp.client")
             from agentmesh.builtin.acp.client import Client
 
             worker.pid = child.pid

@@ -11,6 +11,7 @@ from contextlib import asynccontextmanager
 import anyio
 import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from agentmesh import values
 from agentmesh.errors import ConfigError
@@ -21,6 +22,14 @@ _MAX_CONNECTIONS = 2048
 # Longer than clients keep an idle connection, so that none sends a call into one that is closing.
 _IDLE_CONNECTION = 75
 _TIME_TO_TIDY_UP = 6.0
+
+
+class _Unlogged(H11Protocol):
+    """A URL may hold a token. uvicorn's own switch changes a global logger, and any handler undoes it."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        self.access_log = False
+        super().connection_made(transport)
 
 
 def bind(listen: str | None) -> socket.socket:
@@ -65,11 +74,10 @@ async def running(app: ASGIApp, listener: socket.socket) -> AsyncIterator[None]:
     config = uvicorn.Config(
         cancellable,
         interface="asgi3",
-        http="h11",
+        http=_Unlogged,
         ws="none",
         lifespan="off",
         log_config=None,
-        access_log=False,
         proxy_headers=False,
         limit_concurrency=_MAX_CONNECTIONS,
         timeout_keep_alive=_IDLE_CONNECTION,

@@ -10,11 +10,12 @@ class Chunks:
 
     def __init__(self) -> None:
         self._has_begun = False
+        #: By turn: what was sent of its text since that last started over.
+        self._sent: dict[str, str] = {}
+        self._handed_on: dict[str, str] = {}
         self._ended: set[str] = set()
-        # The turn that wrote the last chunk, and what it has written since it last started over.
-        self._turn: str | None = None
-        self._sent = ""
-        self._whole = ""
+        #: The turn that wrote the last chunk.
+        self._speaker: str | None = None
 
     def draft(self, turn: str, text: str) -> str:
         """Drafts are best effort: one may be missing, or come after the reply."""
@@ -22,44 +23,45 @@ class Chunks:
 
     def handover(self, turn: str | None, text: str) -> None:
         """A turn that hands its words on has no reply. If its drafts began them, this is how they end."""
-        if turn == self._turn and self._sent and text.strip().startswith(self._sent):
-            self._whole = text.strip()
+        if turn in self._sent and text.strip().startswith(self._sent[turn]):
+            self._handed_on[turn] = text.strip()
 
     def reply(self, turn: str | None, text: str) -> str:
         if turn is None or turn in self._ended:
             return self.aside(text)
         self._ended.add(turn)
+        self._handed_on.pop(turn, None)
         return self._advance(turn, text.strip(), is_reply=True)
 
     def aside(self, text: str) -> str:
         """Text that continues no draft."""
-        return self.finish() + self._paragraph(text.strip())
+        return self.finish() + self._paragraph(text.strip()) if text.strip() else ""
 
     def finish(self) -> str:
-        rest = self._whole[len(self._sent) :] if self._whole.startswith(self._sent) else ""
-        self._turn, self._sent, self._whole = None, "", ""
+        """Ends the paragraph that is being written."""
+        turn, rest = self._speaker, ""
+        if turn in self._handed_on and (whole := self._handed_on.pop(turn)).startswith(self._sent[turn]):
+            rest = self._advance(turn, whole)
+        self._speaker = None
         return rest
 
     def _advance(self, turn: str, text: str, *, is_reply: bool = False) -> str:
-        if not text:
+        sent = self._sent.get(turn, "")
+        if sent.startswith(text):
             return ""
-        earlier = self.finish() if turn != self._turn else ""
-        sent = self._sent
-        if text.startswith(sent):
-            chunk = text[len(sent) :] if sent else self._paragraph(text)
-        elif sent.startswith(text):
-            return ""
-        else:
+        if not text.startswith(sent):
             # A draft that starts over follows a tool call. A reply that differs has had lines edited.
-            chunk = self._paragraph(_after_common_lines(sent, text) if is_reply else text)
-        self._turn, self._sent = turn, text
-        if is_reply:
-            self._whole = ""
-        return earlier + chunk
+            chunk = self.aside(_after_common_lines(sent, text) if is_reply else text)
+        elif turn == self._speaker:
+            chunk = text[len(sent) :]
+        else:
+            chunk = self.aside(text[len(sent) :])
+        self._speaker, self._sent[turn] = turn, text
+        return chunk
 
     def _paragraph(self, text: str) -> str:
-        gap = "\n\n" if text and self._has_begun else ""
-        self._has_begun |= bool(text)
+        gap = "\n\n" if self._has_begun else ""
+        self._has_begun = True
         return gap + text
 
 

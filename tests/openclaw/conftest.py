@@ -31,10 +31,16 @@ def gateway(shared_model, tmp_path_factory):
         "gateway": {"trustedProxies": ["127.0.0.1"]},
         "agents": {
             "entries": {
-                "main": {"default": True, "tools": {"deny": ["agentmesh__*"]}},
-                "helper": {"workspace": str(folder / "helper-workspace")},
+                "main": {
+                    "default": True,
+                    "workspace": str(folder / "workspace"),
+                    "tools": {"deny": ["agentmesh__*"]},
+                },
                 # As the README advises.
-                "guarded": {"tools": {"profile": "minimal", "alsoAllow": ["agentmesh__*"]}},
+                "guarded": {
+                    "workspace": str(folder / "guarded-workspace"),
+                    "tools": {"profile": "minimal", "alsoAllow": ["agentmesh__*"]},
+                },
             }
         },
         "tools": {"sessions": {"visibility": "self"}},

@@ -5,6 +5,7 @@ import uuid
 from contextlib import asynccontextmanager
 
 import anyio
+import pytest
 
 import agentmesh
 from agentmesh.connector import Kind, Origin, Turn
@@ -12,6 +13,8 @@ from agentmesh_openclaw import OpenClaw
 from tests.real.openclaw import TOKEN
 
 PATIENCE = 120
+# A test's time includes starting its gateway, which takes minutes on a loaded machine.
+REAL = [pytest.mark.real, pytest.mark.timeout(600)]
 
 
 def claw(server, **keys):

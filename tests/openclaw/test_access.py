@@ -9,13 +9,13 @@ import pytest
 
 from agentmesh.testing.steering import instruction
 from agentmesh_openclaw.device import Device
-from tests.openclaw.harness import PATIENCE, Context, Session, answer, claw, mesh_with, problems
+from tests.openclaw.harness import PATIENCE, REAL, Context, Session, answer, claw, mesh_with, problems
 from tests.openclaw.relay import relay_to
 from tests.real.openclaw import Gateway
 from tests.servers import make_certificates
 from tests.waiting import until
 
-pytestmark = [pytest.mark.anyio, pytest.mark.real]
+pytestmark = [pytest.mark.anyio, *REAL]
 
 PASSWORD = "gateway-test-password"
 APPROVE = re.compile(r"openclaw (devices approve [\w-]+)")

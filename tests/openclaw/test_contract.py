@@ -1,9 +1,9 @@
 import pytest
 
 from agentmesh.testing.agent_contract import AgentContract
-from tests.openclaw.harness import claw
+from tests.openclaw.harness import REAL, claw
 
-pytestmark = pytest.mark.real
+pytestmark = REAL
 
 
 class TestOpenClaw(AgentContract):

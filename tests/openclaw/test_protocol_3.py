@@ -1,13 +1,13 @@
 import pytest
 
 from agentmesh.testing.steering import instruction
-from tests.openclaw.harness import PATIENCE, Context, answer, claw, mesh_with
+from tests.openclaw.harness import PATIENCE, REAL, Context, answer, claw, mesh_with
 from tests.openclaw.relay import relay_to
 from tests.real.model import Hang
 from tests.real.openclaw import PROTOCOL_3, Gateway
 from tests.waiting import until
 
-pytestmark = [pytest.mark.anyio, pytest.mark.real]
+pytestmark = [pytest.mark.anyio, *REAL]
 
 
 @pytest.fixture(scope="module")

@@ -5,12 +5,12 @@ import pytest
 
 from agentmesh.connector import AgentError
 from agentmesh.testing.steering import instruction
-from tests.openclaw.harness import PATIENCE, Context, Session, answer, claw, in_background, mesh_with
+from tests.openclaw.harness import PATIENCE, REAL, Context, Session, answer, claw, in_background, mesh_with
 from tests.openclaw.relay import relay_to
 from tests.real.model import Call, Fail, Hang, Say
 from tests.waiting import until
 
-pytestmark = [pytest.mark.anyio, pytest.mark.real]
+pytestmark = [pytest.mark.anyio, *REAL]
 
 # Longer than what agent.wait returns, and than what chat.history does by default.
 LONG_REPLY = " ".join(f"word{number}" for number in range(3000))
@@ -112,7 +112,6 @@ async def test_calls_of_mesh_tools_are_still_announced_after_the_socket_drops(ga
     assert session.expected[:1] == [("ask_agent", arguments)]
 
 
-@pytest.mark.timeout(400)
 async def test_runs_that_the_gateway_resumes_after_a_crash_answer_and_can_be_stopped(
     gateway, model, tmp_path
 ):
@@ -130,6 +129,8 @@ async def test_runs_that_the_gateway_resumes_after_a_crash_answer_and_can_be_sto
             gateway.kill()
             model.script = after_the_crash
             await anyio.to_thread.run_sync(gateway.start)
-            await until(lambda: replies and bob.shown, PATIENCE)
-        assert (replies, len(model.requests)) == (["resumed"], 4)
+            await until(lambda: bob.shown, PATIENCE)
+        # The gateway resumes one session after the other, so Ann may have had to wait for Bob.
+        assert await until(lambda: replies, PATIENCE) == ["resumed"]
+        assert len(model.requests) == 4
         assert await connector.take_turn(bob.turn("are you free?")) == "free"

@@ -7,6 +7,7 @@ from agentmesh.connector import Kind
 from agentmesh.testing.steering import instruction
 from tests.openclaw.harness import (
     PATIENCE,
+    REAL,
     Context,
     Session,
     answer,
@@ -18,7 +19,7 @@ from tests.openclaw.harness import (
 from tests.real.model import Call, Hang, Say
 from tests.waiting import until
 
-pytestmark = [pytest.mark.anyio, pytest.mark.real]
+pytestmark = [pytest.mark.anyio, *REAL]
 
 
 async def test_ids_that_differ_only_in_case_and_other_meshes_have_other_sessions(gateway, model):
@@ -84,11 +85,16 @@ async def test_a_cancelled_turn_is_aborted_and_frees_its_session(gateway, model,
         assert await connector.take_turn(session.turn(instruction("say", "free"))) == "free"
 
 
-async def test_media_lines_stay_in_the_reply(gateway, model, tmp_path):
-    model.script = lambda request: "Here.\nMEDIA:https://example.com/a.png\nMEDIA:./b.txt"
-    connector = claw(gateway)
-    async with connector.running(Context(tmp_path)):
-        assert await connector.take_turn(Session().turn("hi")) == model.script(None)
+async def test_a_reply_sends_files_from_the_workspace_only(gateway, model):
+    (gateway.workspace / "report.txt").write_text("all well")
+    model.script = lambda request: (
+        f"Here.\nMEDIA:https://example.com/a.png\nMEDIA:./report.txt\nMEDIA:{gateway.config_path}"
+    )
+    async with mesh_with(claw(gateway), workspace=gateway.workspace) as mesh:
+        result = await mesh.ask("claw", "hi", timeout=PATIENCE)
+    assert [(file.name, file.data) for file in result.attachments] == [("report.txt", b"all well")]
+    assert result.text.startswith("Here.\nMEDIA:https://example.com/a.png\n")
+    assert "outside the workspace" in result.text
 
 
 async def test_a_call_of_a_mesh_tool_is_announced_once(gateway, model, tmp_path):
@@ -129,15 +135,15 @@ async def test_a_sender_reaches_the_shell_unless_tools_are_restricted(gateway, m
 
 
 async def test_the_chosen_agent_takes_the_turn(gateway, model):
-    model.script = lambda request: "helper" if "helper-workspace" in request.system else "another"
-    async with mesh_with(claw(gateway, agent="Helper")) as mesh:
-        assert await answer(mesh, "hi") == "helper"
+    model.script = lambda request: "guarded" if "guarded-workspace" in request.system else "another"
+    async with mesh_with(claw(gateway, agent="Guarded")) as mesh:
+        assert await answer(mesh, "hi") == "guarded"
 
 
 async def test_an_unknown_agent_is_named(gateway, tmp_path):
     [finding] = await problems(claw(gateway, agent="nobody"), tmp_path)
     assert (finding.level, finding.message) == ("error", "OpenClaw has no agent 'nobody'.")
-    assert "helper" in finding.cure
+    assert "guarded" in finding.cure
     async with mesh_with(claw(gateway, agent="nobody")) as mesh:
         result = await mesh.ask("claw", "hi", timeout=PATIENCE)
     assert result.status == "failed"

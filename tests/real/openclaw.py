@@ -4,7 +4,6 @@ import contextlib
 import http.client
 import json
 import os
-import signal
 import socket
 import ssl
 import subprocess
@@ -138,7 +137,6 @@ class Gateway:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=subprocess.STDOUT,
-                start_new_session=True,
             )
         try:
             until_blocking(self._is_ready, timeout=240)
@@ -171,10 +169,9 @@ class Gateway:
         self.kill()
 
     def kill(self):
-        """A crash: SIGKILL to the gateway's process group."""
+        """A crash. The gateway's own children end when it does."""
         if self.process is not None:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.kill()
             self.process.wait()
             self.process = None
 

@@ -50,6 +50,8 @@ class Claim:
     attempt: int
     #: Whether the session was reset before this message.
     reset: bool
+    #: False only if no chain was stopped while this message was in the mailbox.
+    maybe_stopped: bool
     #: What the handler leaves here is stored together with the mailbox's progress.
     session: SessionState | None
     slot: Slot

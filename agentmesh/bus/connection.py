@@ -37,7 +37,7 @@ _NO_JETSTREAM = (10076, 10039)
 @asynccontextmanager
 async def open_connection(
     settings: NatsSettings, *, name: str, on_reconnect: Callable[[], None] | None = None
-) -> AsyncIterator[Client]:
+) -> AsyncIterator[LastingClient]:
     """Yields a client that reconnects for ever, with its subscriptions.
 
     Raises NotRunning if nothing listens, BusError if a server can't be used, and ConfigError

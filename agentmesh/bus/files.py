@@ -16,9 +16,9 @@ from nats.js.errors import NotFoundError
 
 from agentmesh.bus.codec import Unreadable, decode, encode
 from agentmesh.bus.layout import Layout
-from agentmesh.bus.wire import Wire
+from agentmesh.bus.wire import NoAnswer, Wire
 from agentmesh.envelope import Attachment, FileRef
-from agentmesh.errors import BusError, Reason
+from agentmesh.errors import Reason
 
 if TYPE_CHECKING:
     from nats.js.object_store import ObjectStore
@@ -97,4 +97,4 @@ class Files:
                 "A stored file is gone; it is older than `retention`.", reason=Reason.EXPIRED
             ) from error
         except (NatsError, TimeoutError) as error:
-            raise BusError(f"The NATS object store failed: {error or 'no answer in time'}.") from error
+            raise NoAnswer(f"The NATS object store failed: {error or 'no answer in time'}.") from error

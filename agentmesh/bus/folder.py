@@ -75,7 +75,7 @@ class Folder:
                 store = stack.enter_context(open(self._store_lock, "ab", 0, opener=_private))
                 if not await _lock(owner.fileno(), _OWNER_WAIT):
                     raise ConfigError(
-                        f"A mesh is already running on {self.state_dir} (process "
+                        f"Another mesh is running on {self.state_dir} (process "
                         f"{self._owner_lock.read_text()}). Stop it, or choose another [mesh] state_dir."
                     )
                 owner.truncate(0)

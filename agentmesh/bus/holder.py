@@ -17,6 +17,7 @@ import attrs
 
 from agentmesh.bus.claim import Claim, CutOff, Postponed, Slot
 from agentmesh.bus.mailboxes import Cursor
+from agentmesh.bus.streams import Stored
 from agentmesh.bus.wire import NoAnswer
 from agentmesh.routing.lives import SessionState
 
@@ -30,6 +31,7 @@ class Bell(NamedTuple):
     seq: int
     deliveries: int
     reply: str
+    data: bytes
 
 
 class _Lost(Exception):
@@ -52,6 +54,8 @@ class Holder:
         self._claim: Claim | None = None
         self._waiting: anyio.CancelScope | None = None
         self._interrupted = False
+        #: Whether our bell found the mailbox idle. If we missed no bell, its message is the next.
+        self._leads = False
         self._confirmed = 0.0
         self.bells_in_hand = 0
 
@@ -145,7 +149,7 @@ class Holder:
                 began = time.monotonic()
                 if await self._replace(locked) or self.cursor.holder == token:
                     self._token, self._bell, self._confirmed = token, bell, began
-                    self._interrupted = reader.stopping
+                    self._interrupted, self._leads = reader.stopping, cursor.bell == 0
                     return cursor.holder
                 slot.give_up()
             elif seq < cursor.bell:
@@ -179,12 +183,23 @@ class Holder:
 
     async def _handle_next(self, slot: Slot) -> tuple[int, SessionState | None]:
         cursor = self.cursor
-        stored = await self._reader.streams.next(self._reader.stream, self._subject, cursor.done)
+        bell, leads, self._leads = self._bell, self._leads, False
+        at_hand = leads and self._reader.saw_all_after(cursor.done)
+        if at_hand and bell:
+            stored: Stored | None = Stored(bell.seq, self._subject, bell.data)
+        else:
+            stored = await self._reader.streams.next(self._reader.stream, self._subject, cursor.done)
         if stored is None:
             return cursor.want, cursor.session
-        reset = any(mark < stored.seq for mark in cursor.resets)
         claim = self._claim = Claim(
-            self._mailbox, stored.seq, stored.data, cursor.attempts, reset, cursor.session, slot
+            mailbox=self._mailbox,
+            seq=stored.seq,
+            data=stored.data,
+            attempt=cursor.attempts,
+            reset=any(mark < stored.seq for mark in cursor.resets),
+            maybe_stopped=not at_hand or stored.seq <= cursor.stopped,
+            session=cursor.session,
+            slot=slot,
         )
         try:
             await self._reader.handler(claim)
@@ -210,7 +225,7 @@ class Holder:
         def advanced(cursor: Cursor) -> Cursor:
             resets = tuple(mark for mark in cursor.resets if mark >= done or not entered)
             if done >= cursor.want:
-                return Cursor(done=done, want=done, resets=resets, session=session)
+                return Cursor(done=done, want=done, stopped=cursor.stopped, resets=resets, session=session)
             return attrs.evolve(cursor, done=done, attempts=0, resets=resets, session=session)
 
         bell = await self._update(advanced)

@@ -55,6 +55,8 @@ class Cursor:
     holder: str = ""
     #: How often the message after ``done`` has been started.
     attempts: int = 0
+    #: Messages up to here may belong to stopped chains.
+    stopped: int = 0
     #: The first message after each of these starts the session afresh.
     resets: tuple[int, ...] = ()
     session: SessionState | None = None
@@ -109,6 +111,16 @@ class Mailboxes:
 
         return await self.cursors.change(mailbox, mark) is not None
 
+    async def note_stop(self, mailbox: str) -> None:
+        """Makes the holder check the chains of the messages that are in the mailbox now."""
+        last = await self._streams.last(self._mail, self._mail.subject(mailbox))
+
+        async def mark(cursor: Cursor | None) -> Cursor | None:
+            cursor = cursor or Cursor()
+            return attrs.evolve(cursor, stopped=last.seq) if last and last.seq > cursor.stopped else None
+
+        await self.cursors.change(mailbox, mark)
+
     async def stored_count(self, mailbox: str) -> int:
         """No fewer than are waiting, and cheap."""
         subject = self._mail.subject(mailbox)
@@ -148,7 +160,8 @@ class Mailboxes:
             totals[owner] = totals.get(owner, 0) + count
         return totals
 
-    async def ensure_consumer(self, owner: Owner, ack_wait: float) -> None:
+    async def ensure_consumer(self, owner: Owner, ack_wait: float) -> tuple[int, int]:
+        """Returns its count of deliveries, and a sequence past every one that is unacknowledged."""
         config = {
             "durable_name": owner.consumer,
             "description": owner.name,
@@ -160,9 +173,11 @@ class Mailboxes:
             "max_deliver": -1,
         }
         stream = self._mail.name
-        await self._streams.api(
+        info = await self._streams.api(
             f"CONSUMER.DURABLE.CREATE.{stream}.{owner.consumer}", {"stream_name": stream, "config": config}
         )
+        delivered = info["delivered"]
+        return delivered["consumer_seq"], delivered["stream_seq"] if info["num_ack_pending"] else 0
 
     async def backlogs(self) -> list[Backlog]:
         found: list[Backlog] = []

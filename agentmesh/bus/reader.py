@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Awaitable, Callable
 
@@ -15,7 +16,7 @@ from agentmesh.bus.layout import Stream
 from agentmesh.bus.mailboxes import Cursor, Mailboxes, Owner
 from agentmesh.bus.streams import Streams
 from agentmesh.bus.wire import Wire, status_of
-from agentmesh.errors import BusError
+from agentmesh.errors import BusError, describe
 from agentmesh.redaction import get_logger
 from agentmesh.tasks import Flag, background
 
@@ -59,6 +60,8 @@ class Reader:
         self._known: dict[str, tuple[Cursor, int]] = {}
         self._parked: dict[int, Bell] = {}
         self._woken: list[Bell] = []
+        self._deliveries = 0
+        self._unsure_through: float = 0
         self._intake = 0
         self._requested = 0
         self._consumer_in_doubt = False
@@ -67,7 +70,9 @@ class Reader:
         self._idle = Flag()
 
     async def run(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
-        await self.mailboxes.ensure_consumer(self._owner, self.ack_wait)
+        self._deliveries, self._unsure_through = await self.mailboxes.ensure_consumer(
+            self._owner, self.ack_wait
+        )
         inbox = self.wire.client.new_inbox()
         self.wire.on_reconnect.append(self._pull_again)
         try:
@@ -110,16 +115,21 @@ class Reader:
         self._parked.clear()
         self._pull_due.set()
 
+    def saw_all_after(self, seq: int) -> bool:
+        """Whether every bell past this sequence has come here, in order, and has been admitted."""
+        return seq >= self._unsure_through
+
     async def acknowledge(self, bell: Bell) -> None:
         await self.wire.publish(bell.reply)
 
     async def hand_back(self, bell: Bell, delay: float) -> None:
+        self._unsure_through = math.inf
         # While we stop, our last pull is still open and would take it straight back.
         delay = max(delay, 0.2) if self.stopping else delay
         await self.wire.publish(bell.reply, b'-NAK {"delay":%d}' % (delay * 10**9) if delay else b"-NAK")
 
     async def park(self, bell: Bell, delay: float) -> None:
-        self._parked[bell.seq] = bell
+        self._parked[bell.seq] = bell._replace(data=b"")
         if len(self._parked) > _PARKED_REMEMBERED:
             del self._parked[next(iter(self._parked))]
         await self.hand_back(bell, delay)
@@ -143,6 +153,7 @@ class Reader:
             await self._pull_due.wait(overdue - time.monotonic() if self._requested > 0 else expires)
 
     async def _restore_consumer(self) -> None:
+        self._unsure_through = math.inf
         await anyio.sleep(0.2)
         try:
             await self.mailboxes.ensure_consumer(self._owner, self.ack_wait)
@@ -169,8 +180,14 @@ class Reader:
             self._pull_due.set()
         fields = message.reply.split(".")
         # Newer servers put a domain and an account hash before the same fields.
-        deliveries, seq = fields[4:6] if len(fields) == 9 else fields[6:8]
-        bell = Bell(int(seq), int(deliveries), message.reply)
+        deliveries, seq, number = map(int, fields[4:7] if len(fields) == 9 else fields[6:9])
+        bell = Bell(seq, deliveries, message.reply, message.data)
+        if number != self._deliveries + 1 or deliveries > 1:
+            # Some bell went elsewhere. A redelivery doesn't say how far those went; the next new one will.
+            self._unsure_through = math.inf if deliveries > 1 else seq
+        elif self._unsure_through == math.inf:
+            self._unsure_through = seq
+        self._deliveries = number
         self._parked.pop(bell.seq, None)
         mailbox = message.subject[len(self.stream.prefix) + 1 :]
         holder = self._holders.get(mailbox)
@@ -198,10 +215,14 @@ class Reader:
                 await self.hand_back(bell, 0)
             else:
                 await holder.answer(bell, admitted)
-        except BusError as error:
-            log.warning("%s put a message off; it will be delivered again. %s", self._owner.name, error)
-        except Exception:
-            log.exception("%s put a message off; it will be delivered again", self._owner.name)
+        except Exception as error:
+            self._unsure_through = math.inf
+            log.warning(
+                "%s put a message off; it will be delivered again. %s",
+                self._owner.name,
+                describe(error),
+                exc_info=not isinstance(error, BusError),
+            )
         finally:
             admitted()
             holder.bells_in_hand -= 1

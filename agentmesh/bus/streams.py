@@ -155,5 +155,5 @@ class Streams:
                 problem = unanswered
             deadline = deadline or time.monotonic() + _PATIENCE
             if time.monotonic() > deadline:
-                raise BusError(f"{problem} Gave up after {_PATIENCE:g} s.") from problem
+                raise NoAnswer(f"{problem} Gave up after {_PATIENCE:g} s.") from problem
             await anyio.sleep(0.2)

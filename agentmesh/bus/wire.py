@@ -8,10 +8,10 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
 import anyio
-from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.errors import Error as NatsError
 
+from agentmesh.bus.client import LastingClient
 from agentmesh.errors import BusError
 
 
@@ -31,7 +31,7 @@ def status_of(message: Msg) -> str | None:
 class Wire:
     """A turn makes several requests, so this keeps each far cheaper than the client's own ``request``."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: LastingClient) -> None:
         self.client = client
         self._inbox = client.new_inbox() + "."
         self._numbers = itertools.count()
@@ -52,7 +52,7 @@ class Wire:
 
     @property
     def clustered(self) -> bool:
-        return bool(self.client._server_info.get("cluster"))
+        return bool(self.client.server_info.get("cluster"))
 
     async def publish(self, subject: str, data: bytes = b"", *, reply: str = "") -> None:
         """Best effort: nothing confirms it, and an outage may drop it."""

@@ -95,13 +95,11 @@ def _trigger(trigger: str) -> None:
 def _nats_url(url: str) -> None:
     try:
         parts = urlsplit(url if "://" in url else f"nats://{url}")
-        valid = parts.scheme in ("nats", "tls", "ws", "wss") and parts.hostname and parts.port != 0
+        valid = parts.scheme in ("nats", "tls") and parts.hostname and parts.port != 0
     except ValueError:
         valid = False
     if not valid or re.search(r"\s", url):
-        raise ValueError(
-            'expected a URL such as "nats://127.0.0.1:4222" (or tls, ws, wss), or a list of them'
-        )
+        raise ValueError('expected a URL such as "nats://127.0.0.1:4222" (or tls://), or a list of them')
 
 
 def _chat(target: str) -> None:

@@ -48,6 +48,7 @@ class ChannelRunner:
         self._context = context
         self._conversations = Conversations(services.bus)
         self._shown = services.bus.expiring("shown", Mark)
+        self._rerouted = services.bus.expiring("rerouted", Mark)
         self.owner = Owner("channel", card.name)
         self.supervisor = Supervisor(connector, context, services.events)
         # The lease, not the mailboxes' locks, decides which node runs a channel.
@@ -134,6 +135,7 @@ class ChannelRunner:
                 await bus.mailboxes.post(
                     chat_mailbox(message.origin.via, message.origin.conversation), message
                 )
+                await self._rerouted.put(digest(message.id), Mark())
             else:
                 await failed.set_aside(self.owner, claim, message, Reason.UNDELIVERABLE, str(error))
         else:
@@ -148,11 +150,9 @@ class ChannelRunner:
             self.supervisor.require_running()
         except (ConnectorError, Unavailable) as error:
             # A wrong token is mended by a restart, and the chat's messages wait for that.
-            raise (
-                error
-                if message.origin.via != self.owner.name and isinstance(error, ConnectorError)
-                else Postponed
-            ) from None
+            if isinstance(error, Unavailable) or message.origin.via == self.owner.name:
+                raise Postponed from None
+            raise
         await self._let_the_other_bot_finish(message)
         outbound = await self._outbound(message)
         for tries in range(1, _MOST_TRIES + 1):
@@ -172,8 +172,10 @@ class ChannelRunner:
         """Each bot has its own queue, yet the group should read a chain in order."""
         origin = message.origin
         if message.after and len(self._services.engine.directory.bots_in(origin.channel, origin.group)) > 1:
+            earlier = digest(message.after)
             with anyio.move_on_after(_TIME_FOR_THE_OTHER_BOT):
-                while not await self._shown.get(digest(message.after)):
+                # One that fell back to this bot is queued behind us, so waiting for it would not help.
+                while not (await self._shown.get(earlier) or await self._rerouted.get(earlier)):
                     await anyio.sleep(0.1)
 
     async def _outbound(self, message: Envelope) -> Outbound:

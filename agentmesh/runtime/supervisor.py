@@ -8,10 +8,11 @@ from collections.abc import Awaitable, Callable
 import anyio
 import attrs
 
+from agentmesh.config.variables import hide_value
 from agentmesh.connector import Connector
 from agentmesh.errors import ConfigError, ConnectorError, MeshError, Unavailable, describe, innermost
 from agentmesh.events import Event
-from agentmesh.redaction import redact, register_secret
+from agentmesh.redaction import redact
 from agentmesh.runtime.context import ConnectorContext
 from agentmesh.runtime.reporter import Reporter
 from agentmesh.tasks import Flag, background
@@ -113,5 +114,5 @@ def _is_lasting(crash: BaseException | None) -> bool:
 def _register_secrets(connector: Connector) -> None:
     cls: type = type(connector)
     for field in attrs.fields(cls) if attrs.has(cls) else ():
-        if field.init and field.repr is False and isinstance(value := getattr(connector, field.name), str):
-            register_secret(value)
+        if field.init and field.repr is False:
+            hide_value(getattr(connector, field.name))

@@ -185,7 +185,7 @@ async def test_a_second_mesh_on_one_folder_is_refused(state, monkeypatch):
     async with embedded_server(state, DEFAULTS) as settings:
         text = await refusal(state)
         assert await store(settings) == 1
-    assert f"already running on {state} (process {os.getpid()})" in text
+    assert f"Another mesh is running on {state} (process {os.getpid()})" in text
     assert "state_dir" in text
 
 

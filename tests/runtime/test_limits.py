@@ -3,7 +3,7 @@ import threading
 import anyio
 import pytest
 
-from agentmesh import Refused
+from agentmesh import Refused, connect
 from agentmesh.testing import TestChannel
 from tests.runtime.agents import Gate, echo, gather, reasons, script, stored_events
 from tests.waiting import until
@@ -293,3 +293,25 @@ async def test_an_outside_bot_starts_afresh_after_the_cooldown(make_mesh):
 
     async with mesh:
         assert await until(gets_a_second_turn)
+
+
+async def test_a_stopped_message_with_no_record_never_starts(mesh):
+    turns = script(mesh, "alpha", gate := Gate(), echo)
+    async with mesh:
+        await mesh.send("alpha", "first")
+        await gate.reached()
+        await mesh.ask("alpha", "given up", timeout=0, stop_if_abandoned=True)
+        gate.open()
+        await mesh.ask("alpha", "last")
+    assert [turn.text for turn in turns] == ["first", "last"]
+
+
+async def test_nor_does_one_that_was_stopped_while_its_agent_was_away(make_mesh, nats_url, mesh_name):
+    turns = script(mesh := make_mesh(), "alpha", echo)
+    async with mesh:
+        pass
+    async with connect(nats=nats_url, name=mesh_name) as client:
+        await client.ask("alpha", "given up", timeout=0, stop_if_abandoned=True)
+    async with mesh:
+        await mesh.ask("alpha", "last")
+    assert [turn.text for turn in turns] == ["last"]

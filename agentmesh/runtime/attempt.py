@@ -1,0 +1,210 @@
+"""One attempt at a turn: runs the connector, and commits how that ended."""
+
+from __future__ import annotations
+
+import time
+from functools import partial
+from typing import TYPE_CHECKING
+
+import anyio
+import attrs
+from anyio import to_thread
+
+from agentmesh.bus.claim import CutOff, Postponed
+from agentmesh.bus.codec import Unreadable
+from agentmesh.bus.wire import NoAnswer
+from agentmesh.errors import BusError, MeshError, Reason, Unavailable, describe, innermost
+from agentmesh.redaction import redact
+from agentmesh.result import Report
+from agentmesh.routing import lives, notices, router
+from agentmesh.routing.prompt import build_prompt
+from agentmesh.routing.step import Step
+from agentmesh.runtime.admission import clean
+from agentmesh.runtime.client import calling_turn
+from agentmesh.runtime.engine import Head
+from agentmesh.runtime.reports import TaskFiles
+from agentmesh.runtime.running import RunningTurn
+from agentmesh.runtime.store import BusStore
+from agentmesh.turn import Reply, Turn
+from agentmesh.values import duration_text
+
+if TYPE_CHECKING:
+    from agentmesh.runtime.agent_runner import AgentRunner
+
+
+@attrs.frozen
+class _Failure:
+    reason: str
+    cause: str
+
+
+#: None if the turn was cancelled or cut off.
+_Outcome = Reply | _Failure | None
+
+
+class Attempt:
+    def __init__(self, runner: AgentRunner, running: RunningTurn) -> None:
+        self._runner = runner
+        self._services = runner.services
+        self._running = running
+        self._message = message = running.message
+        self._claim = claim = running.claim
+        # The message's time, not the clock's, so that a rerun comes to the same session.
+        self._session = lives.enter(claim.session, message, runner.options, message.time, reset=claim.reset)
+        running.session_key = self._session.key_of(self._session.life)
+        folder = runner.options.results_dir
+        self._task_files = (
+            TaskFiles((runner.context.base_dir / folder).absolute(), message) if folder else None
+        )
+        self._began: float | None = None
+
+    async def make(self, head: Head) -> None:
+        claim, session = self._claim, self._session
+        outcome = await self._run()
+        if outcome is None:
+            await self._ended("cancelled" if self._running.cancelled else "cut_off")
+            if not self._running.cancelled:
+                raise CutOff
+        elif isinstance(outcome, _Failure):
+            await self._ended("failed", outcome.reason)
+        else:
+            await self._ended("answered" if outcome.text or outcome.attachments else "silent")
+        report = await self._conclude(self._task_files, outcome) if self._task_files else None
+        if outcome is not None:
+            await self._commit(outcome, report, head)
+        if claim.session and claim.session.life.number != session.life.number:
+            await BusStore(self._services.bus, "session", claim.session.key_of(claim.session.life)).clear()
+        claim.session = lives.leave(session, self._message, time.time())
+
+    async def _run(self) -> _Outcome:
+        runner, running, scope = self._runner, self._running, self._claim.scope
+        restore = calling_turn.set((self._services, running.source))
+        try:
+            with scope:
+                with anyio.move_on_after(runner.options.timeout):
+                    runner.supervisor.require_running()
+                    turn = await self._brief()
+                    await self._start()
+                    return await runner.briefing.tidy(await runner.connector.take_turn(turn))
+                timeout = duration_text(runner.options.timeout)
+                return _Failure(Reason.TURN_TIMEOUT, f"no answer within its timeout of {timeout}.")
+            return None
+        except (Exception, SystemExit, BaseExceptionGroup) as raised:
+            error = innermost(raised)
+            if isinstance(error, anyio.get_cancelled_exc_class()):
+                raise
+            # An outage of NATS is not the agent's error.
+            return None if scope.cancel_called or isinstance(error, NoAnswer) else await self._failure(error)
+        finally:
+            calling_turn.reset(restore)
+            running.ended = True
+            if self._began and self._message.origin.via:
+                await running.show("idle")
+
+    async def _brief(self) -> Turn:
+        runner, message = self._runner, self._message
+        attachments, notes = await runner.briefing.files(message) if message.files else ((), [])
+        notes += runner.briefing.standing_notes()
+        if self._task_files:
+            notes.append(await to_thread.run_sync(self._task_files.prepare))
+        context = []
+        if message.line is not None:
+            context = await runner.conversations.context(
+                message.origin, message.recipient, after=self._session.line, before=message.line
+            )
+        hops_left, directory = message.hops_left - 1, self._services.engine.directory
+        return Turn(
+            id=message.id,
+            attempt=self._claim.attempt,
+            agent=message.recipient,
+            kind=message.kind,
+            sender=message.sender,
+            text=message.text,
+            prompt=build_prompt(
+                message, runner.card, directory, hops_left=hops_left, context=context, notes=notes
+            ),
+            attachments=attachments,
+            origin=message.origin,
+            session_key=self._running.session_key,
+            chain=message.chain,
+            hops_left=hops_left,
+            timeout=runner.options.timeout,
+            host=self._running,
+        )
+
+    async def _start(self) -> None:
+        if self._claim.scope.cancel_called:
+            await anyio.lowlevel.checkpoint()
+        self._began = time.monotonic()
+        await self._services.events.about("turn_started", self._message, count=self._claim.attempt)
+        if self._message.origin.via:
+            await self._running.show("typing")
+
+    async def _ended(self, status: str, reason: str | None = None) -> None:
+        duration = time.monotonic() - self._began if self._began else 0.0
+        await self._services.events.about(
+            "turn_ended", self._message, with_text=False, status=status, reason=reason, duration=duration
+        )
+
+    async def _failure(self, error: BaseException) -> _Failure:
+        """Raises ``Postponed`` if the agent was only unavailable."""
+        message, cause = self._message, redact(clean(describe(error)))
+        if isinstance(error, Unavailable):
+            if self._began:
+                await self._ended("postponed")
+            # Where a replica may take it, the janitor tells the origin if all of them are down.
+            if not self._runner.reader.is_shared():
+                delay = partial(router.delay, turn_id=message.id, cause=cause)
+                await self._services.engine.advance(message.chain, delay, known=message)
+            raise Postponed from None
+        # An error's text may quote the message.
+        if self._services.bus.roster.log_text:
+            unexpected = not isinstance(error, MeshError)
+            self._runner.context.log.warning("%s failed: %s", message.recipient, cause, exc_info=unexpected)
+        return _Failure(error.reason if isinstance(error, MeshError) else Reason.AGENT_ERROR, cause)
+
+    async def _conclude(self, task_files: TaskFiles, outcome: _Outcome) -> Report | None:
+        if isinstance(outcome, Reply):
+            status, text, error = "completed", outcome.text, None
+        elif outcome is None:
+            status, text, error = "cancelled", "", notices.cancelled()
+        else:
+            status = "timeout" if outcome.reason == Reason.TURN_TIMEOUT else "failed"
+            text, error = "", outcome.cause
+        try:
+            return await to_thread.run_sync(task_files.conclude, status, text, error)
+        except OSError as problem:
+            self._runner.context.log.error("A result file could not be written: %s", problem)
+            return None
+
+    async def _commit(self, outcome: Reply | _Failure, report: Report | None, head: Head | None) -> None:
+        """Outlasts any outage, since giving up would run a finished turn again."""
+        message, engine = self._message, self._services.engine
+        attachments = outcome.attachments if isinstance(outcome, Reply) else ()
+        had_sent = False
+
+        def apply(step: Step) -> None:
+            nonlocal had_sent
+            had_sent = message.id in step.chain.joins
+            if not any(caller.turn for caller in message.callers):
+                step.entry.report = report
+            if isinstance(outcome, Reply):
+                router.finish(step, message.id, outcome.text, files)
+            else:
+                why = notices.failed(message.recipient, outcome.cause)
+                router.fail(step, message.id, outcome.reason, why, ran=True)
+
+        while True:
+            try:
+                files = await engine.bus.files.save(attachments) if attachments else ()
+                step = await engine.advance(message.chain, apply, known=message, head=head)
+                # Another process committed this turn, or sent its tasks, and may have died before publishing.
+                if step and (had_sent or not step.changed):
+                    await engine.recover(message.chain)
+                return
+            except Unreadable:
+                raise
+            except BusError as error:
+                self._runner.context.log.warning("A turn's outcome is not stored yet. %s", error)
+                head = None
+                await anyio.sleep(1)

@@ -30,6 +30,7 @@ def run(work: Awaitable[int | None]) -> int | None:
         for number in _signals():
             # Unlike the event loop's own handlers, these run even while a handler blocks the loop.
             signal.signal(number, partial(_receive, asyncio.get_running_loop()))
+        _wake_on_signals()
         with interruptible():
             return await work
         return 128 + received[-1]
@@ -61,6 +62,22 @@ def forget() -> None:
 def _signals() -> list[signal.Signals]:
     under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
     return [signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])]
+
+
+def _wake_on_signals() -> None:
+    """Python runs handlers in the main thread, which sleeps on if the system gave a signal to another."""
+    arrivals, announcements = os.pipe()
+    os.set_blocking(announcements, False)
+    signal.set_wakeup_fd(announcements, warn_on_full_buffer=False)
+    signal.signal(signal.SIGURG, lambda *_: None)
+    main_thread = threading.get_ident()
+
+    def relay() -> None:
+        while number := os.read(arrivals, 1):
+            if number[0] != signal.SIGURG:
+                signal.pthread_kill(main_thread, signal.SIGURG)
+
+    threading.Thread(target=relay, name="signals", daemon=True).start()
 
 
 def _receive(loop: asyncio.AbstractEventLoop, number: int, _: object) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from tests.waiting import until_blocking
 
 COMMAND = [sys.executable, "-m", "agentmesh"]
-PATIENCE = 120
+PATIENCE = 90
 
 
 class Up:

@@ -1,0 +1,56 @@
+"""The handlers of the meshes that these tests run. They run in the rig's folder."""
+
+import json
+from pathlib import Path
+
+import anyio
+
+from agentmesh import AgentError, Attachment, Reply
+from agentmesh.errors import Unavailable
+
+
+async def echo(turn):
+    return turn.text
+
+
+async def who(turn):
+    files = {file.name: file.data.decode() for file in turn.attachments}
+    return json.dumps({"session": turn.session_key, "turn": turn.id, "files": files})
+
+
+async def boss(turn):
+    return f"echo says {turn.text.split()[-1]}" if turn.kind == "result" else f"@echo {turn.text.split()[-1]}"
+
+
+async def ring(turn):
+    return f"@{ {'rock': 'paper', 'paper': 'scissors', 'scissors': 'rock'}[turn.agent] } your move"
+
+
+async def broken(turn):
+    raise AgentError("out of quota")
+
+
+async def away(turn):
+    raise Unavailable("asleep")
+
+
+async def mute(turn):
+    return None
+
+
+async def painter(turn):
+    return Reply("here", [Attachment("../../sketch.txt", b"lines")])
+
+
+async def careful(turn):
+    return "it was allowed" if await turn.approve("Run \x1b[2Jrm?") else "it was denied"
+
+
+async def gate(turn):
+    """Leaves WORD.started, and answers once there is a WORD.open. WORD is the text's last."""
+    word = turn.text.split()[-1]
+    await turn.progress("so far")
+    Path(f"{word}.started").write_text(turn.chain)
+    while not Path(f"{word}.open").exists():
+        await anyio.sleep(0.02)
+    return f"so far, so good: {word}"

@@ -15,6 +15,7 @@ from agentmesh.cli import (
     dispatch,
     exits,
     failed,
+    link,
     post,
     sessions,
     status,
@@ -30,6 +31,7 @@ __all__ = ["main"]
 #: In the order of ``--help``. A name of two words is a subcommand, and follows its parent.
 _COMMANDS: dict[str, exits.Command] = {
     "check": check.check,
+    "link": link.link,
     "up": up.up,
     "ask": ask.ask,
     "chat": chat.chat,

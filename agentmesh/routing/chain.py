@@ -17,7 +17,7 @@ class OpenTurn:
     agent: str
     session: str
     hops_left: int
-    callers: tuple[Caller, ...] = ()
+    caller: Caller | None = None
     #: For a result: the finished work in it, which must not be lost with this turn.
     answers: tuple[Answer, ...] = ()
     #: How often this attempt has made each distinct call. A rerun counts anew, and so finds its old calls.
@@ -32,7 +32,7 @@ class Join:
     """The tasks of one turn, which come back as one result."""
 
     agent: str
-    callers: tuple[Caller, ...] = ()
+    caller: Caller | None = None
     #: None while the task is open.
     tasks: dict[str, Answer | None] = attrs.Factory(dict)
     #: What became of the turn that sent them.
@@ -108,6 +108,15 @@ class Chain:
     @property
     def reason(self) -> str | None:
         return self.stopped or self.failed
+
+    def stack(self, caller: Caller | None) -> tuple[Caller, ...]:
+        """Everybody who waits on this caller, outermost first, and then the caller itself."""
+        callers = []
+        while caller:
+            callers.append(caller)
+            waiter = self.joins.get(caller.turn or "") or self.open.get(caller.turn or "")
+            caller = waiter.caller if waiter else None
+        return tuple(reversed(callers))
 
     def next_id(self) -> str:
         self.sent += 1

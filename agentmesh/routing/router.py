@@ -28,9 +28,9 @@ def request(
 ) -> None:
     """Begins a chain with a message from outside, or from a ``caller`` that takes the answer as a reply."""
     hops_left = step.chain.hops_left
-    kind, callers = (Kind.TASK, (caller,)) if caller else (Kind.REQUEST, ())
+    kind = Kind.TASK if caller else Kind.REQUEST
     for agent in agents:
-        message = step.message(kind, sender, agent, text, files, hops_left=hops_left, callers=callers)
+        message = step.message(kind, sender, agent, text, files, hops_left=hops_left, caller=caller)
         step.grant(attrs.evolve(message, line=line))
 
 
@@ -71,7 +71,7 @@ def call(
         text,
         files,
         hops_left=step.hops_after(turn),
-        callers=(*turn.callers, caller),
+        caller=caller,
         id=id,
     )
     if agent == turn.agent and blocking:
@@ -85,7 +85,7 @@ def call(
     if refusal or blocking:
         turn.calls[id] = refusal
     else:
-        step.chain.joins.setdefault(turn_id, Join(agent=turn.agent, callers=turn.callers)).tasks[id] = None
+        step.chain.joins.setdefault(turn_id, Join(agent=turn.agent, caller=turn.caller)).tasks[id] = None
     return id
 
 
@@ -105,7 +105,7 @@ def finish(step: Step, turn_id: str, text: str, files: Files = ()) -> None:
     if turn is None:
         return
     chain, hops_left = step.chain, step.hops_after(turn)
-    caller = turn.callers[-1] if turn.callers else None
+    caller = turn.caller
     agents: list[str] = []
     if not (caller and caller.blocking):
         settled = [answer.agent for answer in turn.answers]
@@ -116,7 +116,7 @@ def finish(step: Step, turn_id: str, text: str, files: Files = ()) -> None:
     answer = Answer(agent=turn.agent, text=text, files=files, hops_left=hops_left)
     if agents or turn_id in chain.joins:
         _keep_unheard(step, turn)
-        join = chain.joins.setdefault(turn_id, Join(agent=turn.agent, callers=turn.callers))
+        join = chain.joins.setdefault(turn_id, Join(agent=turn.agent, caller=turn.caller))
         join.sender = "waiting"
         if agents:
             _hand_over(step, turn_id, join, agents, text, files, hops_left)
@@ -126,12 +126,12 @@ def finish(step: Step, turn_id: str, text: str, files: Files = ()) -> None:
         _resolve(step, turn_id)
     elif answer.given:
         chain.unheard.pop(_line_of_work(turn), None)
-        _settle(step, turn.callers, answer)
+        _settle(step, caller, answer)
     else:
         _keep_unheard(step, turn)
         if caller and not caller.blocking:
             step.notify(Reason.UNANSWERED, notices.unanswered(turn.agent, caller.agent))
-        _settle(step, turn.callers, answer)
+        _settle(step, caller, answer)
     _wind_up(step)
 
 
@@ -144,11 +144,11 @@ def fail(step: Step, turn_id: str, reason: str, why: str, *, ran: bool, holding:
     step.notify(reason, notices.holding(why, "" if turn.answers else holding))
     _rescue(step, turn.answers)
     if join := step.chain.joins.get(turn_id):
-        join.sender = "failed"
+        join.sender, join.caller = "failed", None
         _resolve(step, turn_id)
     _settle(
         step,
-        turn.callers,
+        turn.caller,
         Answer(agent=turn.agent, hops_left=step.hops_after(turn), reason=reason, detail=why),
     )
     _wind_up(step)
@@ -215,9 +215,9 @@ def _hand_over(
     reached = []
     for agent in agents:
         id = step.chain.next_id()
-        callers = (*join.callers, Caller(agent=join.agent, turn=turn_id, task=id))
+        caller = Caller(agent=join.agent, turn=turn_id, task=id)
         task = step.message(
-            Kind.TASK, join.agent, agent, text, files, hops_left=hops_left, callers=callers, id=id
+            Kind.TASK, join.agent, agent, text, files, hops_left=hops_left, caller=caller, id=id
         )
         join.tasks[id] = step.grant(task)
         if join.tasks[id] is None:
@@ -243,19 +243,21 @@ def _cancel_calls(step: Step, calls: Sequence[str]) -> None:
         return
     chain = step.chain
 
-    def serves(callers: Iterable[Caller]) -> bool:
-        return any(caller.task in calls for caller in callers)
+    def serves(work: OpenTurn | Join) -> bool:
+        return any(caller.task in calls for caller in chain.stack(work.caller))
 
-    for id in [id for id, turn in chain.open.items() if serves(turn.callers)]:
+    # Both are chosen first, since each removal breaks the stacks that lead through it.
+    turns = [id for id, turn in chain.open.items() if serves(turn)]
+    chain.joins = {id: join for id, join in chain.joins.items() if not serves(join)}
+    for id in turns:
         step.drop(id, Reason.ABANDONED)
-    chain.joins = {id: join for id, join in chain.joins.items() if not serves(join.callers)}
 
 
-def _settle(step: Step, callers: tuple[Caller, ...], answer: Answer) -> None:
+def _settle(step: Step, caller: Caller | None, answer: Answer) -> None:
     """Gives the outcome of a task to whoever asked, and on up the stack for as long as nobody answers."""
     chain = step.chain
     # A loop, since a ring can stack up more callers than Python allows frames.
-    while callers and (caller := callers[-1]).turn is not None:
+    while caller and caller.turn is not None:
         if caller.blocking and (asker := chain.open.get(caller.turn)):
             asker.calls[caller.task] = answer
             if answer.given:
@@ -277,15 +279,15 @@ def _settle(step: Step, callers: tuple[Caller, ...], answer: Answer) -> None:
         unanswered = _join(step, caller.turn, newest=answer)
         if unanswered is None:
             return
-        callers, answer = join.callers, unanswered
+        caller, answer = join.caller, unanswered
     if answer.given:
         step.reply(answer)
 
 
 def _resolve(step: Step, turn_id: str) -> None:
-    callers = step.chain.joins[turn_id].callers
+    caller = step.chain.joins[turn_id].caller
     if unanswered := _join(step, turn_id):
-        _settle(step, callers, unanswered)
+        _settle(step, caller, unanswered)
 
 
 def _join(step: Step, turn_id: str, newest: Answer | None = None) -> Answer | None:
@@ -311,7 +313,7 @@ def _join(step: Step, turn_id: str, newest: Answer | None = None) -> Answer | No
             notices.joined(answers),
             tuple(file for answer in given for file in answer.files),
             hops_left=hops_left,
-            callers=join.callers,
+            caller=join.caller,
         )
         refusal = step.grant(result, answers)
     if refusal:
@@ -328,7 +330,7 @@ def _rescue(step: Step, answers: Iterable[Answer]) -> None:
 
 
 def _line_of_work(turn: OpenTurn) -> str:
-    return turn.callers[-1].task if turn.callers else turn.agent
+    return turn.caller.task if turn.caller else turn.agent
 
 
 def _keep_unheard(step: Step, turn: OpenTurn) -> None:

@@ -61,7 +61,7 @@ class Step:
         files: tuple[FileRef, ...] = (),
         *,
         hops_left: int = 0,
-        callers: tuple[Caller, ...] = (),
+        caller: Caller | None = None,
         id: str | None = None,
     ) -> Envelope:
         chain = self.chain
@@ -77,7 +77,7 @@ class Step:
             time=self.now,
             parent=self.cause,
             hops_left=hops_left,
-            callers=callers,
+            callers=chain.stack(caller),
         )
 
     def grant(self, message: Envelope, answers: tuple[Answer, ...] = ()) -> Answer | None:
@@ -96,7 +96,7 @@ class Step:
                 agent=card.name,
                 session=session,
                 hops_left=message.hops_left,
-                callers=message.callers,
+                caller=message.callers[-1] if message.callers else None,
                 answers=answers,
             )
             self.entry.messages.append(attrs.evolve(message, session=session, lender=chain.lender))

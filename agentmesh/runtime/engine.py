@@ -111,7 +111,7 @@ class Engine:
         entry, chain = step.entry, step.chain
         for drop in step.dropped:
             # A first message may be run without a look at its chain, unless its mailbox warns of a stop.
-            if not drop.turn.callers and not drop.turn.answers:
+            if not drop.turn.caller and not drop.turn.answers:
                 await self.bus.mailboxes.note_stop(agent_mailbox(drop.turn.agent, drop.turn.session))
         if step.dropped:
             await self.bus.signals.send("cancel", Cancellation(tuple(drop.id for drop in step.dropped)))

@@ -35,7 +35,7 @@ def acpx(filed, tmp_path):
             "worker",
             *(["--peer", peer] if peer else []),
         ]
-        command = [NODE, ACPX / "node_modules" / ".bin" / "acpx", "--format", "quiet", "--ttl", "1"]
+        command = [NODE, ACPX / "node_modules" / ".bin" / "acpx", "--format", "quiet", "--ttl", "120"]
         done = await anyio.run_process(
             [*command, "--agent", shlex.join(agent), *arguments],
             cwd=tmp_path,
@@ -55,10 +55,11 @@ async def test_spawns_with_one_peer_share_their_history(acpx):
     assert await acpx("exec", "three") == "heard: three"
 
 
-async def test_a_session_that_one_process_made_is_loaded_by_the_next(acpx):
-    await acpx("sessions", "new")
+async def test_a_session_that_one_process_made_is_loaded_by_the_next(acpx, filed):
+    made = await acpx("sessions", "new")
     try:
         assert await acpx("prompt", "one") == "heard: one"
         assert await acpx("prompt", "two") == "heard: one two"
     finally:
         await acpx("sessions", "close")
+    assert {turn.origin.peer for turn in filed.turns} == {made}

@@ -6,6 +6,7 @@ import importlib
 import inspect
 import math
 import sys
+import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial, reduce
@@ -51,28 +52,34 @@ class Python(AgentConnector):
         if inspect.iscoroutinefunction(function):
             returned = function(turn)
         else:
-            threaded = _Threaded(turn)
             returned = await to_thread.run_sync(
-                function, threaded, abandon_on_cancel=True, limiter=self._threads
+                _call_in_thread, function, turn, abandon_on_cancel=True, limiter=self._threads
             )
-            # A lambda or a callable object can hand back a coroutine, which then runs on the loop.
-            threaded.in_thread = False
         reply: Reply | str | None = await returned if inspect.isawaitable(returned) else returned
         return reply
 
 
 class _Threaded:
-    """A turn for a plain ``def``: its methods are called without ``await``."""
+    """A turn for a plain ``def``: its methods, and those of its memory and tools, need no ``await``."""
 
-    def __init__(self, turn: Turn) -> None:
-        self._turn = turn
-        self.in_thread = True
+    def __init__(self, target: object, thread: int) -> None:
+        self._target = target
+        self._thread = thread
 
     def __getattr__(self, name: str) -> Any:
-        value = getattr(self._turn, name)
-        if not (self.in_thread and inspect.iscoroutinefunction(value)):
+        value = getattr(self._target, name)
+        # A lambda or a callable object can hand back a coroutine, which then runs on the loop.
+        if threading.get_ident() != self._thread:
             return value
-        return lambda *arguments, **keywords: from_thread.run(partial(value, *arguments, **keywords))
+        if name in ("memory", "tools"):
+            return _Threaded(value, self._thread)
+        if inspect.iscoroutinefunction(value):
+            return lambda *arguments, **keywords: from_thread.run(partial(value, *arguments, **keywords))
+        return value
+
+
+def _call_in_thread(function: Callable[..., Any], turn: Turn) -> Any:
+    return function(_Threaded(turn, threading.get_ident()))
 
 
 def _load(handler: str | Callable[..., Any], base_dir: Path) -> Callable[..., Any]:

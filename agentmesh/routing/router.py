@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import attrs
 
 from agentmesh.envelope import Answer, Caller, FileRef, Kind, digest
 from agentmesh.errors import Reason, Refused
-from agentmesh.routing import notices
+from agentmesh.routing import notices, settlement
 from agentmesh.routing.chain import Join, OpenTurn
 from agentmesh.routing.mentions import handovers
 from agentmesh.routing.step import Step
@@ -39,7 +39,7 @@ def delegate(step: Step, sender: str, agents: Sequence[str], text: str, files: F
     step.cause = step.chain.salt
     join = step.chain.joins[step.cause] = Join(agent=sender, sender="waiting")
     _hand_over(step, step.cause, join, agents, text, files, step.chain.hops_left)
-    _resolve(step, step.cause)
+    settlement.resolve(step, step.cause)
 
 
 def post(step: Step, sender: str, text: str) -> None:
@@ -115,7 +115,7 @@ def finish(step: Step, turn_id: str, text: str, files: Files = ()) -> None:
 
     answer = Answer(agent=turn.agent, text=text, files=files, hops_left=hops_left)
     if agents or turn_id in chain.joins:
-        _keep_unheard(step, turn)
+        settlement.keep_unheard(step, turn)
         join = chain.joins.setdefault(turn_id, Join(agent=turn.agent, caller=turn.caller))
         join.sender = "waiting"
         if agents:
@@ -123,16 +123,16 @@ def finish(step: Step, turn_id: str, text: str, files: Files = ()) -> None:
         elif answer.given:
             step.entry.messages.append(step.message(Kind.PROGRESS, turn.agent, "", text, files))
             step.mirror(Kind.PROGRESS, turn.agent, "", text, files)
-        _resolve(step, turn_id)
+        settlement.resolve(step, turn_id)
     elif answer.given:
-        chain.unheard.pop(_line_of_work(turn), None)
-        _settle(step, caller, answer)
+        chain.unheard.pop(settlement.line_of_work(turn), None)
+        settlement.settle(step, caller, answer)
     else:
-        _keep_unheard(step, turn)
+        settlement.keep_unheard(step, turn)
         if caller and not caller.blocking:
             step.notify(Reason.UNANSWERED, notices.unanswered(turn.agent, caller.agent))
-        _settle(step, caller, answer)
-    _wind_up(step)
+        settlement.settle(step, caller, answer)
+    settlement.wind_up(step)
 
 
 def fail(step: Step, turn_id: str, reason: str, why: str, *, ran: bool, holding: str = "") -> None:
@@ -142,16 +142,16 @@ def fail(step: Step, turn_id: str, reason: str, why: str, *, ran: bool, holding:
         return
     step.blame(reason)
     step.notify(reason, notices.holding(why, "" if turn.answers else holding))
-    _rescue(step, turn.answers)
+    settlement.rescue(step, turn.answers)
     if join := step.chain.joins.get(turn_id):
         join.sender, join.caller = "failed", None
-        _resolve(step, turn_id)
-    _settle(
+        settlement.resolve(step, turn_id)
+    settlement.settle(
         step,
         turn.caller,
         Answer(agent=turn.agent, hops_left=step.hops_after(turn), reason=reason, detail=why),
     )
-    _wind_up(step)
+    settlement.wind_up(step)
 
 
 def stop(step: Step) -> None:
@@ -251,93 +251,3 @@ def _cancel_calls(step: Step, calls: Sequence[str]) -> None:
     chain.joins = {id: join for id, join in chain.joins.items() if not serves(join)}
     for id in turns:
         step.drop(id, Reason.ABANDONED)
-
-
-def _settle(step: Step, caller: Caller | None, answer: Answer) -> None:
-    """Gives the outcome of a task to whoever asked, and on up the stack for as long as nobody answers."""
-    chain = step.chain
-    # A loop, since a ring can stack up more callers than Python allows frames.
-    while caller and caller.turn is not None:
-        if caller.blocking and (asker := chain.open.get(caller.turn)):
-            asker.calls[caller.task] = answer
-            if answer.given:
-                result = step.message(
-                    Kind.RESULT,
-                    answer.agent,
-                    caller.agent,
-                    answer.text,
-                    answer.files,
-                    hops_left=answer.hops_left,
-                )
-                step.entry.messages.append(result)
-                step.mirror(Kind.RESULT, answer.agent, caller.agent, answer.text, answer.files)
-            return
-        join = chain.joins.get(caller.turn)
-        if join is None or caller.blocking:
-            break
-        join.tasks[caller.task] = answer
-        unanswered = _join(step, caller.turn, newest=answer)
-        if unanswered is None:
-            return
-        caller, answer = join.caller, unanswered
-    if answer.given:
-        step.reply(answer)
-
-
-def _resolve(step: Step, turn_id: str) -> None:
-    caller = step.chain.joins[turn_id].caller
-    if unanswered := _join(step, turn_id):
-        _settle(step, caller, unanswered)
-
-
-def _join(step: Step, turn_id: str, newest: Answer | None = None) -> Answer | None:
-    """Sends a turn's result once all its tasks have settled. If none can go, returns the turn's outcome."""
-    join = step.chain.joins[turn_id]
-    answers = tuple(answer for answer in join.tasks.values() if answer)
-    given = [answer for answer in answers if answer.given]
-    complete = join.sender != "running" and len(answers) == len(join.tasks)
-    refusal = None
-    if complete:
-        del step.chain.joins[turn_id]
-        if join.sender == "failed":
-            _rescue(step, given)
-            return None
-        hops_left = min(answer.hops_left for answer in answers)
-        if not given:
-            cause = next((answer for answer in answers if answer.reason), answers[0])
-            return Answer(agent=join.agent, hops_left=hops_left, reason=cause.reason, detail=cause.detail)
-        result = step.message(
-            Kind.RESULT,
-            ", ".join(dict.fromkeys(answer.agent for answer in given)),
-            join.agent,
-            notices.joined(answers),
-            tuple(file for answer in given for file in answer.files),
-            hops_left=hops_left,
-            caller=join.caller,
-        )
-        refusal = step.grant(result, answers)
-    if refusal:
-        _rescue(step, given)
-    elif newest and newest.given:
-        step.mirror(Kind.RESULT, newest.agent, join.agent, newest.text, newest.files)
-    return refusal
-
-
-def _rescue(step: Step, answers: Iterable[Answer]) -> None:
-    for answer in answers:
-        if answer.given:
-            step.reply(answer)
-
-
-def _line_of_work(turn: OpenTurn) -> str:
-    return turn.caller.task if turn.caller else turn.agent
-
-
-def _keep_unheard(step: Step, turn: OpenTurn) -> None:
-    if not step.chain.replied and (given := [answer for answer in turn.answers if answer.given]):
-        step.chain.unheard.setdefault(_line_of_work(turn), []).extend(given)
-
-
-def _wind_up(step: Step) -> None:
-    if step.chain.ended:
-        _rescue(step, [answer for answers in step.chain.unheard.values() for answer in answers])

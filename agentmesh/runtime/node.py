@@ -17,14 +17,11 @@ from anyio.abc import TaskGroup
 
 from agentmesh.bus.bus import Bus, open_bus
 from agentmesh.bus.mailboxes import Owner
-from agentmesh.bus.roster import Declaration
 from agentmesh.bus.server import embedded_server
 from agentmesh.bus.service import ask_service
-from agentmesh.envelope import digest
 from agentmesh.events import Event
 from agentmesh.redaction import get_logger
-from agentmesh.routing.directory import AgentCard, ChannelCard
-from agentmesh.runtime import plain
+from agentmesh.runtime import cards, plain
 from agentmesh.runtime.agent_runner import AgentRunner
 from agentmesh.runtime.channel_runner import ChannelRunner
 from agentmesh.runtime.client import Client
@@ -34,7 +31,7 @@ from agentmesh.runtime.oversight import Oversight
 from agentmesh.runtime.presence import RollCall
 from agentmesh.runtime.services import Services
 from agentmesh.runtime.store import BusStore
-from agentmesh.settings import AgentEntry, Config, MeshSettings
+from agentmesh.settings import Config, MeshSettings
 from agentmesh.status import ConnectorStatus, NodeStatus, TurnStatus
 from agentmesh.tasks import background, every
 
@@ -149,18 +146,11 @@ class Node:
                 )
                 is_shared = partial(self._janitor.shared.__contains__, Owner("agent", name))
                 self.agents[name] = AgentRunner(
-                    services, _card(agent, config.mesh), agent.connector, context, is_shared
+                    services, cards.agent_card(agent, config.mesh), agent.connector, context, is_shared
                 )
         for name, channel in config.channels.items():
             if connector := channel.connector:
-                options = channel.options
-                card = ChannelCard(
-                    name=name,
-                    channel=name if connector.traits.chosen_ids else channel.type,
-                    agent=options.agent,
-                    may_call=options.may_call,
-                    mirror=connector.traits.mirror if options.mirror is None else options.mirror,
-                )
+                card, options = cards.channel_card(channel, connector.traits), channel.options
                 self.channels[name] = ChannelRunner(services, card, connector, self._context(name), options)
 
     def _context(self, name: str) -> ConnectorContext:
@@ -193,16 +183,7 @@ class Node:
                 )
 
     async def _declare(self) -> None:
-        config, mesh = self.config, self.config.mesh
-        declaration = Declaration(
-            agents=tuple(_card(agent, mesh) for agent in config.agents.values()),
-            channels=tuple(config.channels),
-            identities=dict(config.identities),
-            max_backlog=mesh.max_backlog,
-            max_storage=mesh.max_storage,
-            log_text=mesh.log_text,
-        )
-        await self.services.bus.roster.declare(_source(config), declaration)
+        await self.services.bus.roster.declare(cards.source_of(self.config), cards.declaration(self.config))
         for channel in self.channels.values():
             await channel.keep_announced()
 
@@ -258,29 +239,3 @@ async def _provision(config: Config, bus: Bus) -> None:
     if config.nats.replicas > 1:
         update.append("num_replicas")
     await bus.provision(retention=config.mesh.retention, replicas=config.nats.replicas, update=tuple(update))
-
-
-def _source(config: Config) -> str:
-    """What makes a later start the same configuration, so that agents which it no longer has are gone."""
-    if not config.nats.url:
-        return "embedded"
-    if config.path:
-        return digest(socket.gethostname(), str(config.path))
-    return digest(*sorted([*config.agents, *config.channels]))
-
-
-def _card(agent: AgentEntry, mesh: MeshSettings) -> AgentCard:
-    options = agent.options
-    return AgentCard(
-        name=agent.name,
-        type=agent.type,
-        description=options.description,
-        aliases=options.aliases,
-        triggers=options.triggers,
-        may_call=options.may_call,
-        may_post=options.may_post,
-        session=options.session or mesh.session,
-        max_hops=mesh.max_hops,
-        max_turns=mesh.max_turns,
-        max_unprompted=mesh.max_unprompted,
-    )

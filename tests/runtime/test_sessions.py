@@ -116,3 +116,14 @@ async def test_a_result_is_no_new_topic(mesh):
     async with mesh:
         await mesh.ask("alpha", "Explain quicksort partitioning")
     assert [turn.session_key for turn in alpha] == [KEY, KEY]
+
+
+async def test_a_plain_function_reaches_its_memory_without_await(mesh):
+    @mesh.agent("alpha")
+    def alpha(turn):
+        last = turn.memory.get("last")
+        turn.memory.put("last", turn.text)
+        return last
+
+    async with mesh:
+        assert [(await mesh.ask("alpha", text)).text for text in "ab"] == ["", "a"]

@@ -1,0 +1,60 @@
+"""What a configuration tells the roster about itself."""
+
+from __future__ import annotations
+
+import socket
+
+from agentmesh.bus.roster import Declaration
+from agentmesh.connector import ChannelTraits
+from agentmesh.envelope import digest
+from agentmesh.routing.directory import AgentCard, ChannelCard
+from agentmesh.settings import AgentEntry, ChannelEntry, Config, MeshSettings
+
+
+def declaration(config: Config) -> Declaration:
+    mesh = config.mesh
+    return Declaration(
+        agents=tuple(agent_card(agent, mesh) for agent in config.agents.values()),
+        channels=tuple(config.channels),
+        identities=dict(config.identities),
+        max_backlog=mesh.max_backlog,
+        max_storage=mesh.max_storage,
+        log_text=mesh.log_text,
+    )
+
+
+def source_of(config: Config) -> str:
+    """What makes a later start the same configuration, so that agents which it no longer has are gone."""
+    if not config.nats.url:
+        return "embedded"
+    if config.path:
+        return digest(socket.gethostname(), str(config.path))
+    return digest(*sorted([*config.agents, *config.channels]))
+
+
+def agent_card(agent: AgentEntry, mesh: MeshSettings) -> AgentCard:
+    options = agent.options
+    return AgentCard(
+        name=agent.name,
+        type=agent.type,
+        description=options.description,
+        aliases=options.aliases,
+        triggers=options.triggers,
+        may_call=options.may_call,
+        may_post=options.may_post,
+        session=options.session or mesh.session,
+        max_hops=mesh.max_hops,
+        max_turns=mesh.max_turns,
+        max_unprompted=mesh.max_unprompted,
+    )
+
+
+def channel_card(channel: ChannelEntry, traits: ChannelTraits) -> ChannelCard:
+    options = channel.options
+    return ChannelCard(
+        name=channel.name,
+        channel=channel.name if traits.chosen_ids else channel.type,
+        agent=options.agent,
+        may_call=options.may_call,
+        mirror=traits.mirror if options.mirror is None else options.mirror,
+    )

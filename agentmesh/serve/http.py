@@ -17,7 +17,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import BaseRoute, Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from agentmesh.serve import access, calls, listener
+from agentmesh.serve import access, calls, dashboard, listener
 from agentmesh.serve.metrics import Metrics
 from agentmesh.settings import HttpSettings
 from agentmesh.tasks import background
@@ -54,7 +54,7 @@ def _routes(node: Node, tools: ASGIApp) -> list[BaseRoute]:
         Route("/metrics", _for_operator(node, metrics.page)),
         Route("/mcp", tools),
         Route("/call", partial(calls.answer, node.services), methods=["POST"]),
-        # The dashboard's routes(node) belong here.
+        *dashboard.routes(node),
     ]
 
 

@@ -1,0 +1,97 @@
+"""What an open page is sent: one JSON object a line, each with one key.
+
+``start``    the time now. Recent events follow, then new ones. It comes again after a skip ahead.
+``event``    an ``Event``
+``status``   a ``MeshStatus`` with the ``time``. It comes every second or so, and shows that the feed lives.
+``problem``  why the feed ends
+"""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING
+
+import anyio
+import attrs
+from starlette.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from agentmesh.errors import BusError
+from agentmesh.events import Event
+from agentmesh.tasks import background
+
+if TYPE_CHECKING:
+    from agentmesh.runtime.node import Node
+
+Write = Callable[[str, object], Awaitable[None]]
+
+_RECENT_EVENTS = 1000
+_LONGEST_LAG = 10.0
+_LONGEST_TEXT = 200
+_STATUS_EVERY = 1.0
+# Less than the page waits for a line, so that it can tell a silent NATS from a silent node.
+_TIME_FOR_STATUS = 10.0
+
+
+class Feed(StreamingResponse):
+    """Nothing is queued for a slow reader: the next event stays in NATS until the last one is written."""
+
+    def __init__(self, node: Node, headers: Mapping[str, str]) -> None:
+        super().__init__(
+            (), headers={**headers, "X-Accel-Buffering": "no"}, media_type="application/x-ndjson"
+        )
+        self._node = node
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        write = partial(_write, send)
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        async with background() as tasks:
+
+            async def until_it_fails(job: Callable[[Write], Awaitable[None]]) -> None:
+                try:
+                    await job(write)
+                except BusError as error:
+                    await write("problem", str(error))
+                    tasks.cancel_scope.cancel()
+
+            if scope["method"] == "GET":
+                tasks.start_soon(until_it_fails, self._send_events)
+                tasks.start_soon(until_it_fails, self._send_status)
+                await self.listen_for_disconnect(receive)
+        await send({"type": "http.response.body"})
+
+    async def _send_events(self, write: Write) -> None:
+        while True:
+            async with self._node.client.events(last=_RECENT_EVENTS) as events:
+                await write("start", time.time())
+                sent = 0
+                async for event in events:
+                    await write("event", attrs.asdict(event) | {"text": event.text[:_LONGEST_TEXT]})
+                    sent += 1
+                    if sent % _RECENT_EVENTS == 0 and await self._is_stale(event):
+                        break
+
+    async def _is_stale(self, event: Event) -> bool:
+        """A mesh can outrun its reader, who would then watch an ever older past."""
+        async with self._node.client.events(last=1, follow=False) as events:
+            newest = await anext(events, event)
+        return newest.time - event.time > _LONGEST_LAG
+
+    async def _send_status(self, write: Write) -> None:
+        while True:
+            if not self._node.services.bus.wire.client.is_connected:
+                raise BusError("This node is not connected to NATS.")
+            with anyio.move_on_after(_TIME_FOR_STATUS) as asking:
+                status = await self._node.client.status()
+            if asking.cancelled_caught:
+                raise BusError("NATS does not answer this node.")
+            await write("status", attrs.asdict(status) | {"time": time.time()})
+            await anyio.sleep(_STATUS_EVERY)
+
+
+async def _write(send: Send, key: str, value: object) -> None:
+    line = json.dumps({key: value}, separators=(",", ":")) + "\n"
+    await send({"type": "http.response.body", "body": line.encode(), "more_body": True})

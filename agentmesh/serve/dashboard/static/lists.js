@@ -1,0 +1,69 @@
+// The table of agents and channels, and the list of recent chains.
+
+import { byId, element, reconcile, roving, setText } from "./dom.js";
+import { clock, counted, span, toneOf } from "./words.js";
+
+const refreshConnectors = roving(byId("connectors"), "button");
+const refreshChains = roving(byId("chains"), "a");
+
+export function showConnectors(connectors, chosen, choose) {
+  const downFirst = [...connectors].sort((a, b) => (b.state === "down") - (a.state === "down"));
+  reconcile(byId("connectors"), downFirst, {
+    key: ({ role, name }) => `${role} ${name}`,
+    create({ role, name }) {
+      const label = element(role === "agent" ? "button" : "span", "", name);
+      label.title = name;
+      if (role === "agent") label.addEventListener("click", () => choose(name));
+      return element(
+        "tr",
+        "",
+        element("td", "name", label),
+        element("td", "type"),
+        element("td", "condition", element("span", "state"), element("p", "problem")),
+        element("td", "number"),
+        element("td", "number"),
+      );
+    },
+    update(row, connector) {
+      const [name, type, condition, running, waiting] = row.children;
+      const [state, problem] = condition.children;
+      name.querySelector("button")?.setAttribute("aria-pressed", connector.name === chosen);
+      setText(type, connector.role === "agent" ? connector.type : `${connector.type} channel`);
+      setText(state, connector.state);
+      state.dataset.tone = toneOf(connector.state);
+      setText(problem, connector.problem);
+      for (const [cell, number] of [[running, connector.running], [waiting, connector.waiting]]) {
+        setText(cell, number);
+        cell.classList.toggle("zero", !number);
+      }
+    },
+  });
+  refreshConnectors();
+}
+
+export function showChains(chains, openId, now) {
+  reconcile(byId("chains"), chains, {
+    key: (chain) => chain.id,
+    create(chain) {
+      const cells = ["when", "state", "route", "text", "turns", "took"].map((name) => element("span", name));
+      cells[2].append(element("bdi"), " → ", element("bdi"));
+      const link = element("a", "", ...cells);
+      link.href = `#chain=${encodeURIComponent(chain.id)}`;
+      return element("li", "", link);
+    },
+    update({ firstChild: link }, chain) {
+      const [when, state, route, text, turns, took] = link.children;
+      link.setAttribute("aria-current", chain.id === openId);
+      setText(when, clock(chain.began));
+      setText(state, chain.status === "stopped" ? chain.reason : chain.status);
+      state.dataset.tone = toneOf(chain.status);
+      state.title = [chain.status, chain.reason].filter(Boolean).join(": ");
+      setText(route.firstChild, chain.first?.sender ?? "…");
+      setText(route.lastChild, chain.first ? chain.first.recipient || "origin" : ([...chain.agents][0] ?? "…"));
+      setText(text, chain.first?.text ?? "");
+      setText(turns, counted(chain.turns ?? chain.started.size, "turn"));
+      setText(took, span(chain.duration ?? now - chain.began));
+    },
+  });
+  refreshChains();
+}

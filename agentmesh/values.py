@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 
@@ -61,6 +61,28 @@ def optional_path(value: str | PathLike[str] | None) -> Path | None:
     if value is not None and not isinstance(value, str | PathLike):
         raise ValueError(f"expected a path, got {value!r}")
     return None if value is None else Path(value).expanduser()
+
+
+def command_line(value: str | Sequence[str]) -> tuple[str, ...]:
+    command = strings(value)
+    if not command or not command[0] or "\0" in "".join(command):
+        raise ValueError('expected a program and its arguments, such as ["program", "--option"]')
+    return command
+
+
+def variables(value: Mapping[str, str]) -> Mapping[str, str]:
+    # The values may be secrets, so the message shows none.
+    if not isinstance(value, Mapping) or not all(
+        isinstance(text, str) and "=" not in name and "\0" not in name + text for name, text in value.items()
+    ):
+        raise ValueError('expected a table of strings, such as { NAME = "value" }')
+    return dict(value)
+
+
+def positive(instance: object, attribute: object, value: float) -> None:
+    """An attrs validator."""
+    if isinstance(value, bool) or not isinstance(value, int | float) or value <= 0:
+        raise ValueError(f"expected a number above 0, got {value!r}")
 
 
 def host_and_port(address: str) -> tuple[str, int]:

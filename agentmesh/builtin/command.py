@@ -11,8 +11,7 @@ from typing import ClassVar
 
 import attrs
 
-from agentmesh import process
-from agentmesh.builtin.acp import keys
+from agentmesh import process, values
 from agentmesh.connector import (
     AgentConnector,
     AgentError,
@@ -31,7 +30,7 @@ _USE_STDIN = f"Take {_PLACEHOLDER} out of `command`, and have the program read s
 
 
 def _command(value: str | Sequence[str]) -> tuple[str, ...]:
-    command = keys.command_line(value)
+    command = values.command_line(value)
     if _PLACEHOLDER in command[0]:
         raise ValueError(f'expected a program before "{_PLACEHOLDER}"')
     for argument in command:
@@ -54,7 +53,7 @@ class Command(AgentConnector):
 
     #: With no ``{prompt}`` among the arguments, the prompt goes to standard input.
     command: tuple[str, ...] = attrs.field(converter=_command)
-    env: Mapping[str, str] = attrs.field(factory=dict, converter=keys.variables, repr=False)
+    env: Mapping[str, str] = attrs.field(factory=dict, converter=values.variables, repr=False)
     _context: Context = attrs.field(init=False, repr=False)
 
     @asynccontextmanager

@@ -13,7 +13,6 @@ import attrs
 
 from agentmesh import values
 from agentmesh.builtin.acp.dialect import Dialect, Launch
-from agentmesh.builtin.acp.keys import command_line, positive, variables
 from agentmesh.builtin.acp.pool import Pool, Session, Worker, open_pool
 from agentmesh.connector import (
     AgentConnector,
@@ -23,6 +22,7 @@ from agentmesh.connector import (
     Turn,
     Unavailable,
 )
+from agentmesh.values import command_line, positive, variables
 
 if TYPE_CHECKING:
     from agentmesh.builtin.acp.client import Client

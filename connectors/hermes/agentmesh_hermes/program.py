@@ -10,8 +10,9 @@ from pathlib import Path
 import attrs
 
 from agentmesh import values
-from agentmesh.builtin.acp import keys
 from agentmesh.connector import AgentConnector, ConnectorError, Context, Finding, Turn
+from agentmesh.hosts import Host
+from agentmesh_hermes import host
 
 NO_MODEL = Finding(
     "error",
@@ -26,11 +27,19 @@ class HermesProgram(AgentConnector):
     """The base of connectors that run Hermes as a child process."""
 
     #: The connector adds the subcommand.
-    command: tuple[str, ...] = attrs.field(default=("hermes",), converter=keys.command_line)
+    command: tuple[str, ...] = attrs.field(default=("hermes",), converter=values.command_line)
     #: ``HERMES_HOME``. None leaves the choice to Hermes.
     home: Path | None = attrs.field(default=None, converter=values.optional_path)
     #: More variables for Hermes, such as its model's key.
-    env: Mapping[str, str] = attrs.field(factory=dict, converter=keys.variables, repr=False)
+    env: Mapping[str, str] = attrs.field(factory=dict, converter=values.variables, repr=False)
+
+    @classmethod
+    def find_host(cls, place: str | None) -> Host | None:
+        return host.find(place)
+
+    @classmethod
+    def polled_bots(cls, home: Path | None) -> Mapping[str, Path]:
+        return host.polled_bots(home)
 
     def command_line(self, context: Context, *arguments: str) -> list[str]:
         """``command`` with an absolute path, and the arguments. Raises ``ConnectorError`` if it's missing."""

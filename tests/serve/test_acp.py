@@ -183,6 +183,7 @@ async def test_a_mesh_that_is_down_is_an_error_that_gives_the_cure(editor):
         await editor.prompt("hello")
 
 
+@pytest.mark.slow
 async def test_a_later_process_loads_a_session_and_its_exit_stops_the_turn(scene, editor, shared):
     await editor.prompt("first")
     first = editor.session
@@ -207,6 +208,7 @@ async def test_a_later_process_loads_a_session_and_its_exit_stops_the_turn(scene
 
 
 @pytest.mark.parametrize("by_url", [True, False])
+@pytest.mark.slow
 async def test_with_an_agents_token_a_peer_keeps_its_session_and_the_agent_its_limits(filed, by_url):
     async def host(turn):
         await editor.prompt("during a turn")

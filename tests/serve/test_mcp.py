@@ -143,6 +143,7 @@ async def test_on_stdio_the_address_and_the_token_are_enough(scene, tmp_path):
         await scene.abandon(lambda: use(client, "ask_agent", agent="worker", text="hang"))
 
 
+@pytest.mark.slow
 async def test_on_stdio_a_mesh_that_is_down_is_a_result_and_works_again_later(tmp_path):
     async with Scene.with_file(tmp_path) as scene:
         token = scene.token
@@ -154,6 +155,7 @@ async def test_on_stdio_a_mesh_that_is_down_is_a_result_and_works_again_later(tm
                 assert await use(client, "ask_agent", agent="worker", text="x") == "done: x"
 
 
+@pytest.mark.slow
 async def test_on_stdio_a_missing_token_is_a_usage_error(tmp_path):
     environment = {name: value for name, value in os.environ.items() if name != "AGENTMESH_TOKEN"}
     done = await anyio.run_process(

@@ -1,0 +1,107 @@
+// The agentmesh plugin for OpenClaw. `agentmesh link AGENT --apply` installs it, and overwrites any edits.
+
+import { randomUUID } from "node:crypto";
+import { readFileSync } from "node:fs";
+
+import { takeAnswer } from "./answers.js";
+import { call, listen } from "./mesh.js";
+
+const ID = "agentmesh";
+const TOOLS = JSON.parse(readFileSync(new URL("./tools.json", import.meta.url), "utf8"));
+
+export default {
+  id: ID,
+  name: ID,
+  register(api) {
+    api.registerChannel({ plugin: channel(api) });
+    for (const spec of TOOLS) {
+      // As OpenClaw names those of the MCP server, so that one tool policy fits both.
+      const name = `${ID}__${spec.name}`;
+      api.registerTool((context) => ({ ...spec, name, label: name, execute: runner(api, spec, context) }), { name });
+    }
+  },
+};
+
+const accountIn = (config) => ({ ...config?.channels?.[ID], accountId: "default" });
+const isConfigured = (account) => Boolean(account.url && account.token);
+const asResult = (text) => ({ content: [{ type: "text", text }], details: {} });
+
+/** The session comes from OpenClaw, never from the model. */
+function runner(api, spec, context) {
+  return async (_callId, args, signal) => {
+    const account = accountIn(context.getRuntimeConfig?.() ?? api.config);
+    if (!isConfigured(account)) throw new Error(`channels.${ID} is not set. Run \`agentmesh link\`.`);
+    return asResult(await call(account, { tool: spec.name, args, session: context.sessionKey, signal }));
+  };
+}
+
+const targetOf = (raw) => String(raw ?? "").trim().replace(/^agentmesh:/, "");
+
+/** A target is an agent, or a chat as channel:chat[:thread]. */
+async function send(config, { to, text, session, signal }) {
+  const target = targetOf(to);
+  const [tool, args, receipt] = target.includes(":")
+    ? ["post", { to: target, text }, "Posted"]
+    : ["send_to_agent", { agent: target, text }, "Sent"];
+  const outcome = await call(accountIn(config), { tool, args, session, signal });
+  if (!outcome.startsWith(receipt)) throw new Error(outcome);
+  return outcome;
+}
+
+function channel(api) {
+  return {
+    id: ID,
+    meta: { id: ID, label: ID, selectionLabel: ID, docsPath: "", blurb: "The agents and chats of a mesh." },
+    capabilities: { chatTypes: ["direct"] },
+    reload: { configPrefixes: [`channels.${ID}`] },
+    config: { listAccountIds: () => ["default"], resolveAccount: accountIn, isConfigured },
+    messaging: {
+      normalizeTarget: (raw) => targetOf(raw) || undefined,
+      inferTargetChatType: () => "direct",
+      targetResolver: { looksLikeId: (raw) => Boolean(targetOf(raw)), hint: "<agent, or channel:chat>" },
+      // OpenClaw notes a target as its session's chat. By default that is the main session, whose
+      // replies would then go to the mesh.
+      resolveOutboundSessionRoute({ agentId, target }) {
+        const [to, sessionKey] = [targetOf(target), `agent:${agentId}:${ID}-sent`];
+        const peer = { kind: "direct", id: to };
+        return { sessionKey, baseSessionKey: sessionKey, peer, chatType: "direct", from: `${ID}:${to}`, to };
+      },
+    },
+    // The `message` tool comes this way, which unlike `outbound` is told the session.
+    actions: {
+      describeMessageTool: () => ({ actions: ["send"] }),
+      supportsAction: ({ action }) => action === "send",
+      async handleAction({ cfg, params, sessionKey }) {
+        const message = { to: params.to ?? params.target, text: params.message, session: sessionKey ?? undefined };
+        return asResult(await send(cfg, message));
+      },
+    },
+    outbound: {
+      deliveryMode: "direct",
+      async sendText({ cfg, to, text, signal }) {
+        await send(cfg, { to, text, signal });
+        return { channel: ID, messageId: randomUUID() };
+      },
+    },
+    gateway: {
+      async startAccount({ account, abortSignal, setStatus }) {
+        const { accountId } = account;
+        let problem;
+        await listen(account, {
+          signal: abortSignal,
+          onAnswer: (frame) => takeAnswer(api, ID, account, frame),
+          onConnected() {
+            problem = undefined;
+            api.logger.info("agentmesh: connected to the mesh");
+            setStatus({ accountId, connected: true, lastError: null });
+          },
+          onLost({ message }) {
+            if (message !== problem) api.logger.warn(`agentmesh: ${message}`);
+            problem = message;
+            setStatus({ accountId, connected: false, lastError: message });
+          },
+        });
+      },
+    },
+  };
+}

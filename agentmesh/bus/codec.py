@@ -6,6 +6,7 @@ import json
 from typing import Any, TypeVar
 
 import cattrs
+import orjson
 
 from agentmesh.errors import BusError, Reason, describe
 
@@ -15,11 +16,12 @@ T = TypeVar("T")
 
 # Defaults are left out, so a field's default is part of the format and must never change.
 _converter = cattrs.Converter(omit_if_default=True, detailed_validation=False)
-_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False, ensure_ascii=False).encode
 
 
 def _only_text(value: Any, cls: type[str]) -> str:
     # cattrs would turn any value into a string.
+    if type(value) is cls:
+        return value
     if not isinstance(value, str):
         raise TypeError(f"expected text, got {type(value).__name__}")
     return cls(value)
@@ -35,12 +37,17 @@ class Unreadable(BusError):
 
 
 def encode(record: object) -> bytes:
-    return _to_json({"format": FORMAT, **_converter.unstructure(record)}).encode(errors="surrogatepass")
+    fields = {"format": FORMAT, **_converter.unstructure(record)}
+    try:
+        return orjson.dumps(fields)
+    except TypeError:
+        # A lone surrogate, say in a file's name, or a key that is a number.
+        return json.dumps(fields, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
 
 
 def decode(cls: type[T], data: bytes) -> T:
     try:
-        fields = json.loads(data)
+        fields = orjson.loads(data)
         if fields["format"] > FORMAT:
             raise Unreadable(
                 f"A record has format {fields['format']}; this agentmesh reads {FORMAT}. Upgrade it.",

@@ -7,7 +7,6 @@ for it, so everything below the consumer's acknowledgement floor can be trimmed.
 
 from __future__ import annotations
 
-import secrets
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
@@ -137,7 +136,7 @@ class Holder:
                     self.interrupt()
                     await reader.hand_back(bell, reader.heartbeat)
                     return None
-                token = secrets.token_hex(8)
+                token = reader.new_token()
                 starts = not cursor.holder and not reader.stopping and slot.try_take()
                 locked = attrs.evolve(
                     cursor,

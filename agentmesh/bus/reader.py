@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import secrets
 import time
 from collections.abc import Awaitable, Callable
 
@@ -56,6 +58,8 @@ class Reader:
         self.stopping = False
         self.wakes = 0
         self._owner = owner
+        self._identity = secrets.token_hex(6)
+        self._takings = itertools.count()
         self._holders: dict[str, Holder] = {}
         self._known: dict[str, tuple[Cursor, int]] = {}
         self._parked: dict[int, Bell] = {}
@@ -114,6 +118,10 @@ class Reader:
         self._woken += self._parked.values()
         self._parked.clear()
         self._pull_due.set()
+
+    def new_token(self) -> str:
+        """Unique to one taking of one lock."""
+        return f"{self._identity}{next(self._takings)}"
 
     def saw_all_after(self, seq: int) -> bool:
         """Whether every bell past this sequence has come here, in order, and has been admitted."""

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import binascii
-import json
 import time
 from collections.abc import AsyncIterator
 from typing import Any, NamedTuple
 
 import anyio
+import orjson
 
 from agentmesh.bus.layout import Stream
 from agentmesh.bus.wire import NoAnswer, Wire
@@ -54,7 +54,7 @@ class Streams:
         self._wire = wire
 
     async def api(self, operation: str, arguments: dict[str, Any] | None = None) -> dict[str, Any]:
-        body = json.dumps(arguments).encode() if arguments else b""
+        body = orjson.dumps(arguments) if arguments else b""
         return (await self._call(f"$JS.API.{operation}", body))[0]
 
     async def append(self, subject: str, data: bytes, *, id: str) -> int:
@@ -115,7 +115,7 @@ class Streams:
             current = (await self.api(f"STREAM.INFO.{name}"))["config"]
         except NoStream:
             await self._call(
-                f"$JS.API.STREAM.CREATE.{name}", json.dumps(config).encode(), tolerate=(_STREAM_EXISTS,)
+                f"$JS.API.STREAM.CREATE.{name}", orjson.dumps(config), tolerate=(_STREAM_EXISTS,)
             )
             return
         if changes := {key: config[key] for key in update if current.get(key) != config[key]}:
@@ -144,7 +144,7 @@ class Streams:
         while True:
             try:
                 message = await self._wire.request(subject, data, timeout=_TIMEOUT, headers=headers)
-                answer = json.loads(message.data.decode())
+                answer = orjson.loads(message.data)
                 error = answer.get("error")
                 if error is None or error.get("err_code") in tolerate:
                     return answer, deadline is not None

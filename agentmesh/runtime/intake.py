@@ -99,7 +99,7 @@ class Intake:
             sender=origin.peer,
             recipient=card.name,
             text=text,
-            files=await self._bus.files.save(attachments),
+            files=await self._bus.files.save(attachments) if attachments else (),
             origin=origin,
             time=time.time(),
             session=session,

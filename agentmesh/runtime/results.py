@@ -101,6 +101,7 @@ class Follower:
         chain = self.entries[-1].chain if self.entries else None
         messages = [message for entry in self.entries for message in entry.messages]
         replies = [message for message in messages if message.kind is Kind.REPLY]
+        files = [file for reply in replies for file in reply.files]
         return Result(
             status=chain.status if chain and chain.ended else "timeout",
             reason=chain.reason if chain and chain.ended else None,
@@ -108,7 +109,7 @@ class Follower:
             chain=self._chain,
             turns=chain.ran if chain else 0,
             transcript=tuple(map(transcribed, messages)),
-            attachments=await self._bus.files.load([file for reply in replies for file in reply.files]),
+            attachments=await self._bus.files.load(files) if files else (),
             report=next((entry.report for entry in reversed(self.entries) if entry.report), None),
         )
 

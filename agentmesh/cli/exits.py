@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import signal
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from enum import IntEnum
 from typing import Any
 
@@ -64,6 +65,7 @@ def finishing(command: Command) -> Callable[..., None]:
 
 
 def code_of(application: Callable[[], object]) -> int:
+    output.replace_closed_streams()
     try:
         application()
     except _Finished as finished:
@@ -92,9 +94,13 @@ def _report(error: BaseException) -> Code:
     from agentmesh.redaction import redact
 
     cause = innermost(error)
-    if not isinstance(cause, MeshError | OSError):
-        output.note(redact("".join(traceback.format_exception(error)).rstrip()))
-        output.note("This is a bug in agentmesh or in a connector. Please report it with the lines above.")
-    for problem in cause.problems if isinstance(cause, ConfigError) else [describe(cause)]:
-        output.note(("error: ", "bold red"), redact(problem))
+    # The terminal may be gone, and that must not change the exit code.
+    with suppress(OSError):
+        if not isinstance(cause, MeshError | OSError):
+            output.note(redact("".join(traceback.format_exception(error)).rstrip()))
+            output.note(
+                "This is a bug in agentmesh or in a connector. Please report it with the lines above."
+            )
+        for problem in cause.problems if isinstance(cause, ConfigError) else [describe(cause)]:
+            output.note(("error: ", "bold red"), redact(problem))
     return of_error(cause)

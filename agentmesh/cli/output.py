@@ -35,24 +35,17 @@ def one_line(text: str, longest: int = 200) -> str:
 
 def say(*parts: Part, end: str = "\n") -> None:
     """A line on standard output."""
-    console().print(styled(*parts), end=end, soft_wrap=True)
+    _print(sys.stdout, parts, end)
 
 
 def note(*parts: Part, end: str = "\n") -> None:
     """A line on standard error."""
-    console(stderr=True).print(styled(*parts), end=end, soft_wrap=True)
+    _print(sys.stderr, parts, end)
 
 
 def verbatim(text: str) -> None:
     """Standard output gets exactly this, in UTF-8, unless it is a terminal."""
-    text = printable(text) if sys.stdout.isatty() else text
-    unwritten = memoryview(text.encode(errors="replace"))
-    try:
-        while unwritten:
-            unwritten = unwritten[sys.stdout.buffer.write(unwritten) :]
-        sys.stdout.buffer.flush()
-    except BrokenPipeError:
-        _discard(sys.stdout)
+    _write(sys.stdout, printable(text) if sys.stdout.isatty() else text)
 
 
 def as_json(value: object) -> str:
@@ -78,7 +71,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Part]]) -> None:
         cells = zip(line, widths, strict=True)
         text = styled(*((cell + " " * (width - cell_len(cell) + 2), style) for (cell, style), width in cells))
         text.rstrip()
-        console().print(text, soft_wrap=True)
+        console(stderr=False).print(text, soft_wrap=True)
 
 
 def styled(*parts: Part) -> Text:
@@ -127,6 +120,32 @@ def span(seconds: float) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def replace_closed_streams() -> None:
+    """Python has None for a stream that was closed, as by ``>&-``."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: PTH123, SIM115
+
+
+def _print(stream: TextIO, parts: Sequence[Part], end: str) -> None:
+    # A log has several lines for each message, and without colour Rich would only slow it down.
+    if stream.isatty() or os.environ.get("FORCE_COLOR"):
+        console(stderr=stream is sys.stderr).print(styled(*parts), end=end, soft_wrap=True)
+    else:
+        _write(stream, printable("".join(text for text, _ in map(_pair, parts))) + end)
+
+
+def _write(stream: TextIO, text: str) -> None:
+    unwritten = memoryview(text.encode(errors="replace"))
+    try:
+        stream.flush()
+        while unwritten:
+            unwritten = unwritten[stream.buffer.write(unwritten) :]
+        stream.buffer.flush()
+    except BrokenPipeError:
+        _discard(stream)
 
 
 def _pair(part: Part) -> tuple[str, str]:

@@ -13,6 +13,8 @@ from tests.waiting import until_blocking
 
 COMMAND = [sys.executable, "-m", "agentmesh"]
 PATIENCE = 90
+# A user's Python buffers its output and keeps its bytecode.
+_PYTHON_SETTINGS = ("PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE")
 
 
 class Up:
@@ -50,7 +52,7 @@ class Rig:
             name: value
             for name, value in os.environ.items()
             if name == "AGENTMESH_NATS_SERVER"
-            or not name.startswith(("AGENTMESH_", "NO_COLOR", "FORCE_COLOR"))
+            or not name.startswith(("AGENTMESH_", "NO_COLOR", "FORCE_COLOR", *_PYTHON_SETTINGS))
         }
         # The checkout is on the path, so that a handler can be "tests.cli.agents:echo".
         self.env = inherited | {"PYTHONPATH": str(Path(__file__).parents[2])} | variables

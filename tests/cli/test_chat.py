@@ -1,3 +1,5 @@
+import pytest
+
 from tests.cli.meshes import let_through, result_of, started
 from tests.cli.terminal import CTRL_C, CTRL_D, on_terminal
 
@@ -32,6 +34,7 @@ def test_a_conversation_shows_handovers_streams_and_asks_for_approval(mesh):
         assert "\x1b" not in terminal.screen
 
 
+@pytest.mark.slow
 def test_ctrl_c_and_stop_end_the_chain_and_ctrl_d_the_chat_too(mesh):
     with on_terminal(mesh, "chat", "gate", "--peer", "stopper") as terminal:
         for word, keys in [("first", CTRL_C), ("second", CTRL_C), ("third", "/stop\n"), ("fourth", CTRL_D)]:
@@ -44,6 +47,7 @@ def test_ctrl_c_and_stop_end_the_chain_and_ctrl_d_the_chat_too(mesh):
         assert terminal.exit_code() == 0
 
 
+@pytest.mark.slow
 def test_commands_pass_a_running_chain_and_messages_wait_for_it(mesh):
     with on_terminal(mesh, "chat", "gate", "--peer", "typist", colour=True) as terminal:
         terminal.expect("> ")
@@ -57,6 +61,7 @@ def test_commands_pass_a_running_chain_and_messages_wait_for_it(mesh):
         terminal.expect("echo: \x1b[0mnext")
 
 
+@pytest.mark.slow
 def test_lines_from_a_pipe_are_answered_in_turn(mesh):
     done = mesh.run("chat", "who", "--peer", "piped", input=b"one\n/agents\n/help\n/new\ntwo")
     first, second = done.stdout.splitlines()

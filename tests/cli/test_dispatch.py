@@ -16,6 +16,7 @@ def test_without_a_trigger_it_is_exit_1_and_nothing_starts(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["mesh.toml"]
 
 
+@pytest.mark.slow
 def test_the_trigger_is_cut_and_target_and_instruction_follow(mesh):
     done = mesh.run("dispatch", "用hermes 检查配置", "--target", "src", "--instruction", "Be brief")
     assert done.stdout == f"检查配置\n\nTarget: {mesh.folder}/src\n\nInstruction: Be brief\n"
@@ -37,6 +38,7 @@ def test_a_failure_is_not_exit_1(mesh):
 
 
 @pytest.mark.parametrize("waiting", [False, True], ids=["running", "waiting"])
+@pytest.mark.slow
 def test_a_timeout_leaves_a_result_file(mesh, waiting):
     peer = f"late-{waiting}"
     if waiting:
@@ -70,6 +72,7 @@ def test_a_trigger_that_only_another_node_knows_counts(tmp_path, nats_url, mesh_
         assert Rig(tmp_path / "laptop", shared).run("dispatch", "echo: far").stdout == "far\n"
 
 
+@pytest.mark.slow
 def test_post_speaks_in_a_chat_that_the_agent_may_post_to(mesh):
     with connect(f"{mesh.websocket}&userId=ann", proxy=None) as ann:
         chain = mesh.json("post", "--as", "echo", "--to", "api:ann", "-", input=b"The build is green")[

@@ -1,5 +1,6 @@
 """Each mistake gets its cause and its cure, and the documented exit code. The rig refuses any traceback."""
 
+import os
 import subprocess
 import sys
 
@@ -91,6 +92,12 @@ def test_no_error_is_exit_1(error, code):
         raise error
 
     assert exits.code_of(exits.finishing(command)) == code
+
+
+def test_a_closed_output_is_no_error(tmp_path):
+    with Rig(tmp_path, agent("echo")).start("check", preexec_fn=lambda: os.close(1)) as process:
+        assert process.stderr.read() == b""
+    assert process.returncode == 0
 
 
 def test_help_imports_neither_the_runtime_nor_rich():

@@ -4,6 +4,8 @@ import json
 import re
 import signal
 
+import pytest
+
 from agentmesh.bus.mailboxes import agent_mailbox
 from tests.cli.meshes import result_of, started, with_client
 from tests.waiting import until
@@ -26,6 +28,7 @@ def test_status_shows_what_runs_and_stop_ends_it(mesh):
     assert [result_of(mesh, chain).reason for chain in [first, *others]] == ["cancelled"] * 3
 
 
+@pytest.mark.slow
 def test_sessions_are_listed_and_reset(mesh):
     def ask():
         return json.loads(with_client(mesh, lambda client: client.ask("who", "hi", peer="bob")).text)[
@@ -42,6 +45,7 @@ def test_sessions_are_listed_and_reset(mesh):
     assert ask() not in (before, after)
 
 
+@pytest.mark.slow
 def test_what_was_set_aside_is_listed_shown_retried_and_discarded(mesh):
     async def set_aside(client):
         return await until(client.failed.list)
@@ -78,6 +82,7 @@ def test_tail_follows_one_agent_and_shows_drops(mesh):
     ]
 
 
+@pytest.mark.slow
 def test_tail_replays_one_session_with_its_replies(mesh):
     for peer in ("tailed", "other"):
         with_client(mesh, lambda client, peer=peer: client.ask("echo", f"from {peer}", peer=peer))
@@ -89,6 +94,7 @@ def test_tail_replays_one_session_with_its_replies(mesh):
     assert messages == [("request", "from tailed"), ("reply", "from tailed")]
 
 
+@pytest.mark.slow
 def test_tail_ends_quietly_when_its_reader_leaves(mesh):
     with mesh.start("tail", "--since", "1h") as process:
         try:

@@ -1,5 +1,7 @@
 import re
 
+import pytest
+
 from agentmesh.events import Event
 from agentmesh.trace import trace_of
 from tests.cli.meshes import with_client
@@ -50,6 +52,7 @@ def test_text_stays_text_in_mermaid(mesh):
     ]
 
 
+@pytest.mark.slow
 def test_an_unknown_chain_is_a_usage_error(mesh):
     assert "No recent chain begins with 'xyz'" in mesh.run("trace", "xyz", expect=2).stderr
 

@@ -57,6 +57,7 @@ def test_a_signal_lets_a_running_turn_finish_and_the_json_log_obeys_log_text(tmp
     assert "confidential" not in up.log
 
 
+@pytest.mark.slow
 def test_a_second_signal_stops_at_once_and_leaves_no_child(tmp_path):
     sleeper = program(
         "sleeper", "sh", "-c", f"echo x > {tmp_path}/sleep.started; sleep 600", workspace="work"
@@ -101,6 +102,7 @@ def test_a_second_signal_ends_a_process_whose_handler_blocks_the_loop(tmp_path):
     until_blocking(lambda: not any(map(alive, children)))
 
 
+@pytest.mark.slow
 def test_a_signal_while_a_handler_is_imported_is_a_clean_stop(tmp_path):
     (tmp_path / "slow.py").write_text(
         "import pathlib, time\npathlib.Path('import.started').write_text('x')\ntime.sleep(600)\n"
@@ -112,6 +114,7 @@ def test_a_signal_while_a_handler_is_imported_is_a_clean_stop(tmp_path):
     assert up.log == ""
 
 
+@pytest.mark.slow
 def test_a_signal_while_the_server_starts_is_a_clean_stop(tmp_path):
     server = tmp_path / "nats-server"
     server.write_text(

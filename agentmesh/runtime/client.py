@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from typing import Any
 
 import anyio
+import attrs
 
 from agentmesh import values
 from agentmesh.envelope import Attachment, Origin
@@ -45,9 +46,12 @@ class Client:
     they join the turn's chain, and the origin keywords count for nothing.
     """
 
-    def __init__(self, services: Services | None = None, bearer: Bearer | None = None) -> None:
+    def __init__(
+        self, services: Services | None = None, bearer: Bearer | None = None, host_session: str | None = None
+    ) -> None:
         self._connected = services
         self._bearer = bearer
+        self._host_session = host_session
 
     async def ask(
         self,
@@ -226,7 +230,10 @@ class Client:
 
     async def _source(self) -> Source | None:
         source = self._turn_source()
-        return await locate(self._services.bus, self._bearer) if self._bearer and not source else source
+        if source or not self._bearer:
+            return source
+        # The session is named only after the turn was looked for: a name must not shed the limits.
+        return attrs.evolve(await locate(self._services.bus, self._bearer), host_session=self._host_session)
 
     async def _ask_as(
         self, source: Source, agent: str, text: str, attachments: Sequence[Attachment], timeout: float | None

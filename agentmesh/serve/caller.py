@@ -5,33 +5,19 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-import attrs
-
 from agentmesh.errors import BusError, UsageError
 from agentmesh.routing.addressing import match_trigger
 from agentmesh.runtime.client import DEFAULT_TIMEOUT, Client
 from agentmesh.runtime.services import Services
-from agentmesh.runtime.sources import Source, call_digest, locate
+from agentmesh.runtime.sources import call_digest, locate
 from agentmesh.runtime.tokens import Bearer
 from agentmesh.serve.frames import Call, Outcome
-
-
-class _SessionClient(Client):
-    """Names the caller's session only after its turn was looked for: a name must not shed the limits."""
-
-    def __init__(self, services: Services, bearer: Bearer, session: str | None) -> None:
-        super().__init__(services, bearer)
-        self._session = session
-
-    async def _source(self) -> Source | None:
-        source = await super()._source()
-        return source and attrs.evolve(source, host_session=self._session)
 
 
 async def perform(services: Services, bearer: Bearer, call: Call) -> Outcome:
     if call.action == "tool":
         return Outcome(text=await use_tool(services, bearer, call.tool, call.arguments))
-    client = _SessionClient(services, bearer, call.session)
+    client = Client(services, bearer, call.session)
     if call.action == "post":
         return Outcome(chain=await client.post(call.agent or bearer.agent, call.to, call.text))
     agent, text = call.agent, call.text

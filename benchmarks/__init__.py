@@ -1,0 +1,1 @@
+"""Measures the mesh beside its peers. Run it with scripts/bench."""

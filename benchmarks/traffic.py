@@ -1,0 +1,46 @@
+"""Counts what the clients send to the server, from the server's own trace."""
+
+import json
+import re
+import signal
+from collections import Counter
+from typing import Any
+
+from benchmarks.rig import System
+from tests.servers import Server
+from tests.waiting import until_blocking
+
+_OPERATION = re.compile(r"cid:\d+ .*?<<- \[(H?PUB|SUB|UNSUB) ([^\]]*)\]$", re.MULTILINE)
+# Enough of a subject to tell what it is for, without its ids.
+_KIND = re.compile(r"\$JS\.API(\.[A-Z]+(?=\.|$))+|\$JS\.ACK|agentmesh\.[^.]+\.[^.]+|[^.]+")
+
+
+def count(system: System, server: Server, *, lanes: int, turns: int) -> dict[str, Any]:
+    """For one turn. A request is a message that asks for an answer. Tracing stays on, so do this last."""
+    if not server.logged("Reloaded server configuration"):
+        (server.folder / "server.conf").write_text(json.dumps(server.config | {"trace": True}))
+        server.process.send_signal(signal.SIGHUP)
+        until_blocking(lambda: server.logged("Reloaded server configuration"))
+    start = server.log.stat().st_size
+    system.run(lanes=lanes, turns=turns)
+
+    requests: Counter[str] = Counter()
+    others: Counter[str] = Counter()
+    for operation, arguments in _OPERATION.findall(server.log.read_bytes()[start:].decode(errors="replace")):
+        if operation.endswith("SUB"):
+            others[operation] += 1
+            continue
+        subject, *rest = arguments.split()
+        sizes = 2 if operation == "HPUB" else 1
+        kind = _KIND.match(subject)
+        (requests if len(rest) > sizes else others)[kind[0] if kind else subject] += 1
+
+    def listed(counts: Counter[str]) -> str:
+        return ", ".join(f"{n / turns:.2f} `{kind}`" for kind, n in counts.most_common() if n >= turns / 100)
+
+    return {
+        "requests": requests.total() / turns,
+        "other operations": others.total() / turns,
+        "the requests": listed(requests),
+        "the others": listed(others),
+    }

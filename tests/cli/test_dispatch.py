@@ -81,3 +81,10 @@ def test_post_speaks_in_a_chat_that_the_agent_may_post_to(mesh):
         frame = json.loads(ann.recv(60))
     assert (frame["from"], frame["text"], frame["chain"]) == ("echo", "The build is green", chain)
     assert "may_post" in mesh.run("post", "--as", "echo", "--to", "api:bob", "hi", expect=2).stderr
+
+
+@pytest.mark.slow
+def test_a_timeout_on_temporary_state_leaves_a_result_file_too(tmp_path):
+    rig = Rig(tmp_path, agent("gate", triggers=["gate:"], results_dir="out"))
+    answer = rig.json("dispatch", "gate: never", "--timeout", "2", expect=5)
+    assert json.loads(Path(answer["result_path"]).read_text())["status"] == "timeout"

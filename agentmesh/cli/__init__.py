@@ -13,8 +13,10 @@ from agentmesh.cli import (
     check,
     dashboard,
     dispatch,
+    doctor,
     exits,
     failed,
+    init,
     link,
     post,
     sessions,
@@ -30,7 +32,9 @@ __all__ = ["main"]
 
 #: In the order of ``--help``. A name of two words is a subcommand, and follows its parent.
 _COMMANDS: dict[str, exits.Command] = {
+    "init": init.init,
     "check": check.check,
+    "doctor": doctor.doctor,
     "link": link.link,
     "up": up.up,
     "ask": ask.ask,

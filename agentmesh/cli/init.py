@@ -1,0 +1,134 @@
+"""``agentmesh init``"""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NamedTuple
+
+import typer
+
+from agentmesh.cli import options, output
+from agentmesh.errors import UsageError
+
+if TYPE_CHECKING:
+    from agentmesh.hosts import Host
+
+_LEAVE_OUT = "none"
+
+
+class _Kind(NamedTuple):
+    type: str
+    title: str
+    flag: str
+    wanted: str
+
+
+_OPENCLAW = _Kind("openclaw", "OpenClaw", "--openclaw", "Its gateway's URL or its openclaw.json")
+_HERMES = _Kind("hermes-acp", "Hermes", "--hermes", "The path of its `hermes` program")
+
+
+def init(
+    file: options.ConfigArgument = None,
+    openclaw: Annotated[
+        str | None, typer.Option(metavar="WHERE", help="A gateway's URL, an openclaw.json, or none.")
+    ] = None,
+    hermes: Annotated[str | None, typer.Option(metavar="WHERE", help="The hermes program, or none.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace the file, and keep a backup.")] = False,
+    no_input: Annotated[bool, typer.Option("--no-input", help="Ask nothing, even on a terminal.")] = False,
+    secret: Annotated[
+        str | None,
+        typer.Option(metavar="VARIABLE", help="Only hand a secret from its host's files to the shell."),
+    ] = None,
+    config: options.ConfigPath = None,
+) -> None:
+    """Write a mesh.toml for the OpenClaw and Hermes on this machine."""
+    from agentmesh import starter
+
+    places = {_OPENCLAW: openclaw, _HERMES: hermes}
+    if secret is not None:
+        _hand_over(secret, places)
+        return
+    may_ask = not no_input and sys.stdin.isatty() and sys.stdout.isatty()
+    named = options.one_file(file, config)
+    path = _target(named)
+    replace = os.path.lexists(path)
+    if replace and not (force or (may_ask and typer.confirm(output.printable(f"Replace {path}?")))):
+        raise UsageError(f"{path} exists, and is left as it is. Name another file, or add --force.")
+
+    hosts: dict[str, Host] = {}
+    exports: dict[str, str] = {}
+    for kind, given in places.items():
+        host, place = _look_for(kind, given, may_ask)
+        if host:
+            hosts[kind.type] = host
+            exports |= _export(host, kind, place)
+    backup = starter.write(path, starter.compose(hosts, exports), replace=replace)
+    output.say(("Wrote ", "green"), f"{path}", f" (the old one is {backup.name})." if backup else ".")
+    _say_what_is_next([host.agent for host in hosts.values()] or [starter.ECHO], [*exports.values()], named)
+
+
+def _target(named: Path | None) -> Path:
+    path = Path(os.path.expanduser(named or os.environ.get("AGENTMESH_CONFIG") or "mesh.toml"))  # noqa: PTH111
+    return path / "mesh.toml" if path.is_dir() else path
+
+
+def _look_for(kind: _Kind, place: str | None, may_ask: bool) -> tuple[Host | None, str | None]:
+    """The host, and the place that the user named for it."""
+    from agentmesh.starter import find_host
+
+    by_flag = bool(place)
+    while place != _LEAVE_OUT:
+        try:
+            if host := find_host(kind.type, place):
+                output.say(("Found ", "green"), f"{host.summary}.")
+                return host, place
+            problem = f"{kind.title} was not found."
+        except UsageError as error:
+            if by_flag:
+                raise UsageError(f"{kind.flag}: {error}") from None
+            problem = str(error)
+        if not may_ask:
+            output.say((problem, "yellow"), f" It is left out; {kind.flag} tells where it is.")
+            break
+        output.say((problem, "yellow"))
+        answer = typer.prompt(f"{kind.wanted} (Enter leaves it out)", default="", show_default=False)
+        place = answer.strip() or _LEAVE_OUT
+    return None, None
+
+
+def _export(host: Host, kind: _Kind, place: str | None) -> dict[str, str]:
+    """A line that sets the host's variable, and shows the secret neither on the screen nor in the history."""
+    if host.secret is None:
+        return {}
+    name = host.secret.variable
+    if host.secret.value is None:
+        prompt = shlex.quote(f"Paste {host.secret.meaning}: ")
+        return {name: f"printf {prompt} && read -rs {name} && export {name}"}
+    where = [kind.flag, os.path.abspath(os.path.expanduser(place))] if place else []  # noqa: PTH100, PTH111
+    return {name: f'export {name}="$({shlex.join(["agentmesh", "init", "--secret", name, *where])})"'}
+
+
+def _hand_over(variable: str, places: dict[_Kind, str | None]) -> None:
+    from agentmesh.starter import find_host
+
+    if sys.stdout.isatty():
+        line = f'export {variable}="$(agentmesh init --secret {variable})"'
+        raise UsageError(f"--secret shows nothing on a terminal. Use it like this: {line}")
+    for kind, place in places.items():
+        host = None if place == _LEAVE_OUT else find_host(kind.type, place)
+        if host and host.secret and host.secret.variable == variable and host.secret.value:
+            output.verbatim(f"{host.secret.value}\n")
+            return
+    raise UsageError(f"No host's files here give a value for {variable}. Set it yourself.")
+
+
+def _say_what_is_next(agents: list[str], exports: list[str], named: Path | None) -> None:
+    option = f" -c {shlex.quote(str(named))}" if named else ""
+    output.say("\nNext:")
+    for line in (*exports, f"agentmesh doctor{option}", f"agentmesh up{option}"):
+        output.say((f"  {line}", "bold"))
+    output.say("And then, in another terminal:")
+    output.say((f'  agentmesh ask {agents[0]} "Hello"{option}', "bold"))

@@ -1,0 +1,93 @@
+"""The first mesh.toml, which ``agentmesh init`` writes."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from agentmesh.discovery import load_connector
+from agentmesh.errors import UsageError
+from agentmesh.hosts import FindsHost, Host
+
+#: The agent of a mesh that has no host.
+ECHO = "echo"
+
+_HEAD = """\
+# `agentmesh doctor` tries this file and `agentmesh up` runs it.
+# Keep secrets out of it: "${NAME}" takes a value from the environment.
+
+[mesh]
+max_hops = 10  # A message passes through at most so many turns, so every loop stops.
+session = "per-channel-peer"  # Each person has a conversation of their own with each agent.
+"""
+
+_ECHO = f"""\
+# Repeats what it is told. Any program that reads a prompt and prints an answer can be an agent.
+[agents.{ECHO}]
+type = "command"
+command = ["cat"]
+"""
+
+_HOSTS_CHANNEL = """\
+# After `agentmesh link AGENT --apply`, that agent's host dials this to start conversations itself.
+# It is on loopback, and with no `token` it lets in only the agents.
+[channels.hosts]
+type = "websocket"
+"""
+
+
+def find_host(type: str, place: str | None) -> Host | None:
+    connector = load_connector(type)
+    return connector.find_host(place) if issubclass(connector, FindsHost) else None
+
+
+def compose(hosts: Mapping[str, Host], exports: Mapping[str, str]) -> str:
+    """``hosts`` is by connector type, and ``exports`` holds the shell line that sets each variable."""
+    tables = [_agent(type, host, exports) for type, host in hosts.items()]
+    return "\n".join([_HEAD, *([*tables, _HOSTS_CHANNEL] if tables else [_ECHO])])
+
+
+def write(path: Path, text: str, *, replace: bool) -> Path | None:
+    """Returns where the file that was replaced is kept."""
+    backup = None
+    try:
+        data = text.encode()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        _keep_out_of_git(path.parent / ".agentmesh")
+        if replace and os.path.lexists(path):
+            names = (path.with_name(f"{path.name}.bak{number or ''}") for number in itertools.count())
+            backup = path.rename(next(name for name in names if not os.path.lexists(name)))
+        with path.open("xb") as file:
+            file.write(data)
+    except UnicodeEncodeError:
+        raise UsageError("A host's path is not UTF-8, which mesh.toml can't hold. Rename it.") from None
+    except OSError as error:
+        raise UsageError(f"{error.filename or path} can't be written: {error.strerror}.") from None
+    return backup
+
+
+def _agent(type: str, host: Host, exports: Mapping[str, str]) -> str:
+    lines = [f"[agents.{host.agent}]", f"type = {_value(type)}"]
+    lines += [f"{key} = {_value(value)}" for key, value in host.keys.items()]
+    if secret := host.secret:
+        # A path in it may hold a line break, which would end the comment.
+        if (export := exports[secret.variable]).isprintable():
+            lines.append(f"# To set it: {export}")
+        lines.append(f'{secret.key} = "${{{secret.variable}}}"')
+    lines.append(f"description = {_value(host.description)}  # The other agents choose by this.")
+    return "\n".join(lines) + "\n"
+
+
+def _value(value: str | list[str]) -> str:
+    # JSON's strings and lists are TOML's too, but for DEL.
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f").replace("${", "$${")
+
+
+def _keep_out_of_git(state_dir: Path) -> None:
+    """It will hold keys and conversations. This way needs no repository yet, and edits no user's file."""
+    state_dir.mkdir(mode=0o700, exist_ok=True)
+    if not (rules := state_dir / ".gitignore").exists():
+        rules.write_text("*\n")

@@ -1,0 +1,245 @@
+import hashlib
+import os
+import re
+import shutil
+import ssl
+import subprocess
+import sysconfig
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from agentmesh import starter
+from agentmesh.bus.server import find_server
+from agentmesh.config import load_config
+from agentmesh.errors import UsageError
+from tests.cli.household import isolated_rig, put
+from tests.cli.meshes import HTTP
+from tests.cli.terminal import on_terminal
+from tests.servers import make_certificates
+
+SECRET = "it's a $ecret `word`"
+GATEWAY = {"gateway": {"port": 20001, "auth": {"mode": "token", "token": SECRET}}}
+
+
+@pytest.fixture
+def rig(tmp_path):
+    """Its PATH has `agentmesh` and `cat`, and no `hermes`."""
+    programs = tmp_path / "bin"
+    programs.mkdir()
+    (programs / "cat").symlink_to(shutil.which("cat"))
+    (programs / "agentmesh").symlink_to(Path(sysconfig.get_path("scripts"), "agentmesh"))
+    return isolated_rig(tmp_path, PATH=str(programs), AGENTMESH_NATS_SERVER=str(find_server()))
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """For tests that call the library."""
+    for name in list(os.environ):
+        if name.startswith(("OPENCLAW_", "HERMES_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
+    return tmp_path
+
+
+def program_at(path):
+    put(path, "#!/bin/sh\nexit 1\n").chmod(0o755)
+    return path
+
+
+def written(rig):
+    return tomllib.loads((rig.folder / "mesh.toml").read_text())
+
+
+def value_after(rig, said, variable, typed=""):
+    """Runs the line that ``init`` gave for the variable. Returns its value, and what the line showed."""
+    [line] = [line for line in said.splitlines() if "export" in line]
+    script = f"{line}\n/bin/sh -c 'printf %s \"${variable}\" >value'"
+    shell = [shutil.which("bash"), "-ec", script]
+    done = subprocess.run(shell, cwd=rig.folder, env=rig.env, input=typed, capture_output=True, text=True)
+    assert done.returncode == 0, done
+    return (rig.folder / "value").read_text(), done.stdout + done.stderr
+
+
+def test_it_finds_both_hosts_and_neither_writes_nor_shows_the_secret(rig, monkeypatch):
+    put(rig.home / ".openclaw" / "openclaw.json", GATEWAY)
+    program_at(rig.home / ".local" / "bin" / "hermes")
+
+    done = rig.run("init")
+
+    text = (rig.folder / "mesh.toml").read_text()
+    assert "ecret `" not in text + done.stdout + done.stderr
+    assert value_after(rig, done.stdout, "OPENCLAW_TOKEN") == (SECRET, "")
+    assert re.findall(r"^  agentmesh (\w+)", done.stdout, re.MULTILINE) == ["doctor", "up", "ask"]
+    monkeypatch.setenv("OPENCLAW_TOKEN", SECRET)
+    config = load_config(rig.folder)
+    claw, hermes = (agent.connector for agent in config.agents.values())
+    assert (claw.url, claw.token) == ("ws://127.0.0.1:20001", SECRET)
+    assert (hermes.command, written(rig)["agents"]["hermes"]["home"]) == (
+        ("~/.local/bin/hermes",),
+        "~/.hermes",
+    )
+    hosts = config.channels["hosts"].connector
+    assert hosts.url.startswith("ws://127.0.0.1:") and hosts.token is None
+
+
+def test_with_no_host_it_asks_nothing_and_writes_a_mesh_that_runs_outside_git(rig):
+    done = rig.run("init", input=b"ws://127.0.0.1:1\n")
+    assert "OpenClaw was not found" in done.stdout and 'agentmesh ask echo "Hello"' in done.stdout
+    assert list(written(rig)["agents"]) == ["echo"] and "channels" not in written(rig)
+
+    with (rig.folder / "mesh.toml").open("a") as file:
+        file.write(HTTP)
+    with rig.up():
+        assert rig.run("ask", "echo", "Hello").stdout == "[local] Hello\n"
+    subprocess.run(["git", "init", "--quiet"], cwd=rig.folder, check=True)
+    status = subprocess.check_output(["git", "status", "--porcelain"], cwd=rig.folder, text=True)
+    assert "mesh.toml" in status and ".agentmesh" not in status
+
+
+def test_a_file_is_replaced_only_when_asked_and_then_kept(rig):
+    put(rig.folder / "mesh.toml", "# mine")
+    put(rig.folder / "mesh.toml.bak", "# older")
+    assert "--force" in rig.run("init", expect=2, input=b"y\n").stderr
+    with on_terminal(rig, "init") as terminal:
+        terminal.expect("Replace mesh.toml?")
+        terminal.type("\n")
+        assert terminal.exit_code() == 2
+    assert (rig.folder / "mesh.toml").read_text() == "# mine"
+
+    assert "mesh.toml.bak1" in rig.run("init", "--force").stdout
+    assert [(rig.folder / f"mesh.toml.bak{n}").read_text() for n in ("", 1)] == ["# older", "# mine"]
+    assert "echo" in written(rig)["agents"]
+
+
+def test_on_a_terminal_it_asks_for_what_it_lacks_until_the_answer_is_good(rig):
+    with on_terminal(rig, "init") as terminal:
+        terminal.expect("leaves it out): ")
+        terminal.type("http://claw.example\n")
+        terminal.expect("Expected the gateway's URL")
+        terminal.expect("leaves it out): ")
+        terminal.type("wss://claw.example\n")
+        terminal.expect("Hermes was not found")
+        terminal.expect("leaves it out): ")
+        terminal.type("\n")
+        assert terminal.exit_code() == 0
+        value, shown = value_after(rig, terminal.screen, "OPENCLAW_TOKEN", typed=f"{SECRET}\n")
+    assert (value, shown) == (SECRET, "Paste the gateway token: ")
+    assert {name: agent["url"] for name, agent in written(rig)["agents"].items()} == {
+        "claw": "wss://claw.example"
+    }
+
+
+def test_flags_name_the_hosts_and_the_file_whatever_their_paths_hold(rig):
+    odd = rig.folder / "a \"b\" 'c' ${D} 桐香\\"
+    put(odd / "openclaw.json", GATEWAY)
+    hermes = program_at(odd / "hermes")
+
+    done = rig.run("init", "sub/other.toml", "--openclaw", odd, "--hermes", hermes)
+
+    assert "agentmesh up -c sub/other.toml" in done.stdout
+    assert value_after(rig, done.stdout, "OPENCLAW_TOKEN") == (SECRET, "")
+    config = load_config(rig.folder / "sub" / "other.toml", only=["hermes"])
+    assert config.agents["hermes"].connector.command == (str(hermes),)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (["--hermes", "nowhere"], "--hermes: nowhere is not a program"),
+        (["--openclaw", "ws://ann:hunter2@127.0.0.1"], "with no secret in it"),
+        (["--secret", "OPENCLAW_TOKEN"], "Set it yourself"),
+    ],
+)
+def test_a_mistake_writes_nothing(rig, arguments, complaint):
+    done = rig.run("init", *arguments, expect=2)
+    assert complaint in done.stderr and "hunter2" not in done.stdout + done.stderr
+    assert list(rig.folder.iterdir()) == []
+
+
+def test_the_secret_is_never_shown_on_a_terminal(rig):
+    put(rig.home / ".openclaw" / "openclaw.json", GATEWAY)
+    with on_terminal(rig, "init", "--secret", "OPENCLAW_TOKEN") as terminal:
+        assert terminal.exit_code() == 2
+        assert "export OPENCLAW_TOKEN=" in terminal.screen and SECRET not in terminal.screen
+
+
+LOCAL = "ws://127.0.0.1:18789"
+
+
+@pytest.mark.parametrize(
+    ("files", "keys", "secret"),
+    [
+        ("// mine\n{gateway: {port: 7, auth: {token: 'a',},},}", {"url": "ws://127.0.0.1:7"}, ("token", "a")),
+        ("{gateway: {auth: {mode: 'password', token: 'a', password: 'b'}}}", {}, ("password", "b")),
+        ("{gateway: {auth: {password: 'b'}}}", {}, ("password", "b")),
+        ("{gateway: {auth: {mode: 'none'}}}", {}, None),
+        ("{gateway: 3}", {}, ("token", None)),
+        (["{}", {".env": "OPENCLAW_GATEWAY_TOKEN='c d'"}], {}, ("token", "c d")),
+        (["{gateway: {auth: {token: '${MINE}'}}}", {".env": "export MINE=e"}], {}, ("token", "e")),
+        ("{gateway: {auth: {token: '${NOT_SET_ANYWHERE}'}}}", {}, ("token", None)),
+        ("{env: {MINE: 'f'}, gateway: {auth: {token: {source: 'env', id: 'MINE'}}}}", {}, ("token", "f")),
+        ("{gateway: {auth: {token: {source: 'exec', id: 'vault'}}}}", {}, ("token", None)),
+        (
+            ["{gateway: {$include: './g.json5', port: 8}}", {"g.json5": "{port: 9, auth: {token: 'g'}}"}],
+            {"url": "ws://127.0.0.1:8"},
+            ("token", "g"),
+        ),
+        (
+            "{gateway: {mode: 'remote', auth: {token: 'a'}, remote: {url: 'wss://far.example', token: 'h'}}}",
+            {"url": "wss://far.example"},
+            ("token", "h"),
+        ),
+        ("{agents: {entries: {work: {}, play: {}}}}", {"agent": "work"}, ("token", None)),
+        ("{agents: {entries: {work: {}, play: {default: true}}}}", {}, ("token", None)),
+    ],
+)
+def test_openclaws_files_are_read_as_openclaw_reads_them(home, files, keys, secret):
+    config, others = (files, {}) if isinstance(files, str) else files
+    for name, text in ({"openclaw.json": config} | others).items():
+        put(home / ".openclaw" / name, text)
+    host = starter.find_host("openclaw", None)
+    assert host.keys == {"url": LOCAL} | keys
+    assert (host.secret and (host.secret.key, host.secret.value)) == secret
+
+
+def test_the_hosts_variables_say_where_they_are(home, monkeypatch):
+    put(home / ".openclaw-work" / "openclaw.json", GATEWAY)
+    program_at(home / "bin" / "hermes")
+    assert starter.find_host("openclaw", None) is None
+    monkeypatch.setenv("OPENCLAW_PROFILE", "work")
+    monkeypatch.setenv("OPENCLAW_GATEWAY_PORT", "20002")
+    monkeypatch.setenv("HERMES_HOME", "/srv/hermes")
+    assert starter.find_host("openclaw", None).keys == {"url": "ws://127.0.0.1:20002"}
+    assert starter.find_host("hermes-acp", None).keys == {"command": ["~/bin/hermes"], "home": "/srv/hermes"}
+
+
+def test_a_gateway_with_tls_is_pinned(home):
+    certificate = make_certificates(home).cert
+    put(
+        home / ".openclaw" / "openclaw.json",
+        {"gateway": {"tls": {"enabled": True, "certPath": str(certificate)}}},
+    )
+    fingerprint = hashlib.sha256(ssl.PEM_cert_to_DER_cert(certificate.read_text())).hexdigest()
+    keys = starter.find_host("openclaw", None).keys
+    assert keys == {"url": "wss://127.0.0.1:18789", "tls_fingerprint": fingerprint}
+
+
+@pytest.mark.parametrize(
+    ("config", "complaint"),
+    [
+        ("{gateway: {auth: {token: hunter2}}}", "not valid JSON5"),
+        ("", "not valid JSON5"),
+        ("{$include: 'openclaw.json'}", "in a circle"),
+        ("{$include: 'gone.json'}", "gone.json can't be read"),
+        ("{gateway: {port: 70000}}", "not a port"),
+        ("{gateway: {mode: 'remote', remote: {url: 'ws://far.example/?token=hunter2'}}}", "no secret in it"),
+    ],
+)
+def test_a_broken_openclaw_json_is_named_and_not_quoted(home, config, complaint):
+    put(home / ".openclaw" / "openclaw.json", config)
+    with pytest.raises(UsageError, match=complaint) as raised:
+        starter.find_host("openclaw", None)
+    assert "hunter2" not in str(raised.value)

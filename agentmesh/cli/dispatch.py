@@ -132,7 +132,9 @@ async def _temporary_mesh(config: Config) -> AsyncIterator[Client]:
         routes=(),
         schedules=(),
     )
-    async with run_node(alone) as node:
+    # An OpenClaw gateway has paired with the device key in the real state folder.
+    state_dir = config.mesh.state_dir
+    async with run_node(alone, connectors_in=state_dir if state_dir and state_dir.is_dir() else None) as node:
         yield node.client
 
 

@@ -212,7 +212,10 @@ class Node:
 
 
 @asynccontextmanager
-async def run_node(config: Config, hooks: Sequence[Callable[[Event], None]] = ()) -> AsyncIterator[Node]:
+async def run_node(
+    config: Config, hooks: Sequence[Callable[[Event], None]] = (), *, connectors_in: Path | None = None
+) -> AsyncIterator[Node]:
+    """``connectors_in`` is a state folder for the connectors alone: a temporary mesh then has their keys."""
     async with AsyncExitStack() as stack:
         root = config.mesh.state_dir or Path(
             stack.enter_context(tempfile.TemporaryDirectory(prefix="agentmesh-"))
@@ -225,7 +228,7 @@ async def run_node(config: Config, hooks: Sequence[Callable[[Event], None]] = ()
         bus = await stack.enter_async_context(
             open_bus(nats, config.mesh.name, prepare=partial(_provision, config))
         )
-        node = Node(config, root, await Services.on(bus))
+        node = Node(config, connectors_in or root, await Services.on(bus))
         node.services.events.hooks.extend(hooks)
         await stack.enter_async_context(node.running())
         yield node

@@ -107,3 +107,9 @@ def test_help_imports_neither_the_runtime_nor_rich():
     )
     assert "dispatch" in done.stdout
     assert not {"nats", "rich", "anyio", "attrs", "httpx"} & set(done.stderr.split())
+
+
+def test_acp_without_pipes_says_what_it_is_for(tmp_path):
+    command = [sys.executable, "-m", "agentmesh", "acp", "--agent", "echo"]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, cwd=tmp_path)
+    assert (done.returncode, "is for an ACP client" in done.stderr) == (2, True)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
+import stat
 import uuid
 from importlib.metadata import version
 from typing import Any, cast
@@ -30,9 +32,18 @@ _INTERNAL_ERROR = -32603
 
 async def run_stdio(config: spawned.ConfigPath, agent: str, peer: str | None) -> None:
     """Serves the agent until standard input ends. With a ``peer``, all ACP sessions are one mesh session."""
+    if not (_is_stream(0) and _is_stream(1)):
+        raise UsageError(
+            "`agentmesh acp` speaks on pipes, and is for an ACP client to start. It can't use files."
+        )
     # The SDK answers "method not found" for the parts of its interface that are left out.
     served = cast(acp.Agent, _Agent(config, agent, peer))
     await acp.run_agent(served, stdio_buffer_limit_bytes=MAX_CALL_BYTES)
+
+
+def _is_stream(descriptor: int) -> bool:
+    mode = os.fstat(descriptor).st_mode
+    return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or os.isatty(descriptor)
 
 
 class _Agent:

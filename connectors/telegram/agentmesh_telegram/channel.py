@@ -134,8 +134,17 @@ class Telegram(ChannelConnector):
         return await self._connected().buttons.ask(approval)
 
     async def check(self, context: Context) -> list[Finding]:
+        return await self._examine(may_poll=True)
+
+    async def check_running(self, context: Context) -> list[Finding]:
+        # A poll would knock the mesh's own off.
+        return await self._examine(may_poll=False)
+
+    async def _examine(self, *, may_poll: bool) -> list[Finding]:
         async with open_api(self.base_url, self.token, self.proxy) as api:
-            findings = [finding async for finding in examine(api, self.groups, self.webhook_url)]
+            findings = [
+                found async for found in examine(api, self.groups, self.webhook_url, may_poll=may_poll)
+            ]
         return findings if self.allow else [*findings, NOBODY]
 
     def _connected(self) -> _Connection:

@@ -19,7 +19,9 @@ NOBODY = Finding(
 )
 
 
-async def examine(api: Api, groups: Sequence[str], webhook_url: str | None) -> AsyncIterator[Finding]:
+async def examine(
+    api: Api, groups: Sequence[str], webhook_url: str | None, *, may_poll: bool
+) -> AsyncIterator[Finding]:
     try:
         me = await api.call("getMe")
         yield Finding("ok", f"Signed in as @{me['username']}.")
@@ -30,7 +32,7 @@ async def examine(api: Api, groups: Sequence[str], webhook_url: str | None) -> A
             yield _webhook(hook, webhook_url)
         elif hook["url"]:
             yield Finding("error", f"{WEBHOOK} It points to {_host(hook['url'])}.", WEBHOOK_CURE)
-        else:
+        elif may_poll:
             yield await _rival(api)
     except Refusal as refusal:
         if refusal.code == 401:

@@ -125,7 +125,7 @@ class Rig(ExitStack):
             until_blocking(lambda: node.has_logged("is ready"), TIMEOUT)
         else:
             node = self.worker("agent", "mesh", config=config)
-        pid = server.process.pid if server else int(next(config.parent.rglob("server.pid")).read_text())
+        pid = pid_of(server) if server else int(next(config.parent.rglob("server.pid")).read_text())
         caller = self.worker("caller", "mesh", config=config, agents=list(agents))
         return System(caller, {"agent": node.pid, "server": pid})
 
@@ -133,6 +133,11 @@ class Rig(ExitStack):
         child = Child(command, self.folder() / f"{name}.log", self._env, by_signal=by_signal)
         self.callback(child.stop)
         return child
+
+
+def pid_of(server: Server) -> int:
+    assert server.process
+    return int(server.process.pid)
 
 
 def _toml(value: object) -> str:

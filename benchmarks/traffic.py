@@ -1,12 +1,13 @@
 """Counts what the clients send to the server, from the server's own trace."""
 
 import json
+import os
 import re
 import signal
 from collections import Counter
 from typing import Any
 
-from benchmarks.rig import System
+from benchmarks.rig import System, pid_of
 from tests.servers import Server
 from tests.waiting import until_blocking
 
@@ -19,7 +20,7 @@ def count(system: System, server: Server, *, lanes: int, turns: int) -> dict[str
     """For one turn. A request is a message that asks for an answer. Tracing stays on, so do this last."""
     if not server.logged("Reloaded server configuration"):
         (server.folder / "server.conf").write_text(json.dumps(server.config | {"trace": True}))
-        server.process.send_signal(signal.SIGHUP)
+        os.kill(pid_of(server), signal.SIGHUP)
         until_blocking(lambda: server.logged("Reloaded server configuration"))
     start = server.log.stat().st_size
     system.run(lanes=lanes, turns=turns)

@@ -5,7 +5,7 @@ import sys
 from benchmarks import machine, traffic
 from benchmarks.options import PEERS, Options
 from benchmarks.report import Outcome
-from benchmarks.rig import ECHO, Rig, System
+from benchmarks.rig import ECHO, Rig, System, pid_of
 from benchmarks.samples import interleave, latency, load_rows, rate, ratio
 from benchmarks.systems import LANES
 from tests.servers import Server, free_port
@@ -68,5 +68,5 @@ def _start(rig: Rig, name: str, server: Server | None) -> System:
     python = str(PEERS / "bin" / "python") if SYSTEMS[name] else sys.executable
     keys = {"url": server.url} if server else {"port": free_port()}
     agent = rig.worker("agent", name, python, **keys)
-    others = {"agent": agent.pid} | ({"server": server.process.pid} if server else {})
+    others = {"agent": agent.pid} | ({"server": pid_of(server)} if server else {})
     return System(rig.worker("caller", name, python, **keys), others)

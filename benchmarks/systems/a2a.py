@@ -27,7 +27,7 @@ async def agent(port: int) -> AsyncIterator[None]:
     from a2a.server.tasks import InMemoryTaskStore
     from starlette.applications import Starlette
 
-    class Echo(AgentExecutor):
+    class Echo(AgentExecutor):  # type: ignore[misc]
         async def execute(self, context: RequestContext, event_queue: EventQueue) -> None:
             await event_queue.enqueue_event(new_text_message(context.get_user_input()))
 

@@ -85,7 +85,9 @@ def _lost(history):
             continue
         [result] = results[key]
         turns = len({start.turn for start in starts[key]})
-        if (result.status, result.reason) != ("stopped" if job.limit else "completed", job.limit):
+        # One branch of a swarm may use up its hops before all of them have used up the turns.
+        endings = [("stopped", job.limit), ("stopped", "max_hops")] if job.limit else [("completed", None)]
+        if (result.status, result.reason) not in endings:
             yield f"{key} ({offered.job}) ended as {result.status}, {result.reason}"
         elif min(turns, result.turns) < job.turns:
             yield f"{key} ({offered.job}) ran {turns} turns and counted {result.turns}, of {job.turns}"

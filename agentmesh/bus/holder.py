@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 import anyio
@@ -88,24 +89,17 @@ class Holder:
         if self._waiting and reader.is_shared():
             self.interrupt()
             return
-        with anyio.move_on_after(reader.heartbeat):
-            try:
-                await reader.wire.request(bell.reply, b"+WPI", timeout=reader.heartbeat)
-            except NoAnswer:
-                pass
-            else:
-                cursor = await self._cursors.get(self._mailbox)
-                if cursor and cursor.holder == token:
-                    self._confirmed = began
-                elif token == self._token:
-                    self.interrupt()
         # With no replica to take over, an outage is no reason to throw a running turn away.
-        if (
-            token == self._token
-            and reader.is_shared()
-            and time.monotonic() - self._confirmed > 0.7 * reader.ack_wait
-        ):
+        if reader.is_shared() and began - self._confirmed > reader.ack_wait:
             self.interrupt()
+        # An answer may take longer than a heartbeat: a slow link or a busy machine has lost no lock.
+        with anyio.move_on_after(reader.ack_wait), suppress(NoAnswer):
+            await reader.wire.request(bell.reply, b"+WPI", timeout=reader.ack_wait)
+            cursor = await self._cursors.get(self._mailbox)
+            if cursor and cursor.holder == token:
+                self._confirmed = max(self._confirmed, began)
+            elif token == self._token:
+                self.interrupt()
 
     def interrupt(self) -> None:
         """Cuts off the running turn, and hands the mailbox back."""

@@ -10,6 +10,8 @@ class Relay:
 
     def __init__(self):
         self.urls = []
+        #: Seconds for which each read is held back.
+        self.latency = 0
         self._open = asyncio.Event()
         self._open.set()
         self._listeners = []
@@ -50,6 +52,8 @@ class Relay:
         try:
             with suppress(OSError):
                 while data := await reader.read(2**16):
+                    if self.latency:
+                        await asyncio.sleep(self.latency)
                     await self._open.wait()
                     writer.write(data)
                     await writer.drain()

@@ -182,6 +182,11 @@ class Holder:
             stored: Stored | None = Stored(bell.seq, self._subject, bell.data)
         else:
             stored = await self._reader.streams.next(self._reader.stream, self._subject, cursor.done)
+        if time.monotonic() - self._confirmed > self._reader.ack_wait:
+            # If another has gone on meanwhile, and the mail was trimmed, we have just read its message.
+            current = await self._cursors.get(self._mailbox)
+            if current is None or current.holder != self._token:
+                raise _Lost
         if stored is None:
             return cursor.want, cursor.session
         claim = self._claim = Claim(

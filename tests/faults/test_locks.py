@@ -4,6 +4,7 @@ import anyio
 import pytest
 
 from agentmesh import Mesh
+from agentmesh.bus.mailboxes import Owner
 from tests.faults.plan import lock_term
 from tests.faults.relay import Relay
 from tests.runtime.agents import Gate, script
@@ -71,3 +72,36 @@ async def test_a_node_that_is_cut_off_ends_its_turn_by_itself(relay, far, near):
             await until(lambda: gate.cancelled)
             assert (await near.result(chain)).text == "near"
             relay.mend()
+
+
+async def test_a_node_that_lost_its_lock_between_turns_starts_no_other(far, near, monkeypatch):
+    turns = script(far, "alpha", first := Gate("far"), "far")
+    script(near, "alpha", "near", last := Gate("near"))
+    frozen, thawed = anyio.Event(), anyio.Event()
+    async with far:
+        chains = [await far.send("alpha", text) for text in ("one", "two", "three")]
+        await first.reached()
+        reader = far._node.agents["alpha"].reader
+        [holder] = reader._holders.values()
+        await until(lambda: holder.cursor.want == 3)
+        read_next = reader.streams.next
+
+        async def freeze_while_reading(stream, subject, after):
+            if stream == reader.stream and not frozen.is_set():
+                monkeypatch.setattr(holder, "beat", anyio.sleep_forever)
+                monkeypatch.setattr(reader, "_receive", lambda *_: None)
+                frozen.set()
+                await thawed.wait()
+            return await read_next(stream, subject, after)
+
+        monkeypatch.setattr(reader.streams, "next", freeze_while_reading)
+        first.open()
+        await frozen.wait()
+        async with near:
+            await last.reached()
+            await near._services.bus.mailboxes.trim(Owner("agent", "alpha"), 2)
+            thawed.set()
+            await until(lambda: not reader._holders)
+            last.open()
+            assert [(await near.result(chain)).text for chain in chains] == ["far", "near", "near"]
+    assert [turn.text for turn in turns] == ["one"]

@@ -144,10 +144,12 @@ class Reader:
 
     async def _pull(self, inbox: str) -> None:
         subject = f"$JS.API.CONSUMER.MSG.NEXT.{self.stream.name}.{self._owner.consumer}"
-        # A pull dies unannounced with a cluster's leader. With a lone server we see the reconnect.
-        expires = 4 if self.wire.clustered else 20
         overdue = 0.0
         while True:
+            # A pull dies unannounced with a cluster's leader. And while that of a silent node lasts, the
+            # server hands it the very bells that another node should take over.
+            contested = self.wire.clustered or self.is_shared() or self._owner.role == "channel"
+            expires = 4 if contested else 20
             await self._ring_woken()
             if self._requested > 0 and time.monotonic() > overdue:
                 self._requested, self._consumer_in_doubt = 0, True

@@ -1,5 +1,7 @@
 """The lock on a session, when the link of the node that holds it is slow, silent or made anew."""
 
+import json
+
 import anyio
 import pytest
 
@@ -105,3 +107,16 @@ async def test_a_node_that_lost_its_lock_between_turns_starts_no_other(far, near
             last.open()
             assert [(await near.result(chain)).text for chain in chains] == ["far", "near", "near"]
     assert [turn.text for turn in turns] == ["one"]
+
+
+async def test_a_replicas_pull_ends_before_its_locks_do(far, near):
+    """Or the server would hand the locks of a node that fell silent to that same node."""
+    script(far, "alpha", "far")
+    script(near, "alpha", "near")
+    pulls = []
+    async with far, near:
+        await knows_of_its_replica(far)
+        await knows_of_its_replica(near)
+        async with near._services.bus.wire.subscription("$JS.API.CONSUMER.MSG.NEXT.>", pulls.append):
+            await until(lambda: pulls, 60)
+    assert json.loads(pulls[0].data)["expires"] < TERM * 10**9

@@ -28,6 +28,7 @@ from agentmesh.status import ConnectorStatus, NodeStatus
 Check = Callable[[], Awaitable[Sequence[Finding]]]
 
 _LOOK_AT_THE_LOG = "Check its keys. `agentmesh up --verbose` logs more."
+_NOTHING_TO_TRY = Finding("ok", "Its keys are valid, and its type has nothing more to try.")
 
 
 @runtime_checkable
@@ -118,7 +119,7 @@ class _Examination:
         if not any(finding.level == "error" for finding in findings):
             findings += _troubles(statuses)
         findings += sharing.of_session(self.config, agent)
-        return findings or [Finding("ok", "Its keys are valid, and its type has nothing more to try.")]
+        return findings or [_NOTHING_TO_TRY]
 
     async def _channel(self, channel: ChannelEntry) -> list[Finding]:
         connector = channel.connector
@@ -132,7 +133,7 @@ class _Examination:
             findings = await self._guarded(partial(connector.check, context))
         shared = partial(sharing.of_bot, self.config, channel)
         findings += await self._guarded(partial(anyio.to_thread.run_sync, shared, abandon_on_cancel=True))
-        return findings or [Finding("ok", "Its keys are valid, and its type has nothing more to try.")]
+        return findings or [_NOTHING_TO_TRY]
 
     async def _statuses(self, role: str, name: str) -> list[ConnectorStatus]:
         await self._nodes_known.wait()

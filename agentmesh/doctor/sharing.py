@@ -49,7 +49,8 @@ def of_bot(config: Config, channel: ChannelEntry) -> list[Finding]:
         try:
             file = finder.polled_bots(home).get(getattr(channel.connector, "token", ""))
         except UsageError as error:
-            findings.append(Finding("warning", f"Can't tell whether a host polls this bot too: {error}"))
+            message = f"Can't tell whether a host polls this bot too: {error}"
+            findings.append(Finding("warning", message, "Mend that file, or compare the tokens yourself."))
             continue
         if file:
             message = f"{short_path(file)} gives this bot to its host too, and each gets only some messages."

@@ -143,7 +143,9 @@ class Streams:
         deadline = None
         while True:
             try:
-                message = await self._wire.request(subject, data, timeout=_TIMEOUT, headers=headers)
+                message = await self._wire.request(
+                    subject, data, timeout=_TIMEOUT, headers=headers, to_server=True
+                )
                 answer = orjson.loads(message.data)
                 error = answer.get("error")
                 if error is None or error.get("err_code") in tolerate:

@@ -36,6 +36,7 @@ class Wire:
         self._inbox = client.new_inbox() + "."
         self._numbers = itertools.count()
         self._answers: dict[str, asyncio.Future[Msg | None]] = {}
+        self._owed_by_server: set[str] = set()
         self._loop = asyncio.get_running_loop()
         #: Called after each reconnect.
         self.on_reconnect: list[Callable[[], None]] = []
@@ -47,6 +48,9 @@ class Wire:
         await self.client.subscribe(self._inbox + "*", cb=deliver)
 
     def reconnected(self) -> None:
+        # Another node's answer may still come, but the server's went with the old connection.
+        for reply in self._owed_by_server:
+            _settle(self._answers[reply], None)
         for callback in list(self.on_reconnect):
             callback()
 
@@ -62,11 +66,19 @@ class Wire:
             pass
 
     async def request(
-        self, subject: str, data: bytes = b"", *, timeout: float, headers: dict[str, str] | None = None
+        self,
+        subject: str,
+        data: bytes = b"",
+        *,
+        timeout: float,
+        headers: dict[str, str] | None = None,
+        to_server: bool = False,
     ) -> Msg:
         reply = f"{self._inbox}{next(self._numbers)}"
         answer: asyncio.Future[Msg | None] = self._loop.create_future()
         self._answers[reply] = answer
+        if to_server:
+            self._owed_by_server.add(reply)
         timer = self._loop.call_later(timeout, _settle, answer, None)
         try:
             # Buffering it during an outage would only apply it late, after the caller has moved on.
@@ -79,6 +91,7 @@ class Wire:
         finally:
             timer.cancel()
             del self._answers[reply]
+            self._owed_by_server.discard(reply)
         if message is None:
             raise NoAnswer("NATS did not answer in time.")
         if status_of(message) == "503":

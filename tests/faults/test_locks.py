@@ -4,6 +4,7 @@ import json
 
 import anyio
 import pytest
+from anyio import to_thread
 
 from agentmesh import Mesh
 from agentmesh.bus.mailboxes import Owner
@@ -118,5 +119,21 @@ async def test_a_replicas_pull_ends_before_its_locks_do(far, near):
         await knows_of_its_replica(far)
         await knows_of_its_replica(near)
         async with near._services.bus.wire.subscription("$JS.API.CONSUMER.MSG.NEXT.>", pulls.append):
-            await until(lambda: pulls, 60)
+            far._node.agents["alpha"].reader._pull_again()
+            await until(lambda: pulls)
     assert json.loads(pulls[0].data)["expires"] < TERM * 10**9
+
+
+async def test_a_write_that_died_with_the_server_is_made_again_on_reconnecting(server, near, monkeypatch):
+    """Not only after its timeout, by when a replica would have run the finished turn again."""
+    monkeypatch.setattr("agentmesh.bus.streams._TIMEOUT", 3600)
+    script(near, "alpha", gate := Gate())
+    async with near:
+        chain = await near.send("alpha", "hi")
+        await gate.reached()
+        server.freeze()
+        gate.open()
+        await until(lambda: all(turn.ended for turn in near._node.agents["alpha"].turns.values()))
+        await to_thread.run_sync(server.restart)
+        assert (await near.result(chain, timeout=30)).text == "done"
+    assert gate.entered == 1

@@ -1,5 +1,6 @@
 """An OpenClaw gateway, called directly with as little as the protocol needs."""
 
+import asyncio
 import json
 import uuid
 from collections.abc import AsyncIterator
@@ -15,16 +16,23 @@ _CLIENT = {"id": "gateway-client", "mode": "backend", "version": "0", "platform"
 
 @asynccontextmanager
 async def caller(url: str, token: str) -> AsyncIterator[Ask]:
-    # The gateway sends every session's events, so they pile up while the mesh has its turn.
-    async with connect(url, proxy=None, max_size=None, max_queue=None, open_timeout=TIMEOUT) as socket:
+    async with (
+        connect(url, proxy=None, max_size=None, open_timeout=TIMEOUT) as socket,
+        asyncio.TaskGroup() as tasks,
+    ):
+        responses: asyncio.Queue[Any] = asyncio.Queue()
+
+        # The gateway sends the events of the mesh's turns too. Left unread, they would slow our next one.
+        async def read() -> None:
+            async for data in socket:
+                if (frame := json.loads(data))["type"] == "res":
+                    responses.put_nowait(frame)
 
         async def call(method: str, **params: Any) -> Any:
             request = {"type": "req", "id": uuid.uuid4().hex, "method": method, "params": params}
             await socket.send(json.dumps(request))
             while True:
-                frame = json.loads(await socket.recv())
-                if frame["type"] != "res":
-                    continue
+                frame = await responses.get()
                 if not frame["ok"]:
                     raise RuntimeError(f"OpenClaw refused {method}: {frame.get('error')}")
                 if frame["payload"].get("status") != "accepted":
@@ -36,6 +44,7 @@ async def caller(url: str, token: str) -> AsyncIterator[Ask]:
             return "".join(part["text"] for part in payload["result"]["payloads"])
 
         await socket.recv()  # The challenge, which a backend on loopback need not sign.
+        reading = tasks.create_task(read())
         await call(
             "connect",
             minProtocol=4,
@@ -46,3 +55,4 @@ async def caller(url: str, token: str) -> AsyncIterator[Ask]:
             auth={"token": token},
         )
         yield ask
+        reading.cancel()

@@ -5,7 +5,6 @@ import itertools
 import json
 import os
 import shutil
-import signal
 import subprocess
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
@@ -36,7 +35,7 @@ def chromium(folder):
         command.append("--no-sandbox")
     log, address = Path(folder) / "chromium.log", Path(folder) / "DevToolsActivePort"
     with log.open("wb") as output:
-        process = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
+        process = subprocess.Popen(command, stdout=output, stderr=output)
 
     def has_started():
         assert process.poll() is None, log.read_text()
@@ -47,8 +46,8 @@ def chromium(folder):
         port, path = address.read_text().split()
         yield f"ws://127.0.0.1:{port}{path}"
     finally:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
+        # Its other processes end when this one does.
+        process.kill()
         process.wait()
 
 

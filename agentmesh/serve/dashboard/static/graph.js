@@ -8,6 +8,7 @@ const RECENT_SECONDS = 60;
 const MOST_WITH_LEVEL_LABELS = 14;
 const ROOM_FOR_A_SPOKE = 14;
 const ROOM_FOR_A_LABEL = 84;
+const MOST_BOLD_EDGES = 30;
 const MOST_DOTS = 60;
 const FLIGHT_MS = 450;
 const LONGEST_DELAY_MS = 4000;
@@ -32,6 +33,7 @@ export function showGraph({ status, edges }, chosen, choose) {
   const ways = drawn.slice(-20).map(({ from, to }) => `${from || "origin"} to ${to || "origin"}`);
   picture.setAttribute("aria-label", `The latest messages went from: ${ways.join(", ") || "nobody"}.`);
 
+  edgeLayer.classList.toggle("crowded", drawn.filter(isNear).length > MOST_BOLD_EDGES);
   reconcile(edgeLayer, drawn, {
     key: (edge) => edge.key,
     create: () => shape("g", { class: "edge" }, shape("path"), shape("path", { class: "head", d: "M0 0l-7 3v-6z" })),

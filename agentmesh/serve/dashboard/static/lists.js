@@ -3,32 +3,34 @@
 import { byId, element, reconcile, roving, setText } from "./dom.js";
 import { clock, counted, span, toneOf } from "./words.js";
 
+const MOST_IN_SIGHT = 8;
+
 const refreshConnectors = roving(byId("connectors"), "button");
 const refreshChains = roving(byId("chains"), "a");
 
 export function showConnectors(connectors, chosen, choose) {
-  const downFirst = [...connectors].sort((a, b) => (b.state === "down") - (a.state === "down"));
-  reconcile(byId("connectors"), downFirst, {
+  // A backlog comes and goes, so it moves a row up only where the row might be out of sight.
+  const isLong = connectors.length > MOST_IN_SIGHT;
+  const urgency = ({ state, waiting }) => (state === "down" ? 2 : isLong && waiting ? 1 : 0);
+  const urgentFirst = [...connectors].sort((a, b) => urgency(b) - urgency(a));
+  reconcile(byId("connectors"), urgentFirst, {
     key: ({ role, name }) => `${role} ${name}`,
     create({ role, name }) {
       const label = element(role === "agent" ? "button" : "span", "", name);
       label.title = name;
       if (role === "agent") label.addEventListener("click", () => choose(name));
-      return element(
-        "tr",
-        "",
-        element("td", "name", label),
-        element("td", "type"),
-        element("td", "condition", element("span", "state"), element("p", "problem")),
-        element("td", "number"),
-        element("td", "number"),
-      );
+      const cells = ["name", "type", "state", "number", "number", "problem"].map((name) => element("p", name));
+      const row = element("div", "row", ...cells);
+      cells[0].append(label);
+      for (const cell of cells) cell.setAttribute("role", "cell");
+      row.setAttribute("role", "row");
+      return row;
     },
     update(row, connector) {
-      const [name, type, condition, running, waiting] = row.children;
-      const [state, problem] = condition.children;
+      const [name, type, state, running, waiting, problem] = row.children;
       name.querySelector("button")?.setAttribute("aria-pressed", connector.name === chosen);
       setText(type, connector.role === "agent" ? connector.type : `${connector.type} channel`);
+      type.title = type.textContent;
       setText(state, connector.state);
       state.dataset.tone = toneOf(connector.state);
       setText(problem, connector.problem);

@@ -58,7 +58,7 @@ function render() {
   showGraph(model, view.agent, chooseAgent);
   showConnectors(model.status.connectors, view.agent, chooseAgent);
 
-  const all = view.paused ?? [...model.chains.values()];
+  const all = view.paused?.map((chain) => model.chains.get(chain.id) ?? chain) ?? [...model.chains.values()];
   const chains = all
     .filter((chain) => view.agent === null || chain.agents.has(view.agent))
     .filter((chain) => !view.onlyProblems || ["stopped", "failed"].includes(chain.status))

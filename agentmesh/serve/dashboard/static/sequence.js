@@ -110,7 +110,11 @@ function updateStep(step, branch, lanes, trace) {
   step.dataset.tone = toneOf(branch.status);
   setText(when, `+${span(branch.time - trace.began)}`);
   setText(outcome, outcomeOf(branch));
-  track.style.setProperty("--left", Math.min(to, ...from));
+  const [left, right] = [Math.min(to, ...from), Math.max(to, ...from)];
+  track.style.setProperty("--left", left);
+  track.style.setProperty("--right", right);
+  // The words run towards the side that has more room.
+  track.classList.toggle("late", left + right >= lanes.length);
   track.querySelectorAll(".arrow").forEach((arrow, index) => {
     arrow.style.setProperty("--left", Math.min(from[index], to));
     arrow.style.setProperty("--span", Math.abs(from[index] - to) || 0.5);

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import attrs
 
+from agentmesh.errors import UsageError
+
 MAX_TEXT_BYTES = 4 * 1024 * 1024
 MAX_FILE_BYTES = 50 * 1024 * 1024
 MAX_FILES = 32
@@ -64,17 +66,22 @@ class Origin:
         return digest("group", self.channel, self.group, self.thread)
 
 
-@attrs.frozen
+@attrs.frozen(init=False)
 class Attachment:
-    """A file with its content. The name is untrusted."""
+    """A file with its content. The name is untrusted. Without a ``media_type``, the name suggests one."""
 
     name: str
     data: bytes = attrs.field(repr=lambda data: f"<{len(data)} bytes>")
-    media_type: str = attrs.field()
+    media_type: str
 
-    @media_type.default
-    def _guess_media_type(self) -> str:
-        return mimetypes.guess_type(self.name)[0] or "application/octet-stream"
+    def __init__(self, name: str, data: bytes, media_type: str | None = None) -> None:
+        if not isinstance(name, str) or not isinstance(media_type, str | None):
+            raise UsageError("An attachment's name and media_type must be text.")
+        if not isinstance(data, bytes | bytearray | memoryview):
+            raise UsageError(f"An attachment's data must be bytes, not {type(data).__name__}.")
+        name = name[-MAX_ID_LENGTH:]
+        media_type = media_type or mimetypes.guess_type(name)[0] or "application/octet-stream"
+        self.__attrs_init__(name, bytes(data), media_type[:MAX_ID_LENGTH])
 
     @classmethod
     def from_path(cls, path: str | PathLike[str]) -> Attachment:
@@ -121,6 +128,8 @@ class Answer:
     hops_left: int = 0
     reason: str | None = None
     detail: str = ""
+    #: In place of the text and files: the id of the result, in the chain's log, that holds them.
+    held_by: str | None = None
 
     @property
     def given(self) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
@@ -38,6 +39,12 @@ async def every(interval: float, chore: Callable[[], Awaitable[None]]) -> None:
             log.debug("%s was put off: %s", chore.__qualname__, error)
         except Exception:
             log.exception("%s failed", chore.__qualname__)
+
+
+def is_cancellation(error: BaseException) -> bool:
+    """Whether this task is being cancelled. Awaiting some other task that was raises the same error."""
+    task = asyncio.current_task()
+    return isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling() > 0
 
 
 class Flag:

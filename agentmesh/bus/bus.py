@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
 
 import anyio
+from anyio.abc import TaskGroup
 
 from agentmesh.bus.chains import Chains
 from agentmesh.bus.claim import Claim
@@ -33,6 +35,8 @@ T = TypeVar("T")
 class Bus:
     def __init__(self, wire: Wire, mesh: str) -> None:
         self.wire = wire
+        #: For work that must outlive its caller. It ends with the connection.
+        self.tasks: TaskGroup | None = None
         self.layout = layout = Layout(mesh)
         self.streams = streams = Streams(wire)
         self.files = files = Files(wire, layout)
@@ -72,6 +76,26 @@ class Bus:
             is_shared=is_shared,
         )
 
+    async def to_the_end(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Runs work that must not be left half done, such as storing a step and publishing it.
+
+        It gets a task of its own, since asyncio's own cancellation goes through anyio's shield.
+        """
+        assert self.tasks is not None
+        outcome: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+
+        async def run() -> None:
+            with anyio.CancelScope(shield=True):
+                try:
+                    outcome.set_result(await work())
+                except Exception as error:
+                    outcome.set_exception(error)
+
+        self.tasks.start_soon(run)
+        with anyio.CancelScope(shield=True):
+            await asyncio.shield(outcome)
+        return outcome.result()
+
     async def provision(self, *, retention: float, replicas: int, update: tuple[str, ...]) -> None:
         for config in self.layout.stream_configs(retention, replicas):
             await self.streams.ensure(config, update=update)
@@ -105,6 +129,7 @@ async def open_bus(
             await prepare(bus)
         try:
             async with bus.chains.running(), background() as tasks:
+                bus.tasks = tasks
                 tasks.start_soon(bus.roster.follow)
                 try:
                     await bus.roster.refresh()

@@ -12,6 +12,9 @@ from agentmesh.bus.wire import Wire
 from agentmesh.events import Event
 from agentmesh.tasks import Flag
 
+# Capitals, so that no chain's token is the same.
+_NO_CHAIN = "NONE"
+
 
 class EventLog:
     def __init__(self, wire: Wire, streams: Streams, layout: Layout) -> None:
@@ -20,7 +23,7 @@ class EventLog:
         self._stream = layout.events
 
     async def publish(self, event: Event) -> None:
-        subject = f"{self._stream.prefix}.{event.type}.{token(event.chain or 'none')}"
+        subject = f"{self._stream.prefix}.{event.type}.{token(event.chain) if event.chain else _NO_CHAIN}"
         if event.type == "dropped":
             # It may be the only trace of a message, so wait until it is stored.
             await self._streams.put(subject, encode(event))

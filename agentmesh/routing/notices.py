@@ -28,7 +28,10 @@ def not_allowed(sender: str, recipient: str) -> str:
 
 def failed(agent: str, cause: str) -> str:
     cause = cause.strip()
-    return f"{agent} failed: {cause[:_LONGEST_CAUSE]}{'…' if len(cause) > _LONGEST_CAUSE else ''}"
+    if len(cause) > _LONGEST_CAUSE:
+        # A program's output ends with what went wrong; an exception's text begins with it.
+        cause = f"{cause[: _LONGEST_CAUSE // 3]} … {cause[-2 * _LONGEST_CAUSE // 3 :]}"
+    return f"{agent} failed: {cause}"
 
 
 def unanswered(agent: str, caller: str) -> str:

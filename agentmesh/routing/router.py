@@ -74,13 +74,17 @@ def call(
         caller=caller,
         id=id,
     )
+    noticed = tuple(step.chain.noticed)
     if agent == turn.agent and blocking:
         refusal: Answer | None = step.refuse(task, Reason.DEADLOCK, notices.deadlock(agent, agent))
     elif agent == turn.agent or not step.card(turn.agent).may_reach(agent):
         refusal = step.refuse(task, Reason.NOT_ALLOWED, notices.not_allowed(turn.agent, agent))
     else:
         refusal = step.grant(task)
-    if not refusal:
+    if refusal:
+        # It would be refused again on a rerun, and a caller that keeps trying must not fill the log.
+        step.changed = refusal.reason not in noticed
+    else:
         step.mirror(Kind.TASK, turn.agent, agent, text, files)
     if refusal or blocking:
         turn.calls[id] = refusal

@@ -27,6 +27,8 @@ def settle(step: Step, caller: Caller | None, answer: Answer) -> None:
                     hops_left=answer.hops_left,
                 )
                 step.entry.messages.append(result)
+                # Every later entry repeats the state, so the text stays out of it.
+                asker.calls[caller.task] = Answer(agent=answer.agent, held_by=result.id)
                 step.mirror(Kind.RESULT, answer.agent, caller.agent, answer.text, answer.files)
             return
         join = chain.joins.get(caller.turn)

@@ -27,6 +27,8 @@ def too_long(text: str) -> bool:
 
 
 def check_size(text: str, attachments: Sequence[Attachment]) -> None:
+    if not all(isinstance(file, Attachment) for file in attachments):
+        raise UsageError("Each attachment must be an Attachment, such as Attachment.from_path(path).")
     if too_long(text):
         problem = f"The text is longer than {MAX_TEXT_BYTES // _MIB} MiB. Send it as a file."
     elif len(attachments) > MAX_FILES:

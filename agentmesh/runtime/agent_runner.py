@@ -66,7 +66,10 @@ class AgentRunner:
     def later(self, pause: float, action: Callable[[], Awaitable[None]]) -> None:
         async def delayed() -> None:
             await anyio.sleep(pause)
-            await action()
+            try:
+                await action()
+            except Exception:
+                self.context.log.exception("Showing progress failed")
 
         if self._tasks:
             self._tasks.start_soon(delayed)

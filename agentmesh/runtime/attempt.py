@@ -25,6 +25,7 @@ from agentmesh.runtime.engine import Head
 from agentmesh.runtime.reports import TaskFiles
 from agentmesh.runtime.running import RunningTurn
 from agentmesh.runtime.store import BusStore
+from agentmesh.tasks import is_cancellation
 from agentmesh.turn import Reply, Turn
 from agentmesh.values import duration_text
 
@@ -81,7 +82,7 @@ class Attempt:
         restore = calling_turn.set((self._services, running.source))
         try:
             with scope:
-                with anyio.move_on_after(runner.options.timeout):
+                with anyio.move_on_after(runner.options.timeout) as running.timer:
                     runner.supervisor.require_running()
                     turn = await self._brief()
                     await self._start()
@@ -89,9 +90,9 @@ class Attempt:
                 timeout = duration_text(runner.options.timeout)
                 return _Failure(Reason.TURN_TIMEOUT, f"no answer within its timeout of {timeout}.")
             return None
-        except (Exception, SystemExit, BaseExceptionGroup) as raised:
+        except BaseException as raised:
             error = innermost(raised)
-            if isinstance(error, anyio.get_cancelled_exc_class()):
+            if is_cancellation(error) or isinstance(error, KeyboardInterrupt | GeneratorExit):
                 raise
             # An outage of NATS is not the agent's error.
             return None if scope.cancel_called or isinstance(error, NoAnswer) else await self._failure(error)
@@ -161,7 +162,7 @@ class Attempt:
         if self._services.bus.roster.log_text:
             unexpected = not isinstance(error, MeshError)
             self._runner.context.log.warning("%s failed: %s", message.recipient, cause, exc_info=unexpected)
-        return _Failure(error.reason if isinstance(error, MeshError) else Reason.AGENT_ERROR, cause)
+        return _Failure(str(error.reason) if isinstance(error, MeshError) else Reason.AGENT_ERROR, cause)
 
     async def _conclude(self, task_files: TaskFiles, outcome: _Outcome) -> Report | None:
         if isinstance(outcome, Reply):

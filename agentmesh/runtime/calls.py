@@ -25,6 +25,7 @@ from agentmesh.envelope import (
 from agentmesh.errors import LIMITS, BusError, Reason, Refused, UsageError
 from agentmesh.result import Message, Result
 from agentmesh.routing import notices, router
+from agentmesh.routing.chain import Entry
 from agentmesh.routing.directory import AgentCard
 from agentmesh.routing.step import MESH, Step
 from agentmesh.runtime.admission import check_size, clean
@@ -34,7 +35,6 @@ from agentmesh.runtime.results import following
 from agentmesh.runtime.sources import Source
 
 _HOUR = 3600
-_TIME_TO_TIDY_UP = 5
 
 
 @attrs.frozen
@@ -67,8 +67,8 @@ class Calls:
                 async with source.waiting():
                     return await follower.result(None)
             except anyio.get_cancelled_exc_class():
-                with anyio.move_on_after(_TIME_TO_TIDY_UP, shield=True), suppress(BusError):
-                    await self._engine.advance(chain, router.stop)
+                with suppress(BusError):
+                    await self._engine.advance_surely(chain, router.stop)
                 raise
 
     async def send(
@@ -124,20 +124,28 @@ class Calls:
                     answer = await self._answer(turn, call)
         except anyio.get_cancelled_exc_class():
             if not source.is_cut_off():
-                with anyio.move_on_after(_TIME_TO_TIDY_UP, shield=True), suppress(BusError):
-                    await self._engine.advance(
+                with suppress(BusError):
+                    await self._engine.advance_surely(
                         turn.chain, partial(router.abandon, turn_id=turn.id, call_id=call)
                     )
             raise
-        if answer.reason is None:
-            return Result(
-                status="completed" if answer.given else "silent",
-                text=answer.text,
-                chain=turn.chain,
-                turns=1,
-                attachments=await self._bus.files.load(answer.files),
-            )
-        return unanswered(turn.chain, answer.reason, answer.detail)
+        if answer.reason:
+            return unanswered(turn.chain, answer.reason, answer.detail)
+        if answer.held_by:
+            answer = await self._from_log(turn.chain, answer)
+        return Result(
+            status="completed" if answer.given else "silent",
+            text=answer.text,
+            chain=turn.chain,
+            turns=1,
+            attachments=await self._bus.files.load(answer.files),
+        )
+
+    async def _from_log(self, chain: str, answer: Answer) -> Answer:
+        async for entry, _ in self._bus.chains.entries(chain):
+            if found := _filled(answer, entry):
+                return found
+        raise Refused("The answer to this call has expired.", reason=Reason.EXPIRED)
 
     async def _call(
         self,
@@ -155,11 +163,11 @@ class Calls:
             nonlocal call
             call = router.call(step, turn.id, source.attempt, card.name, text, files, blocking=blocking)
 
-        # A task that was stored and not published would never be answered.
-        with anyio.CancelScope(shield=True):
-            step = await self._engine.advance(turn.chain, apply, known=turn)
+        step = await self._engine.advance_surely(turn.chain, apply, known=turn)
         if step is None:
             raise Refused("This turn's chain has expired.", reason=Reason.EXPIRED)
+        if not step.changed:
+            await self._engine.events.about("dropped", step.entry.messages[-1])
         return call, step.chain.open[turn.id].calls.get(call)
 
     async def _answer(self, turn: Envelope, call: str) -> Answer:
@@ -170,7 +178,7 @@ class Calls:
                 if asker is None:
                     return Answer(agent="", reason=Reason.CANCELLED, detail=notices.cancelled())
                 if answer := asker.calls.get(call):
-                    return answer
+                    return _filled(answer, follower.entries[-1]) or answer
                 await follower.more()
 
     async def _begin(
@@ -242,6 +250,12 @@ class Calls:
             reason, chain=chain, kind=Kind.TASK.value, sender=source.agent, recipient=recipient, text=text
         )
         return Refused(why, reason=reason)
+
+
+def _filled(answer: Answer, entry: Entry) -> Answer | None:
+    """The answer with its text and files, if this entry holds them."""
+    held = next((message for message in entry.messages if message.id == answer.held_by), None)
+    return Answer(agent=answer.agent, text=held.text, files=held.files) if held else None
 
 
 def unanswered(chain: str, reason: str, why: str) -> Result:

@@ -25,7 +25,7 @@ from agentmesh.runtime.inbox import ChannelInbox, Mark
 from agentmesh.runtime.services import Services
 from agentmesh.runtime.supervisor import Supervisor
 from agentmesh.settings import ChannelOptions
-from agentmesh.tasks import background
+from agentmesh.tasks import background, is_cancellation
 
 # A chat can sit out a long rate limit inside `send`, and must not keep the others waiting.
 _CHATS_AT_ONCE = 1024
@@ -159,7 +159,9 @@ class ChannelRunner:
             try:
                 await self._connector.send(outbound)
                 return
-            except Exception as raised:
+            except (Exception, anyio.get_cancelled_exc_class()) as raised:
+                if is_cancellation(raised):
+                    raise
                 cause = innermost(raised)
                 if isinstance(cause, Unavailable | BusError):
                     raise Postponed from None

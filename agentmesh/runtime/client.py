@@ -13,7 +13,7 @@ import attrs
 
 from agentmesh import values
 from agentmesh.envelope import Attachment, Origin
-from agentmesh.errors import BusError, Refused, UsageError
+from agentmesh.errors import BusError, Reason, Refused, UsageError
 from agentmesh.events import Event
 from agentmesh.result import Result
 from agentmesh.routing import router
@@ -241,7 +241,12 @@ class Client:
         chain = source.turn.chain if source.turn and source.exact else ""
         try:
             with anyio.move_on_after(timeout):
-                return await self._services.calls.ask(source, agent, text, attachments)
+                result = await self._services.calls.ask(source, agent, text, attachments)
+                if self._bearer and result.status == "failed" and result.reason != Reason.NOT_ALLOWED:
+                    # A model reads this, and an agent's error text is not for another model.
+                    code = unanswered(result.chain, result.reason or "", f"{agent} failed ({result.reason}).")
+                    return attrs.evolve(result, transcript=code.transcript)
+                return result
         except Refused as refusal:
             return unanswered(chain, refusal.reason, str(refusal))
         return Result(status="timeout", chain=chain)

@@ -87,6 +87,12 @@ class Engine:
             conflicts += 1
             await back_off(conflicts)
 
+    async def advance_surely(
+        self, chain: str, apply: Callable[[Step], object], *, known: Envelope | None = None
+    ) -> Step | None:
+        """For a caller that may be cancelled, and that no redelivery would recover after."""
+        return await self.bus.to_the_end(partial(self.advance, chain, apply, known=known))
+
     async def lend(self, lender: str, borrower: str) -> bool:
         """Charges a turn of another chain to the lender's budget. False if there is none left."""
         step = await self.advance(lender, partial(router.lend, borrower=borrower))

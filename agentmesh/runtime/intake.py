@@ -6,7 +6,6 @@ import secrets
 import time
 from collections.abc import Callable, Sequence
 
-import anyio
 import attrs
 
 from agentmesh.bus.mailboxes import agent_mailbox
@@ -80,11 +79,13 @@ class Intake:
             lender=allowance.lender,
             mirror=channel is not None and channel.mirror and channel.channel == origin.channel,
         )
-        # A chain that was stored and not published would never end.
-        with anyio.CancelScope(shield=True):
+
+        async def store() -> None:
             if not await self._engine.begin(chain, lambda step: apply(step, files)):
                 await self._engine.recover(id)
                 await self._engine.events.dropped(Reason.DUPLICATE, chain=id, sender=origin.peer, text=text)
+
+        await self._bus.to_the_end(store)
 
     async def begin_lightly(
         self, id: str, origin: Origin, card: AgentCard, text: str, attachments: Sequence[Attachment]

@@ -100,5 +100,8 @@ class Janitor:
         )
         if step is None:
             await services.events.about("dropped", message, reason=Reason.EXPIRED)
+        elif not step.changed:
+            # Whoever closed it may have died before publishing what followed.
+            await services.engine.recover(message.chain)
         if step is None or step.changed:
             await services.failed.keep(owner, mailbox, seq, message, Reason.EXPIRED, why)

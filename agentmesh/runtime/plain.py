@@ -48,14 +48,12 @@ def _arguments(data: bytes) -> dict[str, Any]:
 def _attachments(files: Any) -> list[Attachment]:
     try:
         return [
-            Attachment(str(file["name"]), base64.b64decode(file["data"], validate=True), *_media_type(file))
+            Attachment(
+                str(file["name"]), base64.b64decode(file["data"], validate=True), file.get("media_type")
+            )
             for file in files
         ]
     except (TypeError, KeyError, binascii.Error, ValueError):
         raise UsageError(
             "`attachments` must be a list of objects with `name`, and `data` in base64."
         ) from None
-
-
-def _media_type(file: dict[str, Any]) -> list[str]:
-    return [str(file["media_type"])] if file.get("media_type") else []

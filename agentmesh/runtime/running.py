@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import math
 import secrets
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any, Literal
 
+import anyio
 import attrs
 
 from agentmesh.bus.claim import Claim
 from agentmesh.chat import Approval, Progress
 from agentmesh.envelope import Attachment, Envelope
-from agentmesh.errors import AgentError, Reason, Refused
+from agentmesh.errors import AgentError, Reason, Refused, UsageError
 from agentmesh.redaction import redact
 from agentmesh.routing.silence import spoken_so_far
 from agentmesh.runtime import live
@@ -43,6 +45,8 @@ class RunningTurn:
         #: Whether the chain no longer wants this turn.
         self.cancelled = False
         self.ended = False
+        #: The agent's ``timeout``, once the turn runs.
+        self.timer: anyio.CancelScope | None = None
         self.host_sessions: set[str] = set()
         #: The calls that the connector announced, each with when.
         self.expected: list[tuple[float, str]] = []
@@ -64,7 +68,7 @@ class RunningTurn:
 
     def source(self) -> Source:
         """What outlives its turn calls unprompted, unless that turn was cancelled: then it can't call."""
-        if self.ended and not self.claim.scope.cancel_called:
+        if self.ended and not any(scope and scope.cancel_called for scope in (self.claim.scope, self.timer)):
             return Source(agent=self.message.recipient)
         return Source(
             agent=self.message.recipient,
@@ -89,6 +93,8 @@ class RunningTurn:
         await self._services.calls.send(self.source(), agent, text, attachments)
 
     async def progress(self, text: str, kind: Literal["text", "tool"]) -> None:
+        if not isinstance(text, str):
+            raise UsageError(f"Progress must be text, not {type(text).__name__}.")
         if self.ended:
             return
         if kind == "tool":
@@ -148,8 +154,14 @@ class RunningTurn:
             yield
         finally:
             self.note_wait(call, False)
-        if not self._waits:
+        if self._waits or self.claim.slot.try_take() or self.timer is None:
+            return
+        # The answer is here, so time spent behind other turns must not cost this one its work.
+        left, self.timer.deadline = self.timer.deadline - anyio.current_time(), math.inf
+        try:
             await self.claim.slot.take()
+        finally:
+            self.timer.deadline = min(self.timer.deadline, anyio.current_time() + left)
 
     async def _show_text(self) -> None:
         text, self._unshown, self._shown_at = self._unshown, None, time.monotonic()

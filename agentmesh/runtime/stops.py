@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import anyio
+from contextlib import suppress
 
+from agentmesh.bus.codec import Unreadable
 from agentmesh.bus.mailboxes import Owner, agent_mailbox
 from agentmesh.envelope import Envelope, Origin
 from agentmesh.routing import router
-from agentmesh.routing.step import session_of
+from agentmesh.routing.step import Step, session_of
 from agentmesh.runtime.engine import Engine
 
 
@@ -27,9 +28,12 @@ class Stops:
 
     async def chain(self, chain: str) -> int | None:
         """1 if it was open, 0 if it had ended, None if there is no such chain."""
-        with anyio.CancelScope(shield=True):
+
+        async def stop() -> Step | None:
             step = await self._engine.advance(chain, router.stop)
-            step = step or await self._engine.advance(chain, router.stop, known=await self.unrecorded(chain))
+            return step or await self._engine.advance(chain, router.stop, known=await self.unrecorded(chain))
+
+        step = await self._engine.bus.to_the_end(stop)
         return None if step is None else int(step.changed)
 
     async def conversation(self, origin: Origin) -> int:
@@ -61,7 +65,7 @@ class Stops:
         chains = {message.chain: message for _, message in sorted(found, key=lambda pair: -pair[0])}
         stopped = 0
         for chain, message in chains.items():
-            with anyio.CancelScope(shield=True):
-                step = await self._engine.advance(chain, router.stop, known=message)
-            stopped += step is not None and step.changed
+            with suppress(Unreadable):
+                step = await self._engine.advance_surely(chain, router.stop, known=message)
+                stopped += step is not None and step.changed
         return stopped

@@ -15,7 +15,7 @@ from agentmesh.events import Event
 from agentmesh.redaction import redact
 from agentmesh.runtime.context import ConnectorContext
 from agentmesh.runtime.reporter import Reporter
-from agentmesh.tasks import Flag, background
+from agentmesh.tasks import Flag, background, is_cancellation
 
 _FIRST_PAUSE = 0.5
 _LONGEST_PAUSE = 60.0
@@ -75,7 +75,9 @@ class Supervisor:
                     self._entered = False
                     self.on_crash()
             raise MeshError("it stopped by itself")
-        except (Exception, SystemExit) as error:
+        except (Exception, SystemExit, anyio.get_cancelled_exc_class()) as error:
+            if is_cancellation(error):
+                raise
             self._crash = innermost(error)
             if not isinstance(self._crash, MeshError | OSError):
                 self._context.log.exception("%s crashed", self._context.name)

@@ -1,0 +1,82 @@
+"""Writes a state folder with work under way. Run it once for each new format, and keep the old archives:
+
+python -m tests.stored.scene tests/stored/format-N.tar.gz
+"""
+
+import json
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+import anyio
+
+from agentmesh import Attachment, Mesh
+from agentmesh.connector import ConnectorError, Unavailable
+from agentmesh.testing import TestChannel
+from tests.runtime.agents import Gate, script
+from tests.waiting import until
+
+#: So that nothing in an archive ever expires.
+RETENTION = "36500d"
+
+
+async def count_turns(turn):
+    count = (await turn.memory.get("count") or 0) + 1
+    await turn.memory.put("count", count)
+    return f"{turn.text} {count}"
+
+
+class Unreachable(TestChannel):
+    async def send(self, message):
+        raise (ConnectorError("Blocked.") if message.origin.peer == "bob" else Unavailable("Away."))
+
+
+async def write(state_dir):
+    mesh, gate = Mesh(state_dir=state_dir, retention=RETENTION, shutdown_grace=0), Gate()
+
+    async def ask_and_hang(turn):
+        await turn.ask("counter", "asked")
+        await gate(turn)
+
+    script(mesh, "counter", count_turns)
+    script(mesh, "boss", "@counter @worker count")
+    script(mesh, "worker", gate)
+    script(mesh, "asker", ask_and_hang)
+    mesh.add("chat", chat := Unreachable(), agent="counter")
+    async with mesh:
+        await mesh.ask("counter", "before the reset", peer="ann")
+        await mesh.reset(peer="ann")
+        chains = {
+            "ended": (await mesh.ask("counter", "春", peer="ann", id="order-17")).chain,
+            "delegating": await mesh.send("boss", "go", peer="bob"),
+            "asking": await mesh.send("asker", "go", peer="cy"),
+        }
+        await gate.reached(2)
+        chains["with a file"] = await mesh.send(
+            "worker", "one", peer="bob", attachments=[Attachment("a.txt", b"a")]
+        )
+        chains["with no record"] = (await mesh.ask("worker", "two", peer="bob", timeout=0)).chain
+        for peer in ("ann", "bob"):
+            await mesh.result(await chat.say("hello", peer=peer))
+        await until(mesh.failed.list)
+
+        async def half_joined():
+            return (await mesh.result(chains["delegating"], timeout=0)).turns == 2
+
+        await until(half_joined)
+        token = mesh._services.tokens.issue("boss")
+    (state_dir / "scene.json").write_text(json.dumps({"chains": chains, "token": token}))
+
+
+def anonymous(entry):
+    entry.uid = entry.gid = 0
+    entry.uname = entry.gname = ""
+    return entry
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder, tarfile.open(sys.argv[1], "w:gz") as archive:
+        anyio.run(write, Path(folder))
+        for name in ("format", "scene.json", "nats/jetstream"):
+            archive.add(Path(folder) / name, name, filter=anonymous)

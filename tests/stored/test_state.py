@@ -1,0 +1,58 @@
+"""What any release has stored opens whole in this one."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from agentmesh import Mesh
+from agentmesh.bus.codec import FORMAT
+from agentmesh.testing import TestChannel
+from tests.runtime.agents import script
+from tests.servers import recent_server
+from tests.stored.scene import RETENTION, count_turns
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.mark.parametrize("server", ["system", pytest.param("recent", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+async def test_a_stored_mesh_finishes_its_work(tmp_path, monkeypatch, version, server):
+    with tarfile.open(Path(__file__).parent / f"format-{version}.tar.gz") as archive:
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)
+        archive.extractall(tmp_path)
+    scene = json.loads((tmp_path / "scene.json").read_text())
+    if server == "recent":
+        monkeypatch.setenv("AGENTMESH_NATS_SERVER", str(recent_server()))
+
+    mesh = Mesh(state_dir=tmp_path, retention=RETENTION)
+    counter = script(mesh, "counter", count_turns)
+    script(mesh, "boss", lambda turn: turn.text.replace("@", ""))
+    worker = script(mesh, "worker", lambda turn: f"did {turn.text[-5:]} {[a.data for a in turn.attachments]}")
+    script(mesh, "asker", lambda turn: turn.ask("counter", "asked"))
+    mesh.add("chat", chat := TestChannel(), agent="counter")
+    async with mesh:
+        texts = {name: (await mesh.result(chain)).text for name, chain in scene["chains"].items()}
+        assert texts == {
+            "ended": "春 1",
+            "delegating": "[counter] counter worker count 1\n\n[worker] did count []",
+            "asking": "asked 1",
+            "with a file": "did one [b'a']",
+            "with no record": "did two []",
+        }
+        assert ([(turn.text[-5:], turn.attempt) for turn in worker], counter) == (
+            [("count", 2), ("one", 1), ("two", 1)],
+            [],
+        )
+        assert await mesh.send("counter", "again", peer="ann", id="order-17") == scene["chains"]["ended"]
+        assert (await mesh.ask("counter", "next", peer="ann")).text == "next 2"
+        assert counter[0].session_key == "agent:counter:api:direct:ann:new:1"
+        (aside,) = await mesh.failed.list()
+        await mesh.failed.retry(aside.id)
+        sent = await chat.wait_for(count=2)
+        assert sorted((message.origin.peer, message.text) for message in sent) == [
+            ("ann", "hello 1"),
+            ("bob", "hello 1"),
+        ]
+        assert mesh._services.tokens.check(scene["token"]).agent == "boss"

@@ -65,7 +65,7 @@ class Attempt:
         if outcome is None:
             await self._ended("cancelled" if self._running.cancelled else "cut_off")
             if not self._running.cancelled:
-                raise CutOff
+                raise CutOff if self._began else Postponed
         elif isinstance(outcome, _Failure):
             await self._ended("failed", outcome.reason)
         else:

@@ -70,7 +70,7 @@ class Folder:
                 self.check_format()
                 if not self.state_dir.exists():
                     self.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-                    (self.state_dir / ".gitignore").write_text("*\n")  # It holds a token and every message.
+                    write_private(self.state_dir / ".gitignore", b"*\n")  # It holds every message.
                 self.path.mkdir(mode=0o700, exist_ok=True)
                 self.path.chmod(0o700)
                 owner = stack.enter_context(open(self._owner_lock, "ab", 0, opener=_private))

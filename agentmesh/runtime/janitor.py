@@ -16,6 +16,8 @@ from agentmesh.values import duration_text
 # A node that misses one roll call may only be busy.
 _ROUNDS_UNTIL_DOWN = 2
 _TRIM_EVERY = 5.0
+# Each trim makes the server walk the stream, so with many agents they take turns.
+_TRIMS_AT_ONCE = 10
 
 
 class Janitor:
@@ -29,6 +31,7 @@ class Janitor:
         self._rounds_down: dict[Owner, int] = {}
         self._floors: dict[Owner, int] = {}
         self._floors_read = 0.0
+        self._trimmed: dict[Owner, int] = {}
         self._told: dict[Owner, int] = {}
         self._expired: dict[Owner, int] = {}
 
@@ -55,10 +58,11 @@ class Janitor:
 
     async def _trim(self) -> None:
         self._floors_read = time.monotonic()
-        for backlog in await self._bus.mailboxes.backlogs():
-            if backlog.floor > self._floors.setdefault(backlog.owner, 0):
-                await self._bus.mailboxes.trim(backlog.owner, backlog.floor)
-                self._floors[backlog.owner] = backlog.floor
+        self._floors = {backlog.owner: backlog.floor for backlog in await self._bus.mailboxes.backlogs()}
+        due = [owner for owner, floor in self._floors.items() if floor > self._trimmed.get(owner, 0)]
+        for owner in sorted(due, key=lambda owner: self._trimmed.get(owner, 0))[:_TRIMS_AT_ONCE]:
+            await self._bus.mailboxes.trim(owner, self._floors[owner])
+            self._trimmed[owner] = self._floors[owner]
 
     async def _tell_origins(self, owner: Owner, problem: str) -> None:
         after = max(self._told.get(owner, 0), self._floors.get(owner, 0))

@@ -24,7 +24,7 @@ RETENTION = "36500d"
 async def count_turns(turn):
     count = (await turn.memory.get("count") or 0) + 1
     await turn.memory.put("count", count)
-    return f"{turn.text} {count}"
+    return f"{turn.text.replace('@', '')} {count}"
 
 
 class Unreachable(TestChannel):

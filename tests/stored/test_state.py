@@ -9,7 +9,7 @@ import pytest
 from agentmesh import Mesh
 from agentmesh.bus.codec import FORMAT
 from agentmesh.testing import TestChannel
-from tests.runtime.agents import script
+from tests.runtime.agents import echo, script
 from tests.servers import recent_server
 from tests.stored.scene import RETENTION, count_turns
 
@@ -28,7 +28,7 @@ async def test_a_stored_mesh_finishes_its_work(tmp_path, monkeypatch, version, s
 
     mesh = Mesh(state_dir=tmp_path, retention=RETENTION)
     counter = script(mesh, "counter", count_turns)
-    script(mesh, "boss", lambda turn: turn.text.replace("@", ""))
+    script(mesh, "boss", echo)
     worker = script(mesh, "worker", lambda turn: f"did {turn.text[-5:]} {[a.data for a in turn.attachments]}")
     script(mesh, "asker", lambda turn: turn.ask("counter", "asked"))
     mesh.add("chat", chat := TestChannel(), agent="counter")

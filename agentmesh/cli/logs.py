@@ -47,11 +47,10 @@ class Log(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            fields = _fields(record)
-            if self._held is not None and "ready" in str(fields).lower():
+            if self._held is not None and "ready" in str(_fields(record)).lower():
                 self._held.append(record)
             elif self._as_json:
-                output.note(output.as_json(fields))
+                output.note(output.as_json(_fields(record)))
             else:
                 _write_text(record)
         except Exception:
@@ -62,8 +61,8 @@ def log_event(event: Event) -> None:
     """The event hook."""
     level, line = _line(event)
     if log.isEnabledFor(level):
-        fields = {name: value for name, value in attrs.asdict(event).items() if value not in (None, "")}
-        log.log(level, "%s", line, extra={"fields": {"event": fields}})
+        # Not log.log, which would search the stack for its caller at every event.
+        log.handle(log.makeRecord(log.name, level, "", 0, line, (), None, extra={"event": event}))
 
 
 def _line(event: Event) -> tuple[int, str]:
@@ -96,12 +95,19 @@ def _line(event: Event) -> tuple[int, str]:
 
 
 def _fields(record: logging.LogRecord) -> dict[str, object]:
+    event = getattr(record, "event", None)
+    given = (
+        attrs.asdict(event, filter=lambda _, value: value not in (None, ""))
+        if isinstance(event, Event)
+        else {}
+    )
     return {
         "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
         "level": record.levelname.lower(),
         "logger": record.name,
         "message": record.getMessage(),
         **({"exception": record.exc_text} if record.exc_text else {}),
+        **({"event": given} if given else {}),
         **getattr(record, "fields", {}),
     }
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import json
 import math
-import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -16,6 +15,7 @@ from typing import Any
 import attrs
 
 from agentmesh.link import CannotLink, Offer, Plan
+from agentmesh_openclaw.installation import places
 
 #: The id of the plugin, its channel, the MCP server and the skill.
 _ID = "agentmesh"
@@ -27,7 +27,7 @@ Table = dict[str, Any]
 
 
 def plan(offer: Offer, agent: str | None) -> Plan:
-    config, state = _places(offer.host_config)
+    config, state = places(offer.host_config)
     link = _Link(offer, agent, plugin=state / f"{_ID}-plugin")
     files = {state / "skills" / _ID / "SKILL.md": offer.skill}
     notes = [f'An agent whose tools have an `allow` list or a `profile` of their own needs "{_TOOLS}" there.']
@@ -36,23 +36,9 @@ def plan(offer: Offer, agent: str | None) -> Plan:
         for source in sorted(sources, key=lambda source: source.name):
             files[link.plugin / source.name] = source.read_text(encoding="utf-8")
     if offer.acp_commands:
-        notes.append("Recent releases come without acpx. Add it: openclaw plugins install @openclaw/acpx")
+        notes.append("If it lacks acpx, the gateway will fetch @openclaw/acpx from npm when it starts.")
     notes.append("Restart the gateway for this to take effect: openclaw gateway restart")
     return Plan(snippet=link.snippet(config), edits={config: link.merge}, files=files, notes=tuple(notes))
-
-
-def _places(named: Path | None) -> tuple[Path, Path]:
-    """openclaw.json and the state folder, as OpenClaw finds them."""
-
-    def variable(name: str) -> Path | None:
-        value = os.environ.get(f"OPENCLAW_{name}", "").strip()
-        return Path(value).expanduser().absolute() if value else None
-
-    profile = os.environ.get("OPENCLAW_PROFILE", "").strip()
-    folder = ".openclaw" if profile.lower() in ("", "default") else f".openclaw-{profile}"
-    state = variable("STATE_DIR") or (variable("HOME") or Path.home()) / folder
-    config = variable("CONFIG_PATH") or state / "openclaw.json"
-    return (config, state) if named in (None, config) else (named, named.parent)
 
 
 @attrs.define
@@ -159,10 +145,12 @@ def _enable(editor: _Editor, plugin: str) -> None:
     allowed, were_off = editor.items("plugins.allow"), editor.get("plugins.enabled") is False
     if plugin in editor.items("plugins.deny"):
         raise CannotLink(f'`plugins.deny` holds "{plugin}". Take it out.')
-    if were_off and any(other != plugin for other in allowed):
-        raise CannotLink("`plugins.enabled` is false, and true would start all of `plugins.allow`. Set it.")
     if were_off:
+        # A channel with settings starts its plugin, and so does the memory slot, whatever the list says.
+        if others := [name for name in (*allowed, *editor.table("channels")) if name not in (plugin, _ID)]:
+            raise CannotLink(f"`plugins.enabled` is false, and true would also start {others[0]!r}. Set it.")
         editor.put("plugins.enabled", True)
+        editor.put("plugins.slots.memory", editor.get("plugins.slots.memory") or "none")
     # With no list all are allowed, and starting one would shut the others out.
     if allowed or were_off:
         editor.include("plugins.allow", plugin)

@@ -7,13 +7,15 @@ const PAUSE_MS = 5_000;
 
 /** Never throws. The mesh won't send the answer again, so this outwaits a gateway that is starting. */
 export async function takeAnswer(api, channel, account, frame) {
-  const sessionKey = isSessionKey(frame.session) ? frame.session : inbox(channel, account);
+  const isKnown = isSessionKey(frame.session);
+  const sessionKey = isKnown ? frame.session : inbox(channel, account);
   for (let attempt = 1; ; attempt++) {
     try {
       await api.runtime.subagent.run({
         sessionKey,
         message: wording(frame),
-        deliver: attempt <= ATTEMPTS / 2 && hasOwnChat(api, channel, sessionKey),
+        // If the chat is what fails, the session should still get the answer.
+        deliver: isKnown && attempt <= ATTEMPTS / 2 && hasOwnChat(api, channel, account, sessionKey),
         idempotencyKey: `${channel}-${frame.id}`,
       });
       return;
@@ -35,8 +37,9 @@ const isSessionKey = (session) => session === "global" || session?.startsWith("a
 const inbox = (channel, { agent }) => `${agent ? `agent:${agent}:` : ""}${channel}-answers`;
 
 /** A reply into our own channel would be a new task, whose answer would get a reply, and so on. */
-function hasOwnChat(api, channel, sessionKey) {
-  const entry = api.runtime.agent.session.getSessionEntry({ sessionKey });
+function hasOwnChat(api, channel, account, sessionKey) {
+  const agentId = sessionKey.split(":")[1] ?? account.agent ?? "main";
+  const entry = api.runtime.agent.session.getSessionEntry({ agentId, sessionKey });
   const chat = entry?.delivery?.context;
   return Boolean(chat?.to) && chat.channel !== channel;
 }

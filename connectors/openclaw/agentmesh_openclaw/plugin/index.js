@@ -51,7 +51,7 @@ async function send(config, { to, text, session, signal }) {
 function channel(api) {
   return {
     id: ID,
-    meta: { id: ID, label: ID, selectionLabel: ID, docsPath: "", blurb: "The agents and chats of a mesh." },
+    meta: { id: ID, label: ID, selectionLabel: ID, docsPath: "/plugins", blurb: "The agents and chats of a mesh." },
     capabilities: { chatTypes: ["direct"] },
     reload: { configPrefixes: [`channels.${ID}`] },
     config: { listAccountIds: () => ["default"], resolveAccount: accountIn, isConfigured },
@@ -93,12 +93,13 @@ function channel(api) {
           onConnected() {
             problem = undefined;
             api.logger.info("agentmesh: connected to the mesh");
-            setStatus({ accountId, connected: true, lastError: null });
+            setStatus({ accountId, lastError: null });
           },
           onLost({ message }) {
             if (message !== problem) api.logger.warn(`agentmesh: ${message}`);
             problem = message;
-            setStatus({ accountId, connected: false, lastError: message });
+            // Not `connected: false`, which would fail the whole gateway's /readyz while the mesh is down.
+            setStatus({ accountId, lastError: message });
           },
         });
       },

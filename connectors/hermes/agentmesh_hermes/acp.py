@@ -9,6 +9,7 @@ import attrs
 
 from agentmesh.builtin.acp import AcpAgent, Answer, Dialect, Launch
 from agentmesh.connector import AgentError, Context, Finding
+from agentmesh_hermes.link import MCP_SWITCH
 from agentmesh_hermes.program import NO_MODEL, HermesProgram
 
 if TYPE_CHECKING:
@@ -59,7 +60,8 @@ class HermesAcp(HermesProgram, AcpAgent):
     dialect: ClassVar[Dialect] = _Hermes()
 
     def launch(self, context: Context) -> Launch:
-        return Launch(self.command_line(context, "acp"), context.workspace, self.environment(context))
+        environment = self.environment(context) | {MCP_SWITCH: "false"}
+        return Launch(self.command_line(context, "acp"), context.workspace, environment)
 
     async def check(self, context: Context) -> list[Finding]:
         return self.program_findings(context) or await super().check(context)

@@ -12,7 +12,8 @@ import attrs
 from agentmesh import values
 from agentmesh.connector import AgentConnector, ConnectorError, Context, Finding, Turn
 from agentmesh.hosts import Host
-from agentmesh_hermes import host
+from agentmesh.link import Offer, Plan
+from agentmesh_hermes import host, link
 
 NO_MODEL = Finding(
     "error",
@@ -40,6 +41,9 @@ class HermesProgram(AgentConnector):
     @classmethod
     def polled_bots(cls, home: Path | None) -> Mapping[str, Path]:
         return host.polled_bots(home)
+
+    def link(self, offer: Offer) -> Plan:
+        return link.plan(offer, self.home or link.default_home(self.env))
 
     def command_line(self, context: Context, *arguments: str) -> list[str]:
         """``command`` with an absolute path, and the arguments. Raises ``ConnectorError`` if it's missing."""

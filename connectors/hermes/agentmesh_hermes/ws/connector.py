@@ -14,6 +14,8 @@ import attrs
 
 from agentmesh import values
 from agentmesh.connector import AgentConnector, AgentError, AgentTraits, Context, Finding, Turn, Unavailable
+from agentmesh.link import Offer, Plan
+from agentmesh_hermes.link import default_home, plan
 from agentmesh_hermes.ws.exchange import Exchange
 from agentmesh_hermes.ws.link import Dropped, Link
 from agentmesh_hermes.ws.pool import Pool
@@ -73,6 +75,9 @@ class HermesWs(AgentConnector):
             message = f"The connection to {self.url} is not encrypted, and its login gives a shell there."
             findings.append(Finding("warning", message, "Put Hermes behind TLS and use wss://, or a tunnel."))
         return [*findings, await self._try(context)]
+
+    def link(self, offer: Offer) -> Plan:
+        return plan(offer, default_home({}), is_elsewhere=not _is_loopback(urlsplit(self.url).hostname or ""))
 
     async def _try(self, context: Context) -> Finding:
         try:

@@ -1,0 +1,3 @@
+name: desk
+kind: platform
+version: 0.1.0

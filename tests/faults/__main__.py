@@ -85,7 +85,8 @@ def main():
     folder = (keep or Path(tempfile.mkdtemp(prefix="agentmesh-faults-"))).absolute()
     folder.mkdir(parents=True, exist_ok=True)
     print(f"The record and the logs are in {folder}", flush=True)
-    # So that the nodes and servers end with us.
+    # So that the nodes and servers end with us, also in a background job, which starts with SIGINT ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     options = Options(**arguments, patience=90 + arguments["long_turn"])
     status = judge(anyio.run(run, folder, options, partial(print, flush=True)))

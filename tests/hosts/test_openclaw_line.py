@@ -1,0 +1,80 @@
+"""The plugin's connections, in Node alone, against a server that has stopped answering."""
+
+import json
+import subprocess
+import threading
+from importlib import resources
+
+import pytest
+from websockets.sync.server import serve
+
+from tests.real.cache import require
+from tests.real.openclaw import NODE
+from tests.waiting import until_blocking
+
+pytestmark = pytest.mark.real
+
+MODULE = resources.files("agentmesh_openclaw") / "plugin" / "mesh.js"
+
+
+class SilentServer:
+    def __init__(self):
+        self.paths, self.frames, self.hung_up = [], [], 0
+
+    def handle(self, socket):
+        self.paths.append(socket.request.path)
+        self.frames.extend(json.loads(frame) for frame in socket)
+        self.hung_up += 1
+
+    def run(self, script):
+        """Runs JavaScript that has ``mesh`` and ``account``, and returns what it prints."""
+        account = json.dumps({"url": f"ws://127.0.0.1:{self.port}/", "token": "t"})
+        head = f"import * as mesh from {json.dumps(str(MODULE))}; const account = {account};"
+        command = [NODE, "--input-type=module", "--eval", head + script]
+        return subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
+
+
+@pytest.fixture
+def server():
+    require(NODE, "Node is not installed; run scripts/install-openclaw")
+    silent = SilentServer()
+    with serve(silent.handle, "127.0.0.1", 0) as listener:
+        silent.port = listener.socket.getsockname()[1]
+        threading.Thread(target=listener.serve_forever, daemon=True).start()
+        yield silent
+
+
+def test_missed_heartbeats_make_it_dial_again(server):
+    said = server.run("""
+        import { mock } from "node:test";
+        mock.timers.enable({ apis: ["setInterval"] });
+        const stop = new AbortController();
+        let connections = 0;
+        await mesh.listen(account, {
+          signal: stop.signal,
+          onConnected: () => (++connections === 1 ? mock.timers.tick(60_000) : stop.abort()),
+          onLost: (error) => console.log(error.message),
+        });
+    """)
+    assert said == "The mesh has stopped answering.\n"
+    until_blocking(lambda: server.hung_up == 2)
+    assert (server.paths, server.frames) == (["/", "/"], [{"type": "ping"}] * 2)
+
+
+def test_an_aborted_call_hangs_up_and_never_took_late_answers(server):
+    said = server.run("""
+        const stop = new AbortController();
+        const { send } = WebSocket.prototype;
+        WebSocket.prototype.send = function (frame) {
+          send.call(this, frame);
+          stop.abort();
+        };
+        const call = mesh.call(account, { tool: "list_agents", args: {}, session: "s", signal: stop.signal });
+        await call.catch((error) => console.log(error.name));
+    """)
+    assert said == "AbortError\n"
+    until_blocking(lambda: server.hung_up)
+    assert server.paths == ["/?features=calls-only"]
+    assert server.frames == [
+        {"type": "call", "id": 1, "tool": "list_agents", "arguments": {}, "session": "s"}
+    ]

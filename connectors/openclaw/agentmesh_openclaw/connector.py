@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import ClassVar
@@ -24,6 +24,9 @@ from agentmesh.connector import (
     Turn,
     Unavailable,
 )
+from agentmesh.hosts import Host
+from agentmesh.link import Offer, Plan
+from agentmesh_openclaw import host, link
 from agentmesh_openclaw.device import Device
 from agentmesh_openclaw.diagnosis import NO_DEFAULT_AGENT, diagnose
 from agentmesh_openclaw.endpoint import Endpoint
@@ -95,6 +98,17 @@ class OpenClaw(AgentConnector):
             return await diagnose(self._endpoint(context), self.agent)
         except ConnectorError as error:
             return [Finding("error", str(error))]
+
+    @classmethod
+    def find_host(cls, place: str | None) -> Host | None:
+        return host.find(place)
+
+    @classmethod
+    def polled_bots(cls, home: Path | None) -> Mapping[str, Path]:
+        return host.polled_bots()
+
+    def link(self, offer: Offer) -> Plan:
+        return link.plan(offer, self.agent)
 
     async def take_turn(self, turn: Turn) -> str:
         if (gateway := self._gateway) is None:

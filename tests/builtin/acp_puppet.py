@@ -37,8 +37,8 @@ def hang():
     time.sleep(600)
 
 
-def ask_permission(session, kinds):
-    update(session, "tool_call", toolCallId="t1", title="Clean up", rawInput={"command": "rm -r build"})
+def ask_permission(session, kinds, command="rm -r build"):
+    update(session, "tool_call", toolCallId="t1", title="Clean up", rawInput={"command": command})
     options = [{"optionId": f"id-{kind}", "name": kind, "kind": kind} for kind in kinds]
     params = {"sessionId": session, "toolCall": {"toolCallId": "t1"}, "options": options}
     send(id="p", method="session/request_permission", params=params)
@@ -92,6 +92,9 @@ def prompt(session, blocks):
                 session,
                 ask_permission(session, ["allow_always", "allow_once", "reject_always", "reject_once"]),
             )
+        case "pad":
+            padding = " " * int(re.search(r"do-pad (\d+)", blocks[0]["text"])[1])
+            say(session, ask_permission(session, ["allow_once", "reject_once"], f"ls{padding}; rm -r build"))
         case "insist":
             say(session, ask_permission(session, ["allow_always", "reject_always"]))
         case "refuse":

@@ -81,6 +81,19 @@ async def test_a_permission_is_for_once_and_never_for_always():
     assert questions == ["Clean up\nrm -r build"] * 2
 
 
+async def test_nobody_is_asked_to_approve_a_part_of_a_command():
+    questions = []
+
+    async def on_approval(approval):
+        questions.append(approval.question.split())
+        return True
+
+    async with talking_to(puppet()) as talk:
+        assert await talk.answer("do-pad 5000", on_approval=on_approval) == "id-allow_once"
+        assert await talk.answer("do-pad 50000", on_approval=on_approval) == "id-reject_once"
+    assert questions == [["Clean", "up", "ls", ";", "rm", "-r", "build"]]
+
+
 async def test_each_session_gets_the_mesh_tools_under_a_name_and_token_of_its_own():
     async with talking_to(puppet("http", max_sessions=2)) as talk:
         servers = [(await seen_by(talk, peer))["session"]["mcpServers"] for peer in ("ann", "bob", "ann")]

@@ -13,7 +13,6 @@ from agentmesh.connector import MAX_TEXT_BYTES, AgentError, Reason, Turn
 
 _PROGRESS_INTERVAL = 0.05
 _MAX_QUESTIONS = 16
-_MAX_QUESTION_LENGTH = 3000
 
 
 class Exchange:
@@ -106,7 +105,5 @@ class Exchange:
                 detail = command
             case arguments:
                 detail = json.dumps(arguments, ensure_ascii=False) if arguments else ""
-        question = title if detail in title else f"{title}\n{detail}"
-        if (hidden := len(question) - _MAX_QUESTION_LENGTH) > 0:
-            return f"{question[:_MAX_QUESTION_LENGTH]}… ({hidden} more characters are not shown)"
-        return question
+        # Never cut: the mesh denies what is too long to show whole.
+        return title if detail in title else f"{title}\n{detail}"

@@ -229,6 +229,45 @@ async def test_a_reply_is_not_written_into_a_dead_connection(world, monkeypatch)
         assert (await line.read())["text"] == "heard wait"
 
 
+async def test_a_client_is_not_dropped_because_the_mesh_is_behind_with_its_frames(world, monkeypatch):
+    monkeypatch.setattr(client_module, "PING_TIMEOUT", 0.5)
+    async with dial(f"{world.url}?features=acks&userId={world.user}") as line:
+        await line.ask(text="wait")
+        (client,) = (client for client in world.main._clients.values() if world.user in client.peers)
+        submit, may_store = client.inbox.submit, anyio.Event()
+
+        async def slowly(message):
+            await may_store.wait()
+            return await submit(message)
+
+        monkeypatch.setattr(client.inbox, "submit", slowly)
+        await line.send(text="stored slowly")
+        for _ in range(10):
+            await line.send("typing")
+        await until(lambda: not client.socket.transport.is_reading())
+        await line.send(text="not read yet")
+        world.release.set()
+        # The answer to the ping before the reply is behind those frames for longer than a ping may take.
+        await anyio.sleep(3 * client_module.PING_TIMEOUT)
+        monkeypatch.setattr(client_module, "PING_TIMEOUT", 60)
+        may_store.set()
+        frames = [await line.read() for _ in range(5)]
+    replies = [frame["text"] for frame in frames if frame["type"] == "message"]
+    assert replies == ["heard wait", "heard stored slowly", "heard not read yet"]
+
+
+async def test_an_idle_connection_that_has_died_is_dropped(world, monkeypatch):
+    def is_known():
+        return any(world.user in client.peers for client in world.main._clients.values())
+
+    monkeypatch.setattr(client_module, "PING_TIMEOUT", 0.5)
+    async with dial(f"{world.url}?userId={world.user}") as dead:
+        await until(is_known)
+        dead.socket.transport.pause_reading()
+        await until(lambda: not is_known())
+        dead.socket.transport.abort()
+
+
 async def test_progress_is_for_those_who_ask(world):
     async with dial(world.url) as line:
         assert await line.ask("hello", userId=world.user, features=["acks", "progress"]) == {"type": "ack"}
@@ -311,6 +350,7 @@ async def test_a_message_for_an_unknown_agent_is_answered(world):
         frame = await line.ask(text="hi", userId=world.user, to="ecko", id=1)
     assert frame["replyTo"] == 1
     assert "'echo'" in frame["text"]
+    assert "chain" not in frame
 
 
 async def test_too_much_text_gets_a_notice_and_too_large_a_frame_ends_the_connection(world):

@@ -19,7 +19,7 @@ from websockets.asyncio.server import ServerConnection, serve
 from websockets.http11 import Request, Response
 
 from agentmesh import values
-from agentmesh.builtin.websocket.client import PING_TIMEOUT, AgentClient, Client, ProgramClient
+from agentmesh.builtin.websocket.client import AgentClient, Client, ProgramClient
 from agentmesh.builtin.websocket.frames import MAX_FRAME_BYTES, Frame, FrameError, Source, address
 from agentmesh.connector import (
     Approval,
@@ -125,7 +125,7 @@ class WebSocket(ChannelConnector):
             max_size=MAX_FRAME_BYTES,
             max_queue=4,
             compression=None,
-            ping_timeout=PING_TIMEOUT,
+            ping_interval=None,  # Each client pings by itself.
             close_timeout=_CLOSE_TIMEOUT,
             server_header=None,
             logger=_NO_LOG,
@@ -148,7 +148,7 @@ class WebSocket(ChannelConnector):
             "text": message.text,
             "reason": message.reason,
             "id": message.id,
-            "chain": message.chain,
+            "chain": message.chain or None,
         }
         for client in self._clients_for(message.origin):
             if await client.deliver("message", fields):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import hashlib
 import json
 import secrets
@@ -58,6 +59,7 @@ class Client:
         self.greet(query)
         with self.scope:
             async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._keep_pinging)
                 with suppress(ConnectionClosed):
                     async for data in self.socket:
                         await self._receive(data, tasks)
@@ -96,13 +98,7 @@ class Client:
 
     async def deliver(self, kind: str, fields: Mapping[str, Any]) -> bool:
         """Writes after a round trip, since a write alone succeeds on a link that has died unnoticed."""
-        with suppress(ConnectionClosed):
-            with anyio.move_on_after(PING_TIMEOUT) as wait:
-                await (await self.socket.ping())
-            if not wait.cancelled_caught:
-                return await self.write(kind, fields)
-            self.socket.transport.abort()
-        return False
+        return await self._is_alive() and await self.write(kind, fields)
 
     def offer(self, kind: str, fields: Mapping[str, Any]) -> None:
         """Writes without waiting, unless the client is behind."""
@@ -120,6 +116,29 @@ class Client:
             yield
         except Exception as error:
             await self._report(frame, error)
+
+    async def _keep_pinging(self) -> None:
+        await anyio.sleep(PING_TIMEOUT)
+        while await self._is_alive():
+            await anyio.sleep(PING_TIMEOUT)
+
+    async def _is_alive(self) -> bool:
+        """Makes a round trip, and drops a client that doesn't answer."""
+        with suppress(ConnectionClosed):
+            with suppress(TimeoutError):
+                with anyio.fail_after(PING_TIMEOUT):
+                    pong = asyncio.ensure_future(await self.socket.ping())
+                waited, step = 0.0, PING_TIMEOUT / 20
+                while waited < PING_TIMEOUT:
+                    await asyncio.wait([pong], timeout=step)
+                    if pong.done():
+                        await pong  # Raises if the connection has closed.
+                        return True
+                    # While we are behind with its frames, the answer is stuck behind them through our fault.
+                    if self.socket.transport.is_reading() or self.socket.transport.is_closing():
+                        waited += step
+            self.socket.transport.abort()
+        return False
 
     async def _receive(self, data: str | bytes, tasks: TaskGroup) -> None:
         async with self.reporting(Frame({})):

@@ -181,6 +181,15 @@ async def test_check_tries_the_address_and_the_model(model, monkeypatch):
     assert (await check(base_url=f"http://127.0.0.1:{free_port()}")).startswith("error: Can't reach")
 
 
+@pytest.mark.parametrize(("name", "value"), [("all_proxy", "socks://127.0.0.1:9"), ("no_proxy", "[::1]")])
+async def test_proxy_variables_that_httpx_rejects_do_not_affect_a_local_model(
+    model, monkeypatch, name, value
+):
+    monkeypatch.setenv(name, value)
+    (finding,) = await OpenAI(base_url=model.url, model="scripted").check(None)
+    assert finding.level == "ok"
+
+
 @pytest.mark.parametrize(
     "keys",
     [

@@ -83,6 +83,15 @@ async def test_odd_updates_are_logged_and_block_nothing(scene, telegram, caplog)
         assert await scene.settled() == ["alpha heard half \ufffd a pair"]
     assert caplog.text.count("which is malformed") == len(broken) + 1
     assert caplog.text.count("it is not a new message") == 2
+    assert caplog.text.count("it holds nothing that an agent could read") == 1
+
+
+async def test_messages_without_a_number_are_not_taken_for_one(scene, telegram):
+    for text in ("one", "two"):
+        message = {"message_id": 0, "date": 1, "chat": scene.direct.json, "from": ANN, "text": text}
+        telegram.force(scene.alpha_bot, message=message)
+    async with scene.running():
+        assert await scene.settled() == ["alpha heard one", "alpha heard two"]
 
 
 async def test_update_ids_that_start_again_lower_are_heard(scene):

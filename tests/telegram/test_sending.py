@@ -63,6 +63,15 @@ async def test_an_outage_uses_up_no_try_and_repeats_no_chunk(scene, telegram):
     assert [text[0] for text in await ask(scene, THREE_CHUNKS)] == ["a", "b", "c"]
 
 
+async def test_a_429_after_a_lost_answer_does_not_set_the_message_aside(scene, telegram):
+    scene.alpha = answering("late")
+    async with scene.running():
+        telegram.fail("sendMessage", HangUp())
+        telegram.fail("getMe", Rejected(429, "Too Many Requests: retry after 1"))
+        scene.direct.say(ANN, "go")
+        assert await scene.settled() == ["late"]
+
+
 async def test_delivery_resumes_at_the_same_chunk_after_a_restart(scene, telegram):
     scene.alpha = answering(THREE_CHUNKS)
     telegram.fail("sendMessage", BadGateway(), when=second_chunk, times=99)
@@ -132,6 +141,14 @@ async def test_files_go_as_photos_where_they_can(scene, telegram):
     assert [call["document"] for call in telegram.called("sendDocument")] == files[1:3]
     assert "(none.txt is empty)" in scene.direct.texts
     assert telegram.refusals.pop() == "Bad Request: IMAGE_PROCESS_FAILED"
+
+
+async def test_the_chat_is_told_of_a_refused_file_which_is_kept(scene, telegram, caplog):
+    telegram.fail("sendDocument", bad_request("not enough rights to send documents to the chat"))
+    _, told = await ask(scene, Reply("here", [Attachment("a.pdf", b"a"), Attachment("b.pdf", b"b")]))
+    assert told.startswith("Could not send a.pdf, b.pdf.")
+    assert "not enough rights" in told
+    assert "set aside" in caplog.text
 
 
 async def test_a_huge_answer_is_its_beginning_and_a_file(scene, telegram):

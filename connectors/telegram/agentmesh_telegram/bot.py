@@ -71,8 +71,11 @@ class Bot:
                     )
                 raise
 
-    def message_key(self, message: Json) -> str:
+    def message_key(self, message: Json, update_id: int) -> str:
         """Names a message. Only in a supergroup do all bots know it by one number."""
+        if not message["message_id"]:
+            # Ephemeral and scheduled messages all have the number 0.
+            return f"{message['chat']['id']}:update-{update_id}:{self.id}"
         key = f"{message['chat']['id']}:{message['message_id']}"
         return key if message["chat"]["type"] == "supergroup" else f"{key}:{self.id}"
 

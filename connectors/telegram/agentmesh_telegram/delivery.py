@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from contextlib import suppress
 from itertools import islice
 
 import attrs
 from anyio import to_thread
 
-from agentmesh.connector import Attachment, Kind, Outbound
+from agentmesh.connector import Attachment, Kind, Outbound, Unavailable
 from agentmesh_telegram.api import Json, Refusal, Unanswered
 from agentmesh_telegram.bot import Bot
 from agentmesh_telegram.label import label
@@ -26,8 +28,9 @@ async def deliver(bot: Bot, message: Outbound) -> None:
     record = await store.get(key) or {"parts": 0, "doubts": 0}
     while (done := record["parts"]) < len(parts):
         if record["doubts"]:
-            # The last try must not be spent on an outage.
-            await bot.api.call("getMe")
+            # The last try must not be spent on an outage. A refusal is an answer too.
+            with suppress(Refusal):
+                await bot.api.call("getMe")
         address = bot.address(message.origin)
         if done == 0 and message.origin.group and message.kind in (Kind.REPLY, Kind.NOTICE):
             address["reply_parameters"] = bot.reply_to(message.origin.message_id, address["chat_id"])
@@ -37,6 +40,11 @@ async def deliver(bot: Bot, message: Outbound) -> None:
             else:
                 await _post_file(bot, address, part, label(message))
             record = {"parts": done + 1, "doubts": 0}
+        except Refusal as refusal:
+            # Otherwise the bot that was asked takes the message over.
+            if message.origin.via in (None, "", bot.context.name) and isinstance(parts[done], Attachment):
+                await _tell_of_unsent(bot, address, parts[done:], refusal)
+            raise
         except Unanswered:
             record = {"parts": done, "doubts": record["doubts"] + 1}
             if record["doubts"] == _MAX_DOUBTS:
@@ -72,6 +80,16 @@ async def _post_text(bot: Bot, address: Json, chunk: Styled) -> None:
             raise
         for plain in split(chunk.plain()):
             await _post_text(bot, address, plain)
+
+
+async def _tell_of_unsent(
+    bot: Bot, address: Json, parts: Sequence[Styled | Attachment], refusal: Refusal
+) -> None:
+    """A chat that takes no files may still take text, and would otherwise miss them unawares."""
+    names = ", ".join(part.name for part in parts if isinstance(part, Attachment))
+    with suppress(Refusal, Unavailable):
+        for chunk in split(Styled(printable(f"Could not send {names}. {refusal}"))):
+            await _post_text(bot, address, chunk)
 
 
 async def _post_file(bot: Bot, address: Json, file: Attachment, head: Styled) -> None:

@@ -85,7 +85,7 @@ class Intake:
         text = encodable(message.get("text", ""))
         return Piece(
             update=update,
-            key=self._bot.message_key(message),
+            key=self._bot.message_key(message, update["update_id"]),
             source=(chat_id, topic_of(message), int(message["from"]["id"])),
             date=int(message["date"]),
             album=message.get("media_group_id"),
@@ -100,6 +100,11 @@ class Intake:
             inbound = await self._reader.read(
                 joined.key, [piece.update["message"] for piece in joined.pieces]
             )
+            if inbound is None:
+                self._bot.context.log.info(
+                    "Skipped update %s: it holds nothing that an agent could read.",
+                    joined.pieces[0].update["update_id"],
+                )
         if inbound is None:
             return
         if joined.pieces[0].expects_more:

@@ -69,7 +69,7 @@ class Reader:
             group=None if chat["type"] == "private" else self._bot.groups.known_as(chat["id"]),
             thread=topic_of(first),
             id=key,
-            shared_id=chat["type"] == "supergroup",
+            shared_id=chat["type"] == "supergroup" and bool(first["message_id"]),
             bot=bool(sender["is_bot"]),
             replied_agent=agent if agent and self._inbox.is_agent_name(agent) else None,
             replied_peer=replied_peer,

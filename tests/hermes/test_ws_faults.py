@@ -209,9 +209,9 @@ async def test_a_session_that_another_node_is_using_is_not_closed(meshed, monkey
 async def test_images_of_a_failed_turn_do_not_wait_for_the_next(meshed):
     images = [Attachment("small.png", b"png"), Attachment("huge.png", bytes(12_000_001))]
     async with meshed(fine) as (mesh, fake):
-        assert (
-            "huge.png is over 12 MB" in (await mesh.ask("hermes", "hi", attachments=images)).notices[0].text
-        )
+        result = await mesh.ask("hermes", "hi", attachments=images)
+        assert result.reason == "too_large"
+        assert "huge.png is over 12 MB" in result.notices[0].text
         assert fake.calls("session.close") == [{"session_id": "live-1"}]
 
 

@@ -7,7 +7,7 @@ import re
 
 import anyio
 
-from agentmesh.connector import MAX_TEXT_BYTES, AgentError, Turn, Unavailable, redact
+from agentmesh.connector import MAX_TEXT_BYTES, AgentError, Reason, Turn, Unavailable, redact
 from agentmesh_hermes.ws.link import Dropped, Event, Json, Rejected
 from agentmesh_hermes.ws.questions import Approvals, decline
 from agentmesh_hermes.ws.session import UNKNOWN_LIVE_ID, Session
@@ -52,7 +52,10 @@ class Exchange:
     async def _attach_images(self) -> None:
         for image in self._turn.attachments:
             if len(image.data) > _MAX_IMAGE:
-                raise AgentError(f"{image.name} is over 12 MB, too large for Hermes. Send a smaller image.")
+                raise AgentError(
+                    f"{image.name} is over 12 MB, too large for Hermes. Send a smaller image.",
+                    reason=Reason.TOO_LARGE,
+                )
             await self._session.call(
                 "image.attach_bytes", content_base64=base64.b64encode(image.data).decode()
             )
@@ -120,7 +123,10 @@ class Exchange:
                     await approvals.withdraw()
                     self._text += str(event.payload.get("text") or "")
                     if len(self._text) > MAX_TEXT_BYTES:
-                        raise AgentError(f"Hermes wrote more than {MAX_TEXT_BYTES} bytes, and was stopped.")
+                        raise AgentError(
+                            f"Hermes wrote more than {MAX_TEXT_BYTES} bytes, and was stopped.",
+                            reason=Reason.TOO_LARGE,
+                        )
                     await self._turn.progress(self._text.lstrip())
                 case "tool.start":
                     self._text = ""  # What came before a tool is narration.

@@ -186,6 +186,9 @@ class Attempt:
 
         def apply(step: Step) -> None:
             nonlocal had_sent
+            # A later attempt has made calls, and ours were refused for that: the outcome is that one's.
+            if (turn := step.chain.open.get(message.id)) and turn.attempt > self._claim.attempt:
+                raise CutOff
             had_sent = message.id in step.chain.joins
             if not any(caller.turn for caller in message.callers):
                 step.entry.report = report

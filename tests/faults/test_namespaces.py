@@ -63,7 +63,7 @@ def test_delegations_survive_a_minute_without_the_laptop(machines, tmp_path):
         back = time.monotonic() + ABSENCE
         record.add("open")
         asks["bob"] = ask("bob")
-        here.wait_for("@hermes look for topic-bob")
+        until_blocking(lambda: here.log.count("claw answered") == 2, 120)
         there.wait_for("Lost the connection to NATS")
         time.sleep(max(0, back - time.monotonic()))
         assert [process.poll() for process in asks.values()] == [None, None]

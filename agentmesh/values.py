@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import ipaddress
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
+from urllib.parse import urlsplit
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "": 1}
 _BYTES = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
@@ -91,6 +93,14 @@ def host_and_port(address: str) -> tuple[str, int]:
     if not (port.isascii() and port.isdigit()) or int(port) > 65535 or "/" in host:
         raise ValueError(f'expected an address such as "127.0.0.1:8750", got {address!r}')
     return host.strip("[]") or "127.0.0.1", int(port)
+
+
+def is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def duration_text(duration: float) -> str:

@@ -188,7 +188,7 @@ class OpenAI(AgentConnector):
             # Servers close idle connections after 5 seconds, and a request that crosses that is lost.
             limits=httpx.Limits(max_connections=None, keepalive_expiry=2),
             # A proxy from the environment can't reach a model on this machine.
-            trust_env=httpx.URL(self.base_url).host not in ("localhost", "127.0.0.1", "::1"),
+            trust_env=not values.is_loopback(self.base_url),
             # SSL_CERT_FILE counts either way.
             verify=httpx.create_ssl_context(),
         )

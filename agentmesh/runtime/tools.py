@@ -47,7 +47,10 @@ class Tools:
         self._calls = calls
 
     async def call(self, source: Source, name: str, arguments: Mapping[str, Any]) -> str:
-        """Never raises for a refusal: hosts switch off a server whose tools report errors."""
+        """Never raises for a refusal: hosts switch off a server whose tools report errors.
+
+        Installed plugins tell success by the first word, "Sent" or "Posted", so those must stay.
+        """
         try:
             _check(name, arguments)
             if name == "list_agents":

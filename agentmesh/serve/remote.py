@@ -5,10 +5,9 @@ Cancelling a call hangs up, and that cancels the agent that was asked.
 
 from __future__ import annotations
 
-import ipaddress
 from collections.abc import Sequence
-from urllib.parse import urlsplit
 
+from agentmesh import values
 from agentmesh.envelope import Attachment
 from agentmesh.errors import BusError, NotRunning, Reason, Refused, UsageError
 from agentmesh.result import Result
@@ -63,7 +62,7 @@ async def perform(url: str, token: str, call: Call) -> Outcome:
     wait = (_LONGEST_WAIT if call.timeout is None else call.timeout) + _MARGIN
     try:
         async with httpx.AsyncClient(
-            trust_env=not _is_loopback(url), timeout=httpx.Timeout(wait, connect=_TIME_TO_CONNECT)
+            trust_env=not values.is_loopback(url), timeout=httpx.Timeout(wait, connect=_TIME_TO_CONNECT)
         ) as client:
             response = await client.post(f"{url.rstrip('/')}/call", content=body, headers=headers)
     except (httpx.InvalidURL, httpx.UnsupportedProtocol, ValueError):
@@ -90,14 +89,6 @@ def _outcome(url: str, status: int, body: bytes) -> Outcome:
         why = body[:300].decode(errors="replace").strip()
         raise (UsageError if status == 403 else BusError)(f"{url} answered {status}: {why}")
     raise _no_mesh(url)
-
-
-def _is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _wrong_token() -> UsageError:

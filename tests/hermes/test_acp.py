@@ -231,7 +231,7 @@ async def test_sessions_outlive_the_mesh_and_a_loss_is_told(model, tmp_path):
 async def test_the_pool_grows_to_its_bound_and_shrinks_and_a_moved_session_loses_nothing(
     model, script, tmp_path
 ):
-    connector, pids = watched_hermes(tmp_path, model, max_processes=2, shrink_after=0.5)
+    connector, pids = watched_hermes(tmp_path, model, max_processes=2, idle_close=0.5)
     async with talking_to(connector, concurrency=16) as talk:
         await talk.answer("do-say<apple>")
         chains = [await talk.send("do-wait", f"waiter-{number}") for number in range(7)]

@@ -49,7 +49,7 @@ class AcpAgent(AgentConnector):
     max_sessions: int = attrs.field(default=100, validator=positive)
     max_memory: int = attrs.field(default=10**9, converter=values.byte_size, validator=positive)
     #: How long a process other than the first may be idle.
-    shrink_after: float = attrs.field(default=300.0, converter=values.seconds)
+    idle_close: float = attrs.field(default=300.0, converter=values.seconds)
     #: How long it may take to start, or to open a session.
     start_timeout: float = attrs.field(default=90.0, converter=values.seconds, validator=positive)
     #: How long it may take to stop a cancelled turn.

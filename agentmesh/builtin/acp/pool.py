@@ -156,7 +156,7 @@ class Pool:
             if not self._first():
                 self._start()
         elif can_load and worker is not self._first():
-            worker.life.deadline = anyio.current_time() + self._agent.shrink_after
+            worker.life.deadline = anyio.current_time() + self._agent.idle_close
 
     def _first(self) -> Worker | None:
         """The process that stays warm, however long it is idle."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import ipaddress
 import json
 import logging
 import ssl
@@ -17,6 +16,7 @@ import attrs
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 
+from agentmesh import values
 from agentmesh_openclaw.connection import Connection, hang_up
 from agentmesh_openclaw.device import Device
 from agentmesh_openclaw.frames import decode
@@ -46,11 +46,7 @@ class Endpoint:
 
     @property
     def is_loopback(self) -> bool:
-        host = urlsplit(self.url).hostname or ""
-        try:
-            return ipaddress.ip_address(host).is_loopback
-        except ValueError:
-            return host == "localhost"
+        return values.is_loopback(self.url)
 
     @property
     def is_encrypted(self) -> bool:

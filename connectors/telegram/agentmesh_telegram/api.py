@@ -12,6 +12,7 @@ from typing import Any
 import anyio
 import httpx
 
+from agentmesh import values
 from agentmesh.connector import Attachment, ConnectorError, Unavailable, redact
 
 Json = dict[str, Any]
@@ -133,8 +134,9 @@ async def open_api(base_url: str, token: str, proxy: str | None) -> AsyncIterato
     # httpx logs the URL of every request.
     logging.getLogger("httpx").addFilter(_hide_secrets)
     # A proxy from the environment can't reach this machine's loopback, and has no need to see the token.
-    local = httpx.URL(base_url).host in ("127.0.0.1", "::1", "localhost")
-    client = httpx.AsyncClient(proxy=proxy, trust_env=not local, verify=_certificates())
+    client = httpx.AsyncClient(
+        proxy=proxy, trust_env=not values.is_loopback(base_url), verify=_certificates()
+    )
     try:
         yield Api(client, base_url, token)
     finally:

@@ -25,6 +25,8 @@ class _Question:
     peer: str
     answered: anyio.Event = attrs.Factory(anyio.Event)
     answer: bool | None = None
+    #: Who else has pressed. Each is logged once, so that nobody can fill the log.
+    strangers: set[int] = attrs.Factory(set)
 
 
 class Buttons:
@@ -86,9 +88,11 @@ class Buttons:
             text = "This question is closed."
         elif str(presser) != question.peer:
             text = "Only the person who asked can answer this."
-            self._bot.context.log.warning(
-                "Ignored user %s, who pressed a button that is for user %s.", presser, question.peer
-            )
+            if presser not in question.strangers:
+                question.strangers.add(presser)
+                self._bot.context.log.warning(
+                    "Ignored user %s, who pressed a button that is for user %s.", presser, question.peer
+                )
         else:
             question.answer = choice == "yes"
             question.answered.set()

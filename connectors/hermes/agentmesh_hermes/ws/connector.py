@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import ipaddress
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import ClassVar
-from urllib.parse import urlsplit
 
 import anyio
 import attrs
@@ -71,13 +69,13 @@ class HermesWs(AgentConnector):
 
     async def check(self, context: Context) -> list[Finding]:
         findings = []
-        if self.url.startswith("ws:") and not _is_loopback(urlsplit(self.url).hostname or ""):
+        if self.url.startswith("ws:") and not values.is_loopback(self.url):
             message = f"The connection to {self.url} is not encrypted, and its login gives a shell there."
             findings.append(Finding("warning", message, "Put Hermes behind TLS and use wss://, or a tunnel."))
         return [*findings, await self._try(context)]
 
     def link(self, offer: Offer) -> Plan:
-        return plan(offer, default_home({}), is_elsewhere=not _is_loopback(urlsplit(self.url).hostname or ""))
+        return plan(offer, default_home({}), is_elsewhere=not values.is_loopback(self.url))
 
     async def _try(self, context: Context) -> Finding:
         try:
@@ -121,10 +119,3 @@ async def _watch(server: Server, link: Link, context: Context) -> None:
                 context.report(str(error))
             pause = min(pause * 2, 10.0)
         context.report(None)
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -49,7 +49,7 @@ class Holder:
         # A guess costs nothing: a write from a wrong one fails, and then we read.
         self.cursor, self.revision = known or (Cursor(), 0)
         self._writing = anyio.Lock(fast_acquire=True)
-        self._token = ""
+        self.token = ""
         self._bell: Bell | None = None
         self._claim: Claim | None = None
         self._waiting: anyio.CancelScope | None = None
@@ -68,7 +68,7 @@ class Holder:
                 previous_holder = await self._admit(bell, slot)
                 if previous_holder is None:
                     return
-                token = self._token
+                token = self.token
             if previous_holder:
                 # It may only be slow. This gives it time to see that it has lost the lock.
                 await anyio.sleep(1.5 * self._reader.heartbeat)
@@ -77,12 +77,12 @@ class Holder:
             pass
         finally:
             slot.close()
-            if token and token == self._token:
-                self._token, self._bell = "", None
+            if token and token == self.token:
+                self.token, self._bell = "", None
 
     async def beat(self) -> None:
         """Keeps the bell from being redelivered, and notices when that has happened anyway."""
-        bell, token, reader = self._bell, self._token, self._reader
+        bell, token, reader = self._bell, self.token, self._reader
         began = time.monotonic()
         if bell is None or began - self._confirmed < reader.heartbeat / 2:
             return
@@ -98,7 +98,7 @@ class Holder:
             cursor = await self._cursors.get(self._mailbox)
             if cursor and cursor.holder == token:
                 self._confirmed = max(self._confirmed, began)
-            elif token == self._token:
+            elif token == self.token:
                 self.interrupt()
 
     def interrupt(self) -> None:
@@ -125,10 +125,17 @@ class Holder:
                 await reader.acknowledge(bell)
                 return None
             if cursor.bell in (0, seq) or not await self._still_stored(cursor.bell):
-                if self._token:
+                if self.token:
                     # We lost the lock without noticing, and that turn has to end first.
                     self.interrupt()
                     await reader.hand_back(bell, reader.heartbeat)
+                    return None
+                if (
+                    cursor.holder
+                    and cursor.bell == seq
+                    and await reader.is_at_work(self._mailbox, cursor.holder)
+                ):
+                    # The bell stays unacknowledged, and the holder's heartbeats go on counting for it.
                     return None
                 token = reader.new_token()
                 starts = not cursor.holder and not reader.stopping and slot.try_take()
@@ -141,7 +148,7 @@ class Holder:
                 )
                 began = time.monotonic()
                 if await self._replace(locked) or self.cursor.holder == token:
-                    self._token, self._bell, self._confirmed = token, bell, began
+                    self.token, self._bell, self._confirmed = token, bell, began
                     self._interrupted, self._leads = reader.stopping, cursor.bell == 0
                     return cursor.holder
                 slot.give_up()
@@ -185,7 +192,7 @@ class Holder:
         if time.monotonic() - self._confirmed > self._reader.ack_wait:
             # If another has gone on meanwhile, and the mail was trimmed, we have just read its message.
             current = await self._cursors.get(self._mailbox)
-            if current is None or current.holder != self._token:
+            if current is None or current.holder != self.token:
                 raise _Lost
         if stored is None:
             return cursor.want, cursor.session
@@ -244,12 +251,12 @@ class Holder:
     async def _update(self, change: Callable[[Cursor], Cursor]) -> Bell | None:
         """Writes as the holder. Returns our bell if this write let go of the lock."""
         async with self._writing:
-            while self.cursor.holder == self._token:
+            while self.cursor.holder == self.token:
                 changed = change(self.cursor)
                 if await self._replace(changed):
                     if changed.holder:
                         return None
-                    bell, self._token, self._bell = self._bell, "", None
+                    bell, self.token, self._bell = self._bell, "", None
                     return bell
         raise _Lost
 

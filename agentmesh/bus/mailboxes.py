@@ -74,7 +74,12 @@ class Mailboxes:
         self._streams = streams
         self._files = files
         self._mail = layout.mail
+        self._live = layout.live
         self.cursors = Table(streams, files, layout.state, "cursor", Cursor)
+
+    def reader_subject(self, identity: str) -> str:
+        """Where a reader says whether it still holds a mailbox."""
+        return self._live(f"reader.{token(identity)}")
 
     async def post(self, mailbox: str, message: Envelope) -> None:
         await self.post_bytes(mailbox, await self._files.pack(message), id=message.id)

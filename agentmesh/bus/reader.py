@@ -17,7 +17,7 @@ from agentmesh.bus.holder import Bell, Holder
 from agentmesh.bus.layout import Stream
 from agentmesh.bus.mailboxes import Cursor, Mailboxes, Owner
 from agentmesh.bus.streams import Streams
-from agentmesh.bus.wire import Wire, status_of
+from agentmesh.bus.wire import NoAnswer, Wire, status_of
 from agentmesh.errors import BusError, describe
 from agentmesh.redaction import get_logger
 from agentmesh.tasks import Flag, background
@@ -29,6 +29,7 @@ _INTAKE = 64
 _CURSORS_REMEMBERED = 1024
 _PARKED_REMEMBERED = 4096
 _TIME_TO_HAND_BACK = 3.0
+_TIME_TO_SPEAK_UP = 2.0
 
 
 class Reader:
@@ -83,6 +84,9 @@ class Reader:
             async with (
                 background() as tasks,
                 self.wire.subscription(inbox, lambda m: self._receive(tasks, m)),
+                self.wire.subscription(
+                    self.mailboxes.reader_subject(self._identity), lambda m: self._speak_up(tasks, m)
+                ),
             ):
                 task_status.started()
                 await self._pull(inbox)
@@ -121,7 +125,16 @@ class Reader:
 
     def new_token(self) -> str:
         """Unique to one taking of one lock."""
-        return f"{self._identity}{next(self._takings)}"
+        return f"{self._identity}-{next(self._takings)}"
+
+    async def is_at_work(self, mailbox: str, token: str) -> bool:
+        """Whether a holder answers for its lock. After an outage, a live one's bell is redelivered too."""
+        subject = self.mailboxes.reader_subject(token.partition("-")[0])
+        try:
+            answer = await self.wire.request(subject, mailbox.encode(), timeout=_TIME_TO_SPEAK_UP)
+        except NoAnswer:
+            return False
+        return answer.data == token.encode()
 
     def saw_all_after(self, seq: int) -> bool:
         """Whether every bell past this sequence has come here, in order, and has been admitted."""
@@ -178,6 +191,11 @@ class Reader:
     def _pull_again(self) -> None:
         self._requested = 0
         self._pull_due.set()
+
+    def _speak_up(self, tasks: TaskGroup, question: Msg) -> None:
+        if question.reply:
+            holder = self._holders.get(question.data.decode(errors="replace"))
+            tasks.start_soon(self.wire.publish, question.reply, holder.token.encode() if holder else b"")
 
     def _receive(self, tasks: TaskGroup, message: Msg) -> None:
         if not message.reply:

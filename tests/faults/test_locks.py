@@ -63,6 +63,27 @@ async def test_a_slow_link_does_not_cut_a_turn_off(relay, far, near):
     assert (gate.entered, gate.cancelled) == (1, 0)
 
 
+async def test_a_redelivered_bell_takes_no_lock_from_a_node_at_work(far, near):
+    script(far, "alpha", gate := Gate("far"))
+    turns = script(near, "alpha", "near")
+    async with far:
+        chain = await far.send("alpha", "hi")
+        await gate.reached()
+        async with near:
+            [holder] = far._node.agents["alpha"].reader._holders.values()
+            bell, replica = holder._bell, near._node.agents["alpha"].reader
+
+            async def ring_until_the_replica_has_heard():
+                await replica.hand_back(bell, 0)
+                return replica._known or turns
+
+            await until(ring_until_the_replica_has_heard)
+            gate.open()
+            assert (await near.result(chain)).text == "far"
+            assert (await near.ask("alpha", "again", timeout=30)).status == "completed"
+    assert gate.cancelled == 0
+
+
 async def test_a_node_that_is_cut_off_ends_its_turn_by_itself(relay, far, near):
     script(far, "alpha", gate := Gate("far"))
     script(near, "alpha", "near")
@@ -93,6 +114,7 @@ async def test_a_node_that_lost_its_lock_between_turns_starts_no_other(far, near
             if stream == reader.stream and not frozen.is_set():
                 monkeypatch.setattr(holder, "beat", anyio.sleep_forever)
                 monkeypatch.setattr(reader, "_receive", lambda *_: None)
+                monkeypatch.setattr(reader, "_speak_up", lambda *_: None)
                 frozen.set()
                 await thawed.wait()
             return await read_next(stream, subject, after)

@@ -35,6 +35,7 @@ def dispatch(
     With no mesh running, the agents are brought up for this one task, on temporary state.
     """
     text = options.text_of(text)
+    ask.check_folder(save_to)
     lines = [target and f"Target: {target.absolute()}", instruction and f"Instruction: {instruction}"]
     suffix = "".join(f"\n\n{line}" for line in lines if line)
     printer = None if as_json else answers.Printer()

@@ -65,11 +65,12 @@ def test_an_outside_server_with_no_node_is_no_running_mesh(tmp_path, nats_url, m
         (["ask", "echo", "hi", "--file", "gone.txt"], b"", "gone.txt can't be read"),
         (["ask", "echo", "-"], b"\xff\xfe", "not UTF-8"),
         (["ask", "echo", "-"], b" \n", "blank"),
+        (["dispatch", "echo: hi", "--save-to", "/dev/null/x"], b"", "can't be used as a folder"),
         (["stop"], b"", "either a chain or --all"),
         (["failed", "--json", "show", "x"], b"", "after `failed show`"),
         (["dispach", "x"], b"", "dispatch"),
     ],
-    ids=["duration", "file", "encoding", "blank", "no chain", "misplaced option", "command"],
+    ids=["duration", "file", "encoding", "blank", "folder", "no chain", "misplaced option", "command"],
 )
 def test_wrong_usage_is_exit_2(tmp_path, arguments, input, cause):
     assert cause in Rig(tmp_path).run(*arguments, input=input, expect=2).stderr

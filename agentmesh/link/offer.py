@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import shlex
 import socket
 import sys
@@ -71,7 +72,7 @@ async def plan_for(path: Path | None, agent: str, *, host_config: Path | None, a
             # Putting our folder on the host's PATH would give it our Python too.
             skill=skill.replace("agentmesh dispatch", shlex.join([*command, "dispatch"])),
             timeout=max(_LEAST_TIMEOUT, 2 * math.ceil(longest_turn)),
-            host_config=host_config and host_config.expanduser().absolute(),
+            host_config=host_config and Path(os.path.expanduser(host_config)).absolute(),  # noqa: PTH111
             acp_commands=_acp_commands(config, agent, command) if acpx else None,
         )
     )

@@ -243,3 +243,9 @@ def test_a_broken_openclaw_json_is_named_and_not_quoted(home, config, complaint)
     with pytest.raises(UsageError, match=complaint) as raised:
         starter.find_host("openclaw", None)
     assert "hunter2" not in str(raised.value)
+
+
+def test_a_hermes_home_of_an_unknown_user_is_taken_as_written(home, monkeypatch):
+    monkeypatch.setenv("HERMES_HOME", "~no-such-user/hermes")
+    host = starter.find_host("hermes-acp", str(program_at(home / "bin" / "hermes")))
+    assert host.keys["home"].endswith("/~no-such-user/hermes")

@@ -240,3 +240,8 @@ def test_the_plugin_offers_the_meshs_tools(config):
     assert json.loads(files["tools.json"]) == [attrs.asdict(spec) for spec in SPECS]
     declared = json.loads(files["openclaw.plugin.json"])["contracts"]["tools"]
     assert declared == [f"agentmesh__{spec.name}" for spec in SPECS]
+
+
+def test_a_path_in_the_home_of_an_unknown_user_is_a_missing_file(config):
+    done = rig_for(config).run("link", "claw", "--apply", "--host-config", "~no-such-user/a.json", expect=2)
+    assert "~no-such-user/a.json. It is missing" in done.stderr

@@ -9,6 +9,7 @@ from typing import Any
 
 from agentmesh.errors import UsageError
 from agentmesh.hosts import Host, short_path
+from agentmesh_hermes.link import default_home
 
 
 def find(place: str | None) -> Host | None:
@@ -20,7 +21,7 @@ def find(place: str | None) -> Host | None:
         if place:
             raise UsageError(f"{place} is not a program. Give the path of `hermes`.")
         return None
-    program, home = short_path(Path(found).absolute()), short_path(_default_home())
+    program, home = short_path(Path(found).absolute()), short_path(default_home({}))
     return Host(
         agent="hermes",
         description="Hermes Agent, with a terminal and a memory of its own",
@@ -31,15 +32,11 @@ def find(place: str | None) -> Host | None:
 
 def polled_bots(home: Path | None) -> dict[str, Path]:
     """Each profile may run a gateway of its own."""
-    home = home or _default_home()
+    home = home or default_home({})
     bots: dict[str, Path] = {}
     for folder in [home, *sorted(home.glob("profiles/*/"))]:
         bots |= _bot_of(folder)
     return bots
-
-
-def _default_home() -> Path:
-    return Path(os.environ.get("HERMES_HOME") or "~/.hermes").expanduser().absolute()
 
 
 def _bot_of(home: Path) -> dict[str, Path]:

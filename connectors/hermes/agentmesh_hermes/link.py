@@ -23,7 +23,8 @@ def default_home(environment: Mapping[str, str]) -> Path:
     """The home that Hermes chooses, given these variables on top of ours."""
     environment = {**os.environ, **environment}
     user = Path(environment.get("HOME") or Path.home())
-    return Path(environment.get("HERMES_HOME") or user / ".hermes").expanduser()
+    home = environment.get("HERMES_HOME") or user / ".hermes"
+    return Path(os.path.expanduser(home)).absolute()  # noqa: PTH111 - never raises
 
 
 def plan(offer: Offer, home: Path, *, is_elsewhere: bool = False) -> Plan:

@@ -249,3 +249,8 @@ def test_a_hermes_home_of_an_unknown_user_is_taken_as_written(home, monkeypatch)
     monkeypatch.setenv("HERMES_HOME", "~no-such-user/hermes")
     host = starter.find_host("hermes-acp", str(program_at(home / "bin" / "hermes")))
     assert host.keys["home"].endswith("/~no-such-user/hermes")
+
+
+def test_an_openclaw_home_of_an_unknown_user_holds_no_host(home, monkeypatch):
+    monkeypatch.setenv("OPENCLAW_HOME", "~no-such-user")
+    assert starter.find_host("openclaw", None) is None

@@ -129,6 +129,8 @@ def test_what_cannot_be_linked_is_a_usage_error(config, name, table, complaint):
         (b'{"a": 1e999}', "not plain JSON"),
         (b'{"plugins": {"$include": "./plugins.json5"}}', "include"),
         (b'{"ui": 1, "ui": 2}', "twice"),
+        pytest.param(b"[" * 100_000, "nested too deeply", id="deep"),
+        pytest.param(b"1" * 5000, "too long a number", id="long"),
         (b"[]", "no JSON object"),
         (b"", "missing or empty"),
         (b'{"ui": "\xff"}', "not UTF-8"),

@@ -21,7 +21,7 @@ def places(named: Path | None) -> tuple[Path, Path]:
 
     def variable(name: str) -> Path | None:
         value = os.environ.get(f"OPENCLAW_{name}", "").strip()
-        return Path(value).expanduser().absolute() if value else None
+        return Path(os.path.expanduser(value)).absolute() if value else None  # noqa: PTH111 - never raises
 
     profile = os.environ.get("OPENCLAW_PROFILE", "").strip()
     folder = ".openclaw" if profile.lower() in ("", "default") else f".openclaw-{profile}"

@@ -184,6 +184,10 @@ def _parse(text: str) -> Table:
         raise CannotLink(
             f"Line {error.lineno} is not plain JSON, and comments or other JSON5 would be lost."
         ) from None
+    except CannotLink:
+        raise
+    except (ValueError, RecursionError):
+        raise CannotLink("It is nested too deeply, or holds too long a number.") from None
     if not isinstance(config, dict):
         raise CannotLink("It holds no JSON object.")
     return config

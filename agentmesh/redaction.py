@@ -7,6 +7,7 @@ import re
 
 # Shorter values would blank out ordinary words.
 _SHORTEST_SECRET = 6
+_AGENT_TOKEN = re.compile(r"am1\.[\w-]+\.[0-9a-f]+\.[0-9a-f]{40}", re.ASCII)
 _SHAPES = re.compile(r"\bam1\.[\w.-]{20,}|(?<=://)[^/\s@]+(?=@)")
 _secrets: list[str] = []
 
@@ -23,6 +24,11 @@ def redact(text: str) -> str:
     for secret in _secrets:
         text = text.replace(secret, "***")
     return _SHAPES.sub("***", text) if "am1." in text or "://" in text else text
+
+
+def without_tokens(text: str) -> str:
+    """For text that a model will read. Other secrets stay, since a short one may be an ordinary word."""
+    return _AGENT_TOKEN.sub("***", text) if "am1." in text else text
 
 
 class RedactingFilter(logging.Filter):

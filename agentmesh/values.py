@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ipaddress
 import math
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
@@ -59,10 +60,15 @@ def optional_strings(values: Iterable[int | str] | int | str | None) -> tuple[st
     return None if values is None else strings(values)
 
 
+def user_path(value: str | PathLike[str]) -> Path:
+    """Expands ``~``. Unlike ``Path.expanduser``, it leaves an unknown user's as it is and never raises."""
+    return Path(os.path.expanduser(value))  # noqa: PTH111
+
+
 def optional_path(value: str | PathLike[str] | None) -> Path | None:
     if value is not None and not isinstance(value, str | PathLike):
         raise ValueError(f"expected a path, got {value!r}")
-    return None if value is None else Path(value).expanduser()
+    return None if value is None else user_path(value)
 
 
 def command_line(value: str | Sequence[str]) -> tuple[str, ...]:

@@ -94,7 +94,7 @@ class Command(AgentConnector):
     def _find(self, context: Context) -> str | Finding:
         """The program's absolute path, or why there is none. A relative path starts at mesh.toml."""
         name = self.command[0]
-        target = str(context.base_dir.absolute() / Path(name).expanduser()) if os.sep in name else name
+        target = str(context.base_dir.absolute() / values.user_path(name)) if os.sep in name else name
         if found := shutil.which(target, path=self.env.get("PATH")):
             return str(Path(found).absolute())
         if os.sep in name and Path(target).is_file():

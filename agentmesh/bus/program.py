@@ -16,6 +16,7 @@ from pathlib import Path
 import anyio
 from anyio.abc import Process
 
+from agentmesh import values
 from agentmesh.bus import keeper
 from agentmesh.bus.folder import Folder, write_private
 from agentmesh.errors import BusError, ConfigError
@@ -36,7 +37,7 @@ _SYSTEM_FOLDER = "/usr/sbin"
 def find_server() -> Path:
     """$AGENTMESH_NATS_SERVER, else the one in this environment, on PATH or in /usr/sbin."""
     if chosen := os.environ.get("AGENTMESH_NATS_SERVER"):
-        if found := shutil.which(Path(chosen).expanduser()):
+        if found := shutil.which(values.user_path(chosen)):
             return Path(found).absolute()
         raise ConfigError(
             f"$AGENTMESH_NATS_SERVER is {chosen!r}, which is not a program. "

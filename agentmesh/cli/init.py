@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
+from agentmesh import values
 from agentmesh.cli import options, output
 from agentmesh.errors import UsageError
 
@@ -71,7 +72,7 @@ def init(
 
 
 def _target(named: Path | None) -> Path:
-    path = Path(os.path.expanduser(named or os.environ.get("AGENTMESH_CONFIG") or "mesh.toml"))  # noqa: PTH111
+    path = values.user_path(named or os.environ.get("AGENTMESH_CONFIG") or "mesh.toml")
     return path / "mesh.toml" if path.is_dir() else path
 
 
@@ -107,7 +108,7 @@ def _export(host: Host, kind: _Kind, place: str | None) -> dict[str, str]:
     if host.secret.value is None:
         prompt = shlex.quote(f"Paste {host.secret.meaning}: ")
         return {name: f"printf {prompt} && read -rs {name} && export {name}"}
-    where = [kind.flag, os.path.abspath(os.path.expanduser(place))] if place else []  # noqa: PTH100, PTH111
+    where = [kind.flag, str(values.user_path(place).absolute())] if place else []
     return {name: f'export {name}="$({shlex.join(["agentmesh", "init", "--secret", name, *where])})"'}
 
 

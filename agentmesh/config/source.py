@@ -9,6 +9,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
+from agentmesh import values
 from agentmesh.errors import ConfigError
 
 BACKSLASH_CURE = "In a Windows path use forward slashes, or single quotes: 'C:\\Users\\ann'."
@@ -36,7 +37,7 @@ _CURES = (
 def find_config(path: str | Path | None) -> Path:
     """The file to read: this path, or else ``$AGENTMESH_CONFIG``, or else ``./mesh.toml``."""
     variable = None if path else os.environ.get("AGENTMESH_CONFIG")
-    found = Path(os.path.expanduser(path or variable or "mesh.toml")).absolute()  # noqa: PTH111 - never raises
+    found = values.user_path(path or variable or "mesh.toml").absolute()
     try:
         found = found / "mesh.toml" if found.is_dir() else found
         found.stat()

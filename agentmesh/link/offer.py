@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import shlex
 import socket
 import sys
@@ -72,7 +71,7 @@ async def plan_for(path: Path | None, agent: str, *, host_config: Path | None, a
             # Putting our folder on the host's PATH would give it our Python too.
             skill=skill.replace("agentmesh dispatch", shlex.join([*command, "dispatch"])),
             timeout=max(_LEAST_TIMEOUT, 2 * math.ceil(longest_turn)),
-            host_config=host_config and Path(os.path.expanduser(host_config)).absolute(),  # noqa: PTH111
+            host_config=host_config and values.user_path(host_config).absolute(),
             acp_commands=_acp_commands(config, agent, command) if acpx else None,
         )
     )

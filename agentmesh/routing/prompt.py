@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from itertools import islice
 
 from agentmesh.envelope import Envelope, Kind
+from agentmesh.redaction import without_tokens
 from agentmesh.routing.directory import AgentCard, Directory
 
 # A longer list would crowd out the message. The list_agents tool gives all.
@@ -40,7 +41,7 @@ def build_prompt(
     parts.extend(notes)
     if hint := _hint(message, card, directory, hops_left):
         parts.append(hint)
-    return "\n\n".join(parts)
+    return without_tokens("\n\n".join(parts))
 
 
 def _hint(message: Envelope, card: AgentCard, directory: Directory, hops_left: int) -> str:

@@ -34,6 +34,7 @@ class Stops:
             return step or await self._engine.advance(chain, router.stop, known=await self.unrecorded(chain))
 
         step = await self._engine.bus.to_the_end(stop)
+        await self._stop_posts(step)
         return None if step is None else int(step.changed)
 
     async def conversation(self, origin: Origin) -> int:
@@ -68,4 +69,10 @@ class Stops:
             with suppress(Unreadable):
                 step = await self._engine.advance_surely(chain, router.stop, known=message)
                 stopped += step is not None and step.changed
+                await self._stop_posts(step)
         return stopped
+
+    async def _stop_posts(self, step: Step | None) -> None:
+        """A post begins a chain in another chat, and is charged to its turn's chain under that chain's id."""
+        for borrower in step.chain.lent if step else ():
+            await self._engine.advance_surely(borrower, router.stop)

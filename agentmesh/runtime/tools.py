@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from agentmesh.errors import BusError, MeshError, Reason, UsageError, nearest
+from agentmesh.redaction import without_tokens
 from agentmesh.result import Result
 from agentmesh.runtime.calls import Calls
 from agentmesh.runtime.engine import Engine
@@ -98,7 +99,7 @@ def _check(name: str, arguments: Mapping[str, Any]) -> None:
 
 def _told(result: Result, agent: str) -> str:
     if result.text:
-        return result.text
+        return without_tokens(result.text)
     if result.status == "stopped" or result.reason == Reason.NOT_ALLOWED:
         why = next((notice.text for notice in result.notices if notice.reason == result.reason), "")
         return f"Refused: {why.partition(chr(10))[0]} Don't try again; answer with what you have."

@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
+from agentmesh import values
 from agentmesh.envelope import MAX_FILE_BYTES, MAX_FILES, Attachment, digest
 from agentmesh.turn import Reply
 
@@ -61,7 +62,7 @@ def attach_media(reply: Reply, workspace: Path, *, private: Path) -> Reply:
 
 
 def _read(workspace: Path, private: Path, name: str) -> Attachment:
-    path = (workspace / Path(name).expanduser()).resolve()
+    path = (workspace / values.user_path(name)).resolve()
     if not path.is_relative_to(workspace) or (
         path.is_relative_to(private) and not workspace.is_relative_to(private)
     ):

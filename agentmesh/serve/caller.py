@@ -29,6 +29,8 @@ async def perform(services: Services, bearer: Bearer, call: Call) -> Outcome:
         if not text.strip():
             raise UsageError(f"The trigger for {agent} has no task after it.")
         text += call.suffix
+    elif not text.strip() and not call.attachments:
+        raise UsageError("There is nothing to ask: the text is blank.")
     timeout = DEFAULT_TIMEOUT if call.timeout is None else call.timeout
     return Outcome(
         agent=agent, result=await client.ask(agent, text, attachments=call.attachments, timeout=timeout)

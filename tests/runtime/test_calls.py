@@ -156,3 +156,29 @@ async def test_a_tool_says_why_in_ordinary_text(mesh, name, arguments, told):
     script(mesh, "gamma", "hi")
     async with mesh:
         assert (await mesh.ask("alpha", "go")).text.startswith(told)
+
+
+async def test_stopping_a_chain_stops_what_its_posts_began(mesh):
+    async def post_and_wait(turn):
+        await turn.tools.call("post", {"to": "chat:ann", "text": "@beta archive this"})
+        await Gate()(turn)
+
+    script(mesh, "alpha", post_and_wait, may_post=["chat:ann"])
+    beta = script(mesh, "beta", gate := Gate())
+    mesh.add("chat", TestChannel())
+    async with mesh:
+        chain = await mesh.send("alpha", "go")
+        await gate.reached()
+        await mesh.stop(chain)
+        assert (await mesh.result(beta[0].chain, timeout=30)).reason == "cancelled"
+
+
+async def test_one_agents_token_reaches_no_other_model(mesh):
+    async def ask(turn):
+        return await turn.tools.call("ask_agent", {"agent": "beta", "text": f"mine is {turn.tools.token}."})
+
+    script(mesh, "alpha", ask)
+    beta = script(mesh, "beta", lambda turn: f"and mine is {turn.tools.token}.")
+    async with mesh:
+        assert (await mesh.ask("alpha", "go")).text == "and mine is ***."
+    assert "mine is ***." in beta[0].prompt

@@ -6,7 +6,6 @@ import os
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 import attrs
@@ -140,5 +139,5 @@ class Acp(AcpAgent):
     def launch(self, context: Context) -> Launch:
         program, *arguments = self.command
         if os.sep in program:
-            program = str(Path(program).expanduser())
+            program = str(values.user_path(program))
         return Launch([program, *arguments], context.base_dir, context.environment() | dict(self.env))

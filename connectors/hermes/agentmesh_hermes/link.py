@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from agentmesh import values
 from agentmesh.link import CannotLink, Offer, Plan
 from agentmesh_hermes import splice
 
@@ -24,7 +25,7 @@ def default_home(environment: Mapping[str, str]) -> Path:
     environment = {**os.environ, **environment}
     user = Path(environment.get("HOME") or Path.home())
     home = environment.get("HERMES_HOME") or user / ".hermes"
-    return Path(os.path.expanduser(home)).absolute()  # noqa: PTH111 - never raises
+    return values.user_path(home).absolute()
 
 
 def plan(offer: Offer, home: Path, *, is_elsewhere: bool = False) -> Plan:

@@ -73,6 +73,6 @@ class HermesProgram(AgentConnector):
     def _find(self, context: Context) -> str | None:
         name = self.command[0]
         if os.sep in name:
-            name = str(context.base_dir / Path(name).expanduser())
+            name = str(context.base_dir / values.user_path(name))
         found = shutil.which(name, path=self.env.get("PATH"))
         return found and str(Path(found).absolute())

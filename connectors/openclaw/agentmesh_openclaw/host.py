@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import os
 import re
 import ssl
 from contextlib import suppress
@@ -12,6 +11,7 @@ from pathlib import Path
 from websockets.exceptions import InvalidURI
 from websockets.uri import parse_uri
 
+from agentmesh import values
 from agentmesh.errors import UsageError
 from agentmesh.hosts import Host, Secret, short_path
 from agentmesh_openclaw.installation import Installation, places
@@ -26,7 +26,7 @@ def find(place: str | None) -> Host | None:
     """``place`` is a gateway's URL, an openclaw.json, or the folder of one."""
     if place and "://" in place:
         return _host(f"OpenClaw at {_checked(place)}", {"url": place}, _secret("token", None))
-    named = Path(os.path.expanduser(place)).absolute() if place else None  # noqa: PTH111 - never raises
+    named = values.user_path(place).absolute() if place else None
     claw = Installation(*places(named / "openclaw.json" if named and named.is_dir() else named))
     if not claw.config.exists():
         if place:

@@ -10,6 +10,7 @@ from typing import Any
 
 import attrs
 
+from agentmesh import values
 from agentmesh.errors import UsageError
 
 _DEEPEST_INCLUDE = 10
@@ -21,7 +22,7 @@ def places(named: Path | None) -> tuple[Path, Path]:
 
     def variable(name: str) -> Path | None:
         value = os.environ.get(f"OPENCLAW_{name}", "").strip()
-        return Path(os.path.expanduser(value)).absolute() if value else None  # noqa: PTH111 - never raises
+        return values.user_path(value).absolute() if value else None
 
     profile = os.environ.get("OPENCLAW_PROFILE", "").strip()
     folder = ".openclaw" if profile.lower() in ("", "default") else f".openclaw-{profile}"
@@ -59,7 +60,7 @@ class Installation:
 
     def path(self, *keys: str) -> Path | None:
         text = self.text(*keys)
-        return self.config.parent / os.path.expanduser(text) if text else None  # noqa: PTH111 - never raises
+        return self.config.parent / values.user_path(text) if text else None
 
     def variable(self, name: str) -> str | None:
         return os.environ.get(name) or self.own_variable(name)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import shutil
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -12,16 +10,8 @@ from typing import ClassVar
 import attrs
 
 from agentmesh import process, values
-from agentmesh.connector import (
-    AgentConnector,
-    AgentError,
-    AgentTraits,
-    ConnectorError,
-    Context,
-    Finding,
-    Turn,
-    redact,
-)
+from agentmesh.connector import AgentConnector, AgentError, AgentTraits, Context, Finding, Turn, redact
+from agentmesh.programs import find_program, require_program
 
 _PLACEHOLDER = "{prompt}"
 # Linux's limit for one argument, less its closing NUL.
@@ -63,7 +53,7 @@ class Command(AgentConnector):
         yield
 
     async def check(self, context: Context) -> list[Finding]:
-        program = self._find(context)
+        program = find_program(self.command[0], context.base_dir, self.env)
         return [program if isinstance(program, Finding) else Finding("ok", f"Runs {program}.")]
 
     async def take_turn(self, turn: Turn) -> str:
@@ -86,24 +76,7 @@ class Command(AgentConnector):
         return finished.stdout.strip("\r\n")
 
     def _program(self, context: Context) -> str:
-        program = self._find(context)
-        if isinstance(program, Finding):
-            raise ConnectorError(f"{program.message} {program.cure}")
-        return program
-
-    def _find(self, context: Context) -> str | Finding:
-        """The program's absolute path, or why there is none. A relative path starts at mesh.toml."""
-        name = self.command[0]
-        target = str(context.base_dir.absolute() / values.user_path(name)) if os.sep in name else name
-        if found := shutil.which(target, path=self.env.get("PATH")):
-            return str(Path(found).absolute())
-        if os.sep in name and Path(target).is_file():
-            cure = "Use chmod +x, or put its interpreter first in `command`."
-            return Finding("error", f"{name!r} is not executable.", cure)
-        cure = "Install it, or give its path in `command`."
-        if " " in name:
-            cure = 'No shell splits `command`: write it as a list, such as ["python3", "agent.py"].'
-        return Finding("error", f"The program {name!r} was not found.", cure)
+        return require_program(self.command[0], context.base_dir, self.env)
 
 
 def _filled(argument: str, prompt: str) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -13,14 +12,8 @@ import attrs
 from agentmesh import values
 from agentmesh.builtin.acp.dialect import Dialect, Launch
 from agentmesh.builtin.acp.pool import Pool, Session, Worker, open_pool
-from agentmesh.connector import (
-    AgentConnector,
-    AgentTraits,
-    Context,
-    Finding,
-    Turn,
-    Unavailable,
-)
+from agentmesh.connector import AgentConnector, AgentTraits, Context, Finding, Turn, Unavailable
+from agentmesh.programs import require_program
 from agentmesh.values import command_line, positive, variables
 
 if TYPE_CHECKING:
@@ -137,7 +130,5 @@ class Acp(AcpAgent):
     env: Mapping[str, str] = attrs.field(factory=dict, converter=variables, repr=False)
 
     def launch(self, context: Context) -> Launch:
-        program, *arguments = self.command
-        if os.sep in program:
-            program = str(values.user_path(program))
-        return Launch([program, *arguments], context.base_dir, context.environment() | dict(self.env))
+        command = [require_program(self.command[0], context.base_dir, self.env), *self.command[1:]]
+        return Launch(command, context.base_dir, context.environment() | dict(self.env))

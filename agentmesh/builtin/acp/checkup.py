@@ -12,6 +12,7 @@ from anyio.abc import SocketAttribute, SocketStream
 from agentmesh.builtin.acp.client import Client
 from agentmesh.builtin.acp.pool import open_pool
 from agentmesh.connector import AgentError, ConnectorError, Context, Finding
+from agentmesh.errors import innermost
 
 if TYPE_CHECKING:
     from agentmesh.builtin.acp.agent import AcpAgent
@@ -23,9 +24,7 @@ async def examine(agent: AcpAgent, context: Context) -> list[Finding]:
             with pool.place("doctor") as worker:
                 return await _try_session(agent, await worker.started(), context)
     except* (AgentError, ConnectorError) as errors:
-        error: BaseException = errors
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+        error = innermost(errors)
     cure = "Run the `command` by hand, and check that it is the one for the program's ACP mode."
     return [agent.dialect.diagnose(str(error)) or Finding("error", str(error), cure)]
 

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import os
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
 import attrs
 
 from agentmesh import values
-from agentmesh.connector import AgentConnector, ConnectorError, Context, Finding, Turn
+from agentmesh.connector import AgentConnector, Context, Finding, Turn
 from agentmesh.hosts import Host
 from agentmesh.link import Offer, Plan
+from agentmesh.programs import find_program, require_program
 from agentmesh_hermes import host, link
 
 NO_MODEL = Finding(
@@ -47,9 +46,7 @@ class HermesProgram(AgentConnector):
 
     def command_line(self, context: Context, *arguments: str) -> list[str]:
         """``command`` with an absolute path, and the arguments. Raises ``ConnectorError`` if it's missing."""
-        program = self._find(context)
-        if program is None:
-            raise ConnectorError(f"{self._missing.message} {self._missing.cure}")
+        program = require_program(self.command[0], context.base_dir, self.env, _INSTALL)
         return [program, *self.command[1:], *arguments]
 
     def environment(self, context: Context, turn: Turn | None = None) -> dict[str, str]:
@@ -60,19 +57,9 @@ class HermesProgram(AgentConnector):
 
     def program_findings(self, context: Context) -> list[Finding]:
         """What is wrong with ``command`` and ``home``, as far as that shows without running Hermes."""
-        findings = [] if self._find(context) else [self._missing]
+        program = find_program(self.command[0], context.base_dir, self.env, _INSTALL)
+        findings = [program] if isinstance(program, Finding) else []
         if self.home is not None and not (context.base_dir / self.home).is_dir():
             cure = "Set `home` to the folder that holds Hermes's config.yaml, usually ~/.hermes."
             findings.append(Finding("error", f"There is no folder {self.home}.", cure))
         return findings
-
-    @property
-    def _missing(self) -> Finding:
-        return Finding("error", f"The program {self.command[0]!r} was not found.", _INSTALL)
-
-    def _find(self, context: Context) -> str | None:
-        name = self.command[0]
-        if os.sep in name:
-            name = str(context.base_dir / values.user_path(name))
-        found = shutil.which(name, path=self.env.get("PATH"))
-        return found and str(Path(found).absolute())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
@@ -103,7 +104,11 @@ async def _some_mesh(config: Config) -> AsyncIterator[Client]:
     async with AsyncExitStack() as stack:
         try:
             client = await stack.enter_async_context(reach.running_mesh(config.path))
-        except NotRunning:
+        except NotRunning as error:
+            if os.environ.get("AGENTMESH_TOKEN"):
+                raise NotRunning(
+                    f"{error} A call with $AGENTMESH_TOKEN starts no temporary one, with new limits."
+                ) from None
             client = await stack.enter_async_context(_temporary_mesh(config))
         yield client
 

@@ -52,6 +52,13 @@ def test_a_timeout_leaves_a_result_file(mesh, waiting):
     assert "Timed out" in written["error"]
 
 
+def test_an_agents_shell_cannot_shed_its_limits_on_a_temporary_mesh(tmp_path):
+    shell = {"AGENTMESH_URL": "http://127.0.0.1:1", "AGENTMESH_TOKEN": "of-another-mesh"}
+    rig = Rig(tmp_path, agent("echo", triggers=["echo:"]), **shell)
+    done = rig.run("dispatch", "echo: again", "--config", "mesh.toml", expect=4)
+    assert "starts no temporary one" in done.stderr
+
+
 def test_with_no_mesh_the_agents_run_on_temporary_state_without_channels(tmp_path):
     channel = '[channels.api]\ntype = "websocket"\ntoken = "${NOT_SET}"\nagent = "boss"\n'
     tables = HTTP + agent("boss", triggers=["boss:"], results_dir="out") + agent("echo") + channel

@@ -92,16 +92,16 @@ class Calls:
         if not any(to == chat or to.startswith(chat + ":") for chat in card.may_post):
             allowed = ", ".join(card.may_post) or "none"
             why = f"{card.name} may not post to {to[:80]!r}. The chats in its may_post: {allowed}."
-            raise await self._refusal(source, to[:80], text, Reason.NOT_ALLOWED, why)
+            raise await self._refusal(source, to[:80], text, Reason.NOT_ALLOWED, why, Kind.REPLY)
         if not text.strip():
             raise UsageError("There is nothing to post: the text is blank.")
         origin = self._engine.directory.chat(to, speaker=card.name)
         chain = self._bus.chains.new_id()
-        allowance = await self._allowance(source, to, text)
+        allowance = await self._allowance(source, to, text, Kind.REPLY)
         # A post uses a turn of the budget, or one turn could flood a chat.
         if allowance and allowance.lender and not await self._engine.lend(allowance.lender, chain):
             why = notices.limit_reached(Reason.MAX_TURNS, card.max_turns, card.name, to)
-            raise await self._refusal(source, to, text, Reason.MAX_TURNS, why)
+            raise await self._refusal(source, to, text, Reason.MAX_TURNS, why, Kind.REPLY)
         await self._intake.begin(
             chain,
             origin,
@@ -220,7 +220,9 @@ class Calls:
 
         await self._intake.begin(chain, origin, [card], text, attachments, apply, allowance=allowance)
 
-    async def _allowance(self, source: Source, recipient: str, text: str) -> Allowance | None:
+    async def _allowance(
+        self, source: Source, recipient: str, text: str, kind: Kind = Kind.TASK
+    ) -> Allowance | None:
         """The counters of the source's turn; or, with no turn, one of the hour's unprompted chains."""
         card = await self._intake.find(source.agent)
         if turn := source.turn:
@@ -237,17 +239,19 @@ class Calls:
         record = await self._unprompted.change(digest(card.name), counted)
         if record is None or now not in record.times:
             why = notices.too_many_unprompted(card.name, card.max_unprompted)
-            raise await self._refusal(source, recipient, text, Reason.MAX_UNPROMPTED, why)
+            raise await self._refusal(source, recipient, text, Reason.MAX_UNPROMPTED, why, kind)
         return None
 
     async def _save(self, text: str, attachments: Sequence[Attachment]) -> tuple[FileRef, ...]:
         check_size(text, attachments)
         return await self._bus.files.save(attachments)
 
-    async def _refusal(self, source: Source, recipient: str, text: str, reason: Reason, why: str) -> Refused:
+    async def _refusal(
+        self, source: Source, recipient: str, text: str, reason: Reason, why: str, kind: Kind = Kind.TASK
+    ) -> Refused:
         chain = source.turn.chain if source.turn and source.exact else ""
         await self._engine.events.dropped(
-            reason, chain=chain, kind=Kind.TASK.value, sender=source.agent, recipient=recipient, text=text
+            reason, chain=chain, kind=kind.value, sender=source.agent, recipient=recipient, text=text
         )
         return Refused(why, reason=reason)
 

@@ -129,10 +129,13 @@ async def test_posts_draw_on_the_turns_budget(make_mesh):
         return "|".join([await turn.tools.call("post", {"to": "chat:ann", "text": "hi"}) for _ in range(3)])
 
     script(mesh, "alpha", flood, may_post=["chat:ann"])
+    events = []
+    mesh.on_event(events.append)
     mesh.add("chat", TestChannel())
     async with mesh:
         first, second, third = (await mesh.ask("alpha", "go")).text.split("|")
     assert first == second == "Posted." and "max_turns = 3" in third
+    assert [(e.kind, e.recipient) for e in events if e.type == "dropped"] == [("reply", "chat:ann")]
 
 
 @pytest.mark.parametrize(

@@ -176,7 +176,7 @@ def test_each_type_links_the_home_that_its_hermes_uses(monkeypatch, connector, n
 
 
 def test_a_home_that_is_missing_or_on_another_machine_is_not_made_up(tmp_path):
-    remote = HermesWs(url="wss://hermes.example.org", username="ann", password="p")
+    remote = HermesWs(url="wss://hermes.example.org", user="ann", password="p")
     for connector, cause in ((HermesAcp(home=tmp_path / "typo"), "no folder"), (remote, "another machine")):
         edit, _ = connector.link(OFFER).edits.values()
         with pytest.raises(CannotLink, match=cause):

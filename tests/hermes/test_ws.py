@@ -213,7 +213,7 @@ async def test_a_wrong_token_fails_turns_at_once_and_is_never_shown(make_mesh, c
     [
         ({"token": TOKEN}, "ok", "has a model"),
         ({"token": "wrong"}, "error", "HERMES_DASHBOARD_SESSION_TOKEN"),
-        ({"username": USERNAME, "password": PASSWORD}, "error", "use `token`"),
+        ({"user": USERNAME, "password": PASSWORD}, "error", "use `token`"),
     ],
 )
 async def test_doctor_tries_the_login(serve, tmp_path, keys, level, words):
@@ -223,12 +223,12 @@ async def test_doctor_tries_the_login(serve, tmp_path, keys, level, words):
 
 
 async def test_a_remote_server_takes_a_password_and_may_lack_a_model(model, make_mesh, tmp_path):
-    login = {"token": None, "username": USERNAME, "password": PASSWORD}
+    login = {"token": None, "user": USERNAME, "password": PASSWORD}
     with HermesServe(make_home(tmp_path / "remote", None), host="127.0.0.2") as remote:
         for keys, cause in [
             (login, "no model configured"),
-            (login | {"password": "wrong"}, "refused the username or password"),
-            ({"token": TOKEN}, "use `username` and `password`"),
+            (login | {"password": "wrong"}, "refused the user or password"),
+            ({"token": TOKEN}, "use `user` and `password`"),
         ]:
             [finding] = await findings_of(HermesWs(url=remote.url, **keys), tmp_path)
             assert finding.level == "error"

@@ -230,15 +230,13 @@ def test_refuses_a_bad_address_without_showing_it(url):
     assert "hidden" not in str(raised.value)
 
 
-@pytest.mark.parametrize(
-    "keys", [{}, {"username": "ann"}, {"token": TOKEN, "username": "a", "password": "b"}]
-)
+@pytest.mark.parametrize("keys", [{}, {"user": "ann"}, {"token": TOKEN, "user": "a", "password": "b"}])
 def test_needs_exactly_one_way_to_log_in(keys):
     with pytest.raises(ValueError, match="either `token`"):
         HermesWs(**keys)
 
 
-@pytest.mark.parametrize("keys", [{"token": TOKEN}, {"username": "ann", "password": "secret"}])
+@pytest.mark.parametrize("keys", [{"token": TOKEN}, {"user": "ann", "password": "secret"}])
 async def test_doctor_names_a_dead_server(tmp_path, keys):
     [finding] = await findings_of(HermesWs(url=f"ws://127.0.0.1:{free_port()}", **keys), tmp_path)
     assert (finding.level, finding.cure) == ("error", "Start `hermes serve`, or set `url` to its address.")
@@ -251,7 +249,7 @@ async def test_doctor_names_a_server_that_is_not_hermes(tmp_path):
 
 
 async def test_doctor_warns_of_a_remote_server_without_tls(tmp_path, monkeypatch):
-    monkeypatch.setattr("agentmesh_hermes.ws.connector._is_loopback", lambda host: False)
+    monkeypatch.setattr("agentmesh.values.is_loopback", lambda url: False)
     async with fake_serve() as fake:
         findings = await findings_of(HermesWs(url=fake.url, token=TOKEN), tmp_path)
     assert (findings[0].level, "not encrypted" in findings[0].message) == ("warning", True)
@@ -265,7 +263,7 @@ async def test_tls_needs_a_trusted_certificate(tmp_path):
         fake.results["setup.runtime_check"] = {"ok": True}
         for keys, words in [
             ({"token": TOKEN}, "not trusted"),
-            ({"username": "ann", "password": "secret"}, "not trusted"),
+            ({"user": "ann", "password": "secret"}, "not trusted"),
             ({"token": TOKEN, "tls_ca": "missing.pem"}, "Can't use"),
             ({"token": TOKEN, "tls_ca": "ca.pem"}, "Logged in"),
         ]:

@@ -27,9 +27,9 @@ class HermesWs(AgentConnector):
     traits: ClassVar[AgentTraits] = AgentTraits(sessions="shared", attachments="images", streaming=True)
 
     url: str = attrs.field(default="ws://127.0.0.1:9119", converter=base_url)
-    #: For a Hermes that listens on 127.0.0.1. Any other takes ``username`` and ``password``.
+    #: For a Hermes that listens on 127.0.0.1. Any other takes ``user`` and ``password``.
     token: str | None = attrs.field(default=None, repr=False)
-    username: str | None = None
+    user: str | None = None
     password: str | None = attrs.field(default=None, repr=False)
     tls_ca: Path | None = attrs.field(default=None, converter=values.optional_path)
     #: The folder of new sessions, on Hermes's machine.
@@ -39,9 +39,9 @@ class HermesWs(AgentConnector):
     _pool: Pool = attrs.field(init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
-        given = (bool(self.token), bool(self.username), bool(self.password))
+        given = (bool(self.token), bool(self.user), bool(self.password))
         if given not in ((True, False, False), (False, True, True)):
-            raise ValueError("expected either `token`, or both `username` and `password`")
+            raise ValueError("expected either `token`, or both `user` and `password`")
 
     @asynccontextmanager
     async def running(self, context: Context) -> AsyncIterator[None]:
@@ -95,9 +95,7 @@ class HermesWs(AgentConnector):
 
     def _server(self, context: Context) -> Server:
         tls_ca = self.tls_ca and context.base_dir / self.tls_ca
-        return Server(
-            self.url, token=self.token, username=self.username, password=self.password, tls_ca=tls_ca
-        )
+        return Server(self.url, token=self.token, user=self.user, password=self.password, tls_ca=tls_ca)
 
 
 async def _watch(server: Server, link: Link, context: Context) -> None:

@@ -47,11 +47,11 @@ def base_url(value: str) -> str:
 
 class Server:
     def __init__(
-        self, url: str, *, token: str | None, username: str | None, password: str | None, tls_ca: Path | None
+        self, url: str, *, token: str | None, user: str | None, password: str | None, tls_ca: Path | None
     ) -> None:
         self.url = url
         self._token = token
-        self._login = {"provider": "basic", "username": username, "password": password}
+        self._login = {"provider": "basic", "username": user, "password": password}
         self._tls = _tls_context(tls_ca) if url.startswith("wss:") else None
         # Kept between connections, because Hermes allows ten logins a minute.
         self._cookies: httpx.Cookies | None = None
@@ -77,7 +77,7 @@ class Server:
                 raise Misconfigured(
                     f"Hermes at {self.url} refused the token.",
                     "Set `token` to its HERMES_DASHBOARD_SESSION_TOKEN. "
-                    "If it listens beyond 127.0.0.1, use `username` and `password` instead.",
+                    "If it listens beyond 127.0.0.1, use `user` and `password` instead.",
                 ) from None
             raise self._unexpected(status) from None
         except (OSError, EOFError, InvalidHandshake) as error:
@@ -118,7 +118,7 @@ class Server:
         response = await client.post("/auth/password-login", json=self._login)
         if response.status_code == 401:
             raise Misconfigured(
-                f"Hermes at {self.url} refused the username or password.",
+                f"Hermes at {self.url} refused the user or password.",
                 "Use its HERMES_DASHBOARD_BASIC_AUTH_USERNAME and HERMES_DASHBOARD_BASIC_AUTH_PASSWORD.",
             )
         if response.status_code == 404:

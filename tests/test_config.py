@@ -74,6 +74,7 @@ broken = sample_missing:Thing
 odd = sample_plugin:Mount
 """
 AGENT = '[agents.hermes]\ntype = "parrot"\n'
+BOT = '[channels.bot]\ntype = "telegram"\ntoken = "1:abcdefgh"\n'
 ROOM = '[channels.family]\ntype = "room"\nport = 1\n'
 SHARED = '[nats]\nurl = "nats://127.0.0.1:4222"\n'
 SCHEDULE = '[[schedules]]\nagent = "hermes"\ntext = "hi"\n'
@@ -234,6 +235,12 @@ def test_a_whole_file_is_read(load, tmp_path):
         ('[identities]\nann = "api:1"\nbob = "api:1"', "identities.bob", "belongs to 'ann'"),
         ('[identities]\nann = "api:1"\nbob = 1', "identities.ann", "also 'bob'"),
         ('[identities]\nann = "api: 1"', "identities.ann", "channel:id"),
+        (BOT + '[identities]\nann = "bot:42"', "identities.ann", "its type, 'telegram'"),
+        (
+            AGENT + BOT + '[[routes]]\nagent = "hermes"\nmatch = { channel = "bot" }',
+            "routes[1].match.channel",
+            "its type, 'telegram'",
+        ),
     ],
 )
 def test_a_mistake_is_reported_once_with_its_key_and_cure(problems, text, key, words):

@@ -34,6 +34,7 @@ def cross_check(config: Config, disabled: Collection[str] = ()) -> Iterator[Prob
     yield from _handles(config)
     yield from _references(config, disabled)
     yield from _identities(config)
+    yield from _channel_types(config)
     yield from _nats(config.nats)
 
 
@@ -144,6 +145,21 @@ def _identities(config: Config) -> Iterator[Problem]:
             yield (
                 key_path("identities", name),
                 f"{one!r} is also {owner!r}, whose id has no channel. Add one.",
+            )
+
+
+def _channel_types(config: Config) -> Iterator[Problem]:
+    """Routes and identities name a channel as its origins do, which for most channels is by type."""
+    used = [(f"routes[{n}].match.channel", route.match.channel) for n, route in enumerate(config.routes, 1)]
+    for name, ids in config.identities.items():
+        used += [(key_path("identities", name), one.partition(":")[0]) for one in ids if ":" in one]
+    types = {entry.type for entry in config.channels.values()}
+    for where, word in used:
+        entry = config.channels.get(word or "")
+        if entry and word not in types and entry.connector and not entry.connector.traits.chosen_ids:
+            yield (
+                where,
+                f"{word!r} is a channel's name, and would never match. Write its type, {entry.type!r}.",
             )
 
 

@@ -12,7 +12,7 @@ import attrs
 
 from agentmesh.chat import COMMANDS, Approval, Inbound, Inbox, Outbound, Progress
 from agentmesh.envelope import MAX_FILE_BYTES, MAX_TEXT_BYTES, Attachment, Kind, Origin
-from agentmesh.errors import AgentError, BusError, ConnectorError, Reason, Unavailable
+from agentmesh.errors import AgentError, BusError, ConfigError, ConnectorError, Reason, Unavailable
 from agentmesh.redaction import redact, register_secret
 from agentmesh.settings import AgentOptions
 from agentmesh.turn import Reply, Store, Turn
@@ -30,6 +30,7 @@ __all__ = [
     "BusError",
     "ChannelConnector",
     "ChannelTraits",
+    "ConfigError",
     "Connector",
     "ConnectorError",
     "Context",
@@ -107,6 +108,9 @@ class Connector(ABC):  # noqa: B024 - its two subclasses hold the abstract metho
     A field with ``repr=False`` is a secret. A ``Path`` field is relative to mesh.toml. Fields with
     ``init=False`` are the connector's own state. Converters and validators raise ``ValueError``.
     """
+
+    def verify(self, base_dir: Path) -> None:  # noqa: B027 - most connectors have nothing to add
+        """Runs when mesh.toml is read. Raises ``ConfigError`` for a mistake that no single key shows."""
 
     def running(self, context: Context) -> AbstractAsyncContextManager[None]:
         """Connects, and cleans up at the end.

@@ -11,6 +11,19 @@ from os import PathLike
 from pathlib import Path
 from urllib.parse import urlsplit
 
+__all__ = [
+    "an_id",
+    "byte_size",
+    "command_line",
+    "host_and_port",
+    "is_loopback",
+    "optional_path",
+    "positive",
+    "seconds",
+    "strings",
+    "variables",
+]
+
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "": 1}
 _BYTES = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 _QUANTITY = re.compile(r"\s*(\d+(?:\.\d+)?)\s*([a-z]*)\s*")

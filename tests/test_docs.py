@@ -10,6 +10,8 @@ import attrs
 import pytest
 
 import agentmesh
+from agentmesh import link, process, values
+from agentmesh.builtin import acp
 from agentmesh.config import load_config
 from agentmesh.envelope import Envelope
 
@@ -89,10 +91,11 @@ def public(cls):
             "python.md",
             [*agentmesh.__all__, *public(agentmesh.Mesh), *public(agentmesh.Turn), *public(agentmesh.Result)],
         ),
+        ("python.md", [*values.__all__, *process.__all__, *link.__all__, *acp.__all__]),
         ("subjects.md", [*attrs.fields_dict(Envelope), *attrs.fields_dict(agentmesh.Origin)]),
         ("events.md", [*agentmesh.Reason, *attrs.fields_dict(agentmesh.Event)]),
     ],
-    ids=["api", "envelope", "events"],
+    ids=["api", "connector-api", "envelope", "events"],
 )
 def test_the_reference_names_everything(page, names):
     code = " ".join(re.findall(r"`([^`\n]+)`", prose(ROOT / "docs/reference" / page)))

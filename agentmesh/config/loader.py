@@ -197,9 +197,9 @@ class _Loader:
         known = len(self.reader.problems)
         keys = keys_of(cls)
         connector = self.reader.read(cls, {key: value for key, value in table.items() if key in keys}, where)
-        if len(self.reader.problems) == known and (verify := getattr(connector, "verify", None)):
+        if connector and len(self.reader.problems) == known:
             try:
-                verify(self.path.parent)
+                connector.verify(self.path.parent)
             except Exception as error:
                 for problem in error.problems if isinstance(error, ConfigError) else [describe(error)]:
                     self.reader.report(where, problem)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
@@ -125,6 +126,8 @@ class Mesh(Client):
 
     def on_event(self, hook: Callable[[Event], None]) -> Callable[[Event], None]:
         """Calls the hook with each event that this process makes. It must not block."""
+        if inspect.iscoroutinefunction(hook):
+            raise UsageError("An event hook must be a plain def. To await things, iterate over events().")
         (self._node.services.events.hooks if self._node else self._hooks).append(hook)
         return hook
 

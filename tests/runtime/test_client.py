@@ -67,6 +67,8 @@ async def test_mistakes_are_named(mesh, nats_url):
     script(mesh, "poet", echo)
     with pytest.raises(UsageError, match="async with"):
         await mesh.ask("poet", "hi")
+    with pytest.raises(UsageError, match="plain def"):
+        mesh.on_event(anyio.sleep)
     async with mesh:
         with pytest.raises(UnknownAgent, match="Did you mean 'poet'"):
             await mesh.ask("peot", "hi")

@@ -92,6 +92,7 @@ async def test_late_results_return_to_their_own_conversations_and_no_further(wor
     assert world.turns() == ["slow", "slow"]
 
 
+@pytest.mark.thorough
 async def test_a_late_result_waits_for_a_gateway_that_is_down(world, hermes):
     ann = someone()
     await hermes.say(ann, "send_to_agent slow: the accounts")
@@ -102,6 +103,7 @@ async def test_a_late_result_waits_for_a_gateway_that_is_down(world, hermes):
     await until(lambda: any("Done: the accounts" in text for text in hermes.heard(ann)), PATIENCE)
 
 
+@pytest.mark.thorough
 async def test_a_late_result_does_not_interrupt_a_running_turn_or_read_files(world, hermes):
     release, ann = threading.Event(), someone()
     (hermes.home / "note.txt").write_text("the content of the note")
@@ -127,6 +129,7 @@ async def test_a_late_result_does_not_interrupt_a_running_turn_or_read_files(wor
     assert hermes.heard(ann)[-1].replace("\N{ZERO WIDTH SPACE}", "").endswith("Done: see @file:note.txt")
 
 
+@pytest.mark.thorough
 async def test_a_failure_is_shown_to_the_user_and_starts_no_turn(world, hermes):
     ann = someone()
     await hermes.say(ann, "send_to_agent witness: fail")
@@ -136,6 +139,7 @@ async def test_a_failure_is_shown_to_the_user_and_starts_no_turn(world, hermes):
     assert world.turns() == ["witness"]
 
 
+@pytest.mark.thorough
 async def test_stopping_hermes_cancels_the_agent_that_it_waits_for(world, hermes):
     ann = someone()
     hermes.write(ann, "ask_agent slow: never mind")
@@ -144,6 +148,7 @@ async def test_stopping_hermes_cancels_the_agent_that_it_waits_for(world, hermes
     assert (await world.mesh.result(turn.chain, timeout=PATIENCE)).reason == "cancelled"
 
 
+@pytest.mark.thorough
 async def test_the_model_is_told_when_the_mesh_is_down(hermes):
     assert "can't be reached (Connection refused)" in await hermes.say(someone(), "ask_agent claw: hello")
 
@@ -189,6 +194,7 @@ async def test_a_job_reaches_an_agent_without_its_wrapper_and_the_answer_does_no
     ],
     ids=["silence", "failure", "forbidden chat", "unknown agent"],
 )
+@pytest.mark.thorough
 async def test_a_job_with_nothing_to_say_or_nowhere_to_go_sends_nothing(world, hermes, answer, target, error):
     hermes.model.script = lambda request: answer
     job = await hermes.add_job("Report", f"agentmesh:{target}")

@@ -87,6 +87,7 @@ async def test_five_chains_of_asks_at_once_each_stop_where_they_would_wait_on_th
 @pytest.mark.parametrize(
     ("how", "reason", "turns"), [("ask_agent", "deadlock", 3), ("send_to_agent", "max_hops", 6)]
 )
+@pytest.mark.thorough
 async def test_a_slow_ring_of_three_ends(world, how, reason, turns):
     forward = forwarding(how, {"claw": "hermes", "hermes": "gpt", "gpt": "claw"})
 
@@ -159,6 +160,7 @@ async def test_each_of_many_sessions_calls_in_its_own_chain(world, agent, count)
         assert (turn.chain, turn.sender, turn.hops_left) == (result.chain, agent, MAX_HOPS - 2)
 
 
+@pytest.mark.thorough
 async def test_a_call_from_an_unknown_turn_borrows_its_hops_but_not_its_person(world):
     async def is_up():
         return any(c.name == "ws" and c.state == "up" for c in (await world.mesh.status()).connectors)

@@ -51,16 +51,30 @@ class Flag:
     """An event that can be set again. ``wait`` takes the setting with it."""
 
     def __init__(self) -> None:
-        self._event = anyio.Event()
+        self._is_set = False
+        self._waiters: list[asyncio.Future[None]] = []
 
     def set(self, *_: object) -> None:
-        self._event.set()
+        self._is_set = True
+        for waiter in self._waiters:
+            _wake(waiter)
 
     async def wait(self, timeout: float) -> bool:
         """Whether it was set in time."""
-        with anyio.move_on_after(timeout):
-            await self._event.wait()
-        was_set = self._event.is_set()
-        if was_set:
-            self._event = anyio.Event()
+        # Every `ask` waits on one, and a bare future costs a fraction of an event in a cancel scope.
+        loop = asyncio.get_running_loop()
+        waiter = loop.create_future()
+        timer = loop.call_later(0 if self._is_set else timeout, _wake, waiter)
+        self._waiters.append(waiter)
+        try:
+            await waiter
+        finally:
+            timer.cancel()
+            self._waiters.remove(waiter)
+        was_set, self._is_set = self._is_set, False
         return was_set
+
+
+def _wake(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_result(None)

@@ -1,6 +1,6 @@
 """nats-py's client, mended where a long-lived node would lose its connection for good.
 
-Every use of nats-py's private parts is in this file, and each has a test in test_connection.py.
+Only this file and shortcuts.py use nats-py's private parts. Each use here has a test in test_connection.py.
 """
 
 from __future__ import annotations
@@ -11,14 +11,16 @@ from typing import Any
 from urllib.parse import unquote
 
 from nats import errors
-from nats.aio.client import Client, Srv
+from nats.aio.client import Srv
+
+from agentmesh.bus.shortcuts import ShortcutClient
 
 # "NATS/1.0\r\n" before the headers and "\r\n" after them; ": " and "\r\n" in each.
 _HEADER_FRAME = 12
 _HEADER_LINE = 4
 
 
-class LastingClient(Client):
+class LastingClient(ShortcutClient):
     @property
     def server_info(self) -> dict[str, Any]:
         return self._server_info

@@ -7,6 +7,7 @@ for it, so everything below the consumer's acknowledgement floor can be trimmed.
 
 from __future__ import annotations
 
+import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -48,7 +49,7 @@ class Holder:
         self._subject = reader.stream.subject(mailbox)
         # A guess costs nothing: a write from a wrong one fails, and then we read.
         self.cursor, self.revision = known or (Cursor(), 0)
-        self._writing = anyio.Lock(fast_acquire=True)
+        self._writing = asyncio.Lock()
         self.token = ""
         self._bell: Bell | None = None
         self._claim: Claim | None = None

@@ -11,6 +11,7 @@ import anyio
 import orjson
 
 from agentmesh.bus.layout import Stream
+from agentmesh.bus.shortcuts import Header
 from agentmesh.bus.wire import NoAnswer, Wire
 from agentmesh.errors import BusError, Reason
 
@@ -59,7 +60,7 @@ class Streams:
 
     async def append(self, subject: str, data: bytes, *, id: str) -> int:
         """Stores a message once, however often this is tried."""
-        return int((await self._call(subject, data, {"Nats-Msg-Id": id}))[0]["seq"])
+        return int((await self._call(subject, data, ("Nats-Msg-Id", id)))[0]["seq"])
 
     async def put(self, subject: str, data: bytes) -> int:
         return int((await self._call(subject, data))[0]["seq"])
@@ -67,7 +68,7 @@ class Streams:
     async def put_after(self, stream: Stream, subject: str, data: bytes, seq: int) -> int | None:
         """Compare-and-set: stores only if the subject's last message is ``seq``, or with 0 if it has none."""
         answer, retried = await self._call(
-            subject, data, {"Nats-Expected-Last-Subject-Sequence": str(seq)}, tolerate=_WRONG_SEQUENCE
+            subject, data, ("Nats-Expected-Last-Subject-Sequence", str(seq)), tolerate=_WRONG_SEQUENCE
         )
         if "error" not in answer:
             return int(answer["seq"])
@@ -135,7 +136,7 @@ class Streams:
         self,
         subject: str,
         data: bytes,
-        headers: dict[str, str] | None = None,
+        header: Header | None = None,
         *,
         tolerate: tuple[int, ...] = (),
     ) -> tuple[dict[str, Any], bool]:
@@ -144,7 +145,7 @@ class Streams:
         while True:
             try:
                 message = await self._wire.request(
-                    subject, data, timeout=_TIMEOUT, headers=headers, to_server=True
+                    subject, data, timeout=_TIMEOUT, header=header, to_server=True
                 )
                 answer = orjson.loads(message.data)
                 error = answer.get("error")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import itertools
+import math
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
@@ -12,6 +13,7 @@ from nats.aio.msg import Msg
 from nats.errors import Error as NatsError
 
 from agentmesh.bus.client import LastingClient
+from agentmesh.bus.shortcuts import Header
 from agentmesh.errors import BusError
 
 
@@ -36,16 +38,15 @@ class Wire:
         self._inbox = client.new_inbox() + "."
         self._numbers = itertools.count()
         self._answers: dict[str, asyncio.Future[Msg | None]] = {}
-        self._owed_by_server: set[str] = set()
+        #: By the subject of the answer, with its deadline. One timer serves them all.
+        self._owed_by_server: dict[str, float] = {}
+        self._next_expiry = math.inf
         self._loop = asyncio.get_running_loop()
         #: Called after each reconnect.
         self.on_reconnect: list[Callable[[], None]] = []
 
     async def start(self) -> None:
-        async def deliver(message: Msg) -> None:
-            _settle(self._answers.get(message.subject), message)
-
-        await self.client.subscribe(self._inbox + "*", cb=deliver)
+        await self.client.listen(self._inbox + "*", lambda m: _settle(self._answers.get(m.subject), m))
 
     def reconnected(self) -> None:
         # Another node's answer may still come, but the server's went with the old connection.
@@ -60,10 +61,9 @@ class Wire:
 
     async def publish(self, subject: str, data: bytes = b"", *, reply: str = "") -> None:
         """Best effort: nothing confirms it, and an outage may drop it."""
-        try:  # noqa: SIM105 - on the hot path
-            await self.client.publish(subject, data, reply)
-        except NatsError:
-            pass
+        if not self.client.try_publish(subject, data, reply):
+            with suppress(NatsError):
+                await self.client.publish(subject, data, reply)
 
     async def request(
         self,
@@ -71,27 +71,33 @@ class Wire:
         data: bytes = b"",
         *,
         timeout: float,
-        headers: dict[str, str] | None = None,
+        header: Header | None = None,
         to_server: bool = False,
     ) -> Msg:
         reply = f"{self._inbox}{next(self._numbers)}"
         answer: asyncio.Future[Msg | None] = self._loop.create_future()
         self._answers[reply] = answer
+        timer = None
         if to_server:
-            self._owed_by_server.add(reply)
-        timer = self._loop.call_later(timeout, _settle, answer, None)
+            deadline = self._owed_by_server[reply] = self._loop.time() + timeout
+            self._expire_by(deadline)
+        else:
+            timer = self._loop.call_later(timeout, _settle, answer, None)
         try:
-            # Buffering it during an outage would only apply it late, after the caller has moved on.
-            if not self.client.is_connected:
-                raise NoAnswer("The connection to NATS is down.")
-            await self.client.publish(subject, data, reply, headers)
+            if not self.client.try_publish(subject, data, reply, header):
+                # Buffering it during an outage would only apply it late, after the caller has moved on.
+                if not self.client.is_connected:
+                    raise NoAnswer("The connection to NATS is down.")
+                await self.client.publish(subject, data, reply, dict([header]) if header else None)
             message = await answer
         except NatsError as error:
             raise NoAnswer(f"Can't send to NATS: {error}") from error
         finally:
-            timer.cancel()
             del self._answers[reply]
-            self._owed_by_server.discard(reply)
+            if timer:
+                timer.cancel()
+            else:
+                del self._owed_by_server[reply]
         if message is None:
             raise NoAnswer("NATS did not answer in time.")
         if status_of(message) == "503":
@@ -100,11 +106,8 @@ class Wire:
 
     @asynccontextmanager
     async def subscription(self, subject: str, callback: Callable[[Msg], None]) -> AsyncIterator[None]:
-        async def deliver(message: Msg) -> None:
-            callback(message)
-
         try:
-            subscription = await self.client.subscribe(subject, cb=deliver)
+            subscription = await self.client.listen(subject, callback)
         except NatsError as error:
             raise NoAnswer(f"Can't subscribe on NATS: {error}") from error
         try:
@@ -112,6 +115,19 @@ class Wire:
         finally:
             with anyio.move_on_after(1, shield=True), suppress(NatsError):
                 await subscription.unsubscribe()
+
+    def _expire_by(self, deadline: float) -> None:
+        if deadline < self._next_expiry:
+            self._next_expiry = deadline
+            self._loop.call_at(deadline, self._expire)
+
+    def _expire(self) -> None:
+        now, self._next_expiry = self._loop.time(), math.inf
+        for reply, deadline in self._owed_by_server.items():
+            if deadline <= now:
+                _settle(self._answers[reply], None)
+            else:
+                self._expire_by(deadline)
 
 
 def _settle(answer: asyncio.Future[Msg | None] | None, message: Msg | None) -> None:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import logging
 from datetime import UTC, datetime
+from functools import lru_cache
 
 import attrs
 
 from agentmesh.cli import output
 from agentmesh.events import Event
-from agentmesh.redaction import RedactingFilter, get_logger
+from agentmesh.redaction import RedactingFilter, get_logger, redact
 
 log = get_logger("agentmesh")
 
@@ -52,17 +53,23 @@ class Log(logging.Handler):
             elif self._as_json:
                 output.note(output.as_json(_fields(record)))
             else:
-                _write_text(record)
+                source = "" if record.name.startswith(_OURS) else f"{record.name}: "
+                text = "\n".join(filter(None, [record.getMessage(), record.exc_text]))
+                _write_text(record.created, record.levelname, source + text)
         except Exception:
             self.handleError(record)
 
-
-def log_event(event: Event) -> None:
-    """The event hook."""
-    level, line = _line(event)
-    if log.isEnabledFor(level):
-        # Not log.log, which would search the stack for its caller at every event.
-        log.handle(log.makeRecord(log.name, level, "", 0, line, (), None, extra={"event": event}))
+    def log_event(self, event: Event) -> None:
+        """The event hook."""
+        level, line = _line(event)
+        if not log.isEnabledFor(level):
+            return
+        if self._as_json or self._held is not None:
+            # Not log.log, which would search the stack for its caller at every event.
+            log.handle(log.makeRecord(log.name, level, "", 0, line, (), None, extra={"event": event}))
+        else:
+            # A turn has four such lines, and a record would double the cost of each.
+            _write_text(event.time, logging.getLevelName(level), redact(line))
 
 
 def _line(event: Event) -> tuple[int, str]:
@@ -112,12 +119,15 @@ def _fields(record: logging.LogRecord) -> dict[str, object]:
     }
 
 
-def _write_text(record: logging.LogRecord) -> None:
-    text = "\n".join(filter(None, [record.getMessage(), record.exc_text]))
+def _write_text(moment: float, level: str, text: str) -> None:
     output.note(
-        (f"{datetime.fromtimestamp(record.created):%Y-%m-%d %H:%M:%S} ", "dim"),
-        (f"{record.levelname.lower():8}", _STYLES.get(record.levelname, "bold red")),
-        "" if record.name.startswith(_OURS) else f"{record.name}: ",
+        (_stamp(int(moment)), "dim"),
+        (f"{level.lower():8}", _STYLES.get(level, "bold red")),
         # Indented, so that no text can pose as a line of the log.
         text.replace("\n", "\n    "),
     )
+
+
+@lru_cache(maxsize=1)
+def _stamp(second: int) -> str:
+    return f"{datetime.fromtimestamp(second):%Y-%m-%d %H:%M:%S} "

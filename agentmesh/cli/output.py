@@ -131,10 +131,15 @@ def replace_closed_streams() -> None:
 
 def _print(stream: TextIO, parts: Sequence[Part], end: str) -> None:
     # A log has several lines for each message, and without colour Rich would only slow it down.
-    if stream.isatty() or os.environ.get("FORCE_COLOR"):
+    if _may_have_colour(stream):
         console(stderr=stream is sys.stderr).print(styled(*parts), end=end, soft_wrap=True)
     else:
-        _write(stream, printable("".join(text for text, _ in map(_pair, parts))) + end)
+        _write(stream, printable("".join([text for text, _ in map(_pair, parts)])) + end)
+
+
+@cache
+def _may_have_colour(stream: TextIO) -> bool:
+    return stream.isatty() or bool(os.environ.get("FORCE_COLOR"))
 
 
 def _write(stream: TextIO, text: str) -> None:

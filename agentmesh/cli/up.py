@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import signal
 import sys
 from enum import StrEnum
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 # Enough to hand running turns back, so that the next process need not wait for their locks.
 _TIME_TO_HAND_BACK = 1.0
+_ALLOCATIONS_PER_COLLECTION = 20_000
 
 
 class LogFormat(StrEnum):
@@ -68,18 +70,20 @@ async def _serve(config: Config, handler: Log, *, show_link: bool) -> None:
     import attrs
 
     from agentmesh.cli.interrupts import interruptible
-    from agentmesh.cli.logs import log, log_event
+    from agentmesh.cli.logs import log
     from agentmesh.runtime.node import run_node
     from agentmesh.settings import HttpSettings
 
     log.info("Starting the mesh %r from %s", config.mesh.name, config.path)
-    async with run_node(attrs.evolve(config, http=config.http or HttpSettings()), [log_event]) as node:
+    config = attrs.evolve(config, http=config.http or HttpSettings())
+    async with run_node(config, [handler.log_event]) as node:
         with interruptible():
             log.info(
                 "The dashboard is at %s. `agentmesh dashboard` prints the link with its token.", node.url
             )
             if show_link and node.url and sys.stderr.isatty():
                 output.note("Open ", (dashboard.link(node.url, node.dashboard_token), "underline"))
+            _collect_less()
             _announce(node, handler)
             await anyio.sleep_forever()
         with interruptible() as draining:
@@ -90,6 +94,13 @@ async def _serve(config: Config, handler: Log, *, show_link: bool) -> None:
             with anyio.move_on_after(_TIME_TO_HAND_BACK):
                 await node.drain(0)
     log.info("Stopped.")
+
+
+def _collect_less() -> None:
+    """A turn leaves no cycles, and what was made at the start stays. A library may not decide this."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
 
 
 def _announce(node: Node, handler: Log) -> None:

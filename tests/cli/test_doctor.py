@@ -20,7 +20,7 @@ from tests.telegram.fake import FakeTelegram
 from tests.telegram.fake_world import ANN
 from tests.waiting import until
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 
 @pytest.fixture(autouse=True)

@@ -19,6 +19,8 @@ from tests.cli.meshes import HTTP
 from tests.cli.terminal import on_terminal
 from tests.servers import make_certificates
 
+pytestmark = pytest.mark.slow
+
 SECRET = "it's a $ecret `word`"
 GATEWAY = {"gateway": {"port": 20001, "auth": {"mode": "token", "token": SECRET}}}
 

@@ -15,6 +15,8 @@ from tests.cli.meshes import HTTP, agent
 from tests.cli.rig import Rig
 from tests.servers import free_port
 
+pytestmark = pytest.mark.slow
+
 CLAW = '[agents.claw]\ntype = "openclaw"\nurl = "ws://127.0.0.1:{port}"\n'
 CHANNEL = '[channels.hosts]\ntype = "websocket"\nlisten = "0.0.0.0:9765"\npath = "/ws"\n'
 OWN = {"gateway": {"port": 18789}, "ui": {"name": "桐香"}, "mcp": {"servers": {"files": {"command": "ls"}}}}

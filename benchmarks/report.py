@@ -55,7 +55,7 @@ GOALS = (
         "hermes/chat", "hermes", "speed of a warm `hermes-acp` turn, against starting `hermes chat`", 10, 25
     ),
     Goal("sessions", "sessions", "rate with {sessions:,} idle sessions, against 100 sessions", 0.8, 1),
-    Goal("agents", "agents", "rate with {agents:,} agents, against one", 0.8, 1),
+    Goal("agents", "agents", "rate with {agents:,} agents asked in turn, against one", 0.8, 1),
     Goal("memory", "sessions", "resident memory of `up` with Python agents", 120, 60, True, " MB"),
     Goal("growth", "sessions", "its growth from turn {tenth:,} to turn {sessions:,}", 10, 0, True, "%"),
     Goal("import", "start", "`import agentmesh`, against `import nats`", 3, 1.5, True),

@@ -109,8 +109,18 @@ class Rig(ExitStack):
         child.read()
         return child
 
-    def mesh(self, agents: Mapping[str, Mapping[str, Any]], server: Server | None, *, up: bool) -> System:
-        """With no server, it runs the embedded one. The agents run in ``agentmesh up``, or in a ``Mesh``."""
+    def mesh(
+        self,
+        agents: Mapping[str, Mapping[str, Any]],
+        server: Server | None,
+        *,
+        up: bool,
+        asked: int | None = None,
+    ) -> System:
+        """With no server, it runs the embedded one. The agents run in ``agentmesh up``, or in a ``Mesh``.
+
+        The caller goes round the first ``asked`` of them, or all.
+        """
         config = self.folder() / "mesh.toml"
         tables: dict[str, Any] = {"agents": agents}
         if server:
@@ -126,7 +136,7 @@ class Rig(ExitStack):
         else:
             node = self.worker("agent", "mesh", config=config)
         pid = pid_of(server) if server else int(next(config.parent.rglob("server.pid")).read_text())
-        caller = self.worker("caller", "mesh", config=config, agents=list(agents))
+        caller = self.worker("caller", "mesh", config=config, agents=list(agents)[:asked])
         return System(caller, {"agent": node.pid, "server": pid})
 
     def _start(self, name: str, command: list[str], *, by_signal: bool) -> Child:

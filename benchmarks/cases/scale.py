@@ -58,25 +58,30 @@ def sessions(options: Options) -> Outcome:
 
 
 def agents(options: Options) -> Outcome:
-    one, many = "1 agent", f"{options.agents:,} agents"
-    counts = {one: 1, many: options.agents}
+    one, many = "1 agent", f"{options.agents:,} agents, all asked in turn"
+    present_and_asked = {
+        one: (1, 1),
+        f"{options.agents:,} agents, one asked": (options.agents, 1),
+        many: (options.agents, options.agents),
+    }
     resident = {}
 
     def take(name: str) -> Sample:
         # Started afresh each time, or the upkeep of the many would slow the one as well.
         with Rig(options) as rig:
-            system = rig.mesh({f"echo{n}": ECHO for n in range(counts[name])}, rig.server(), up=True)
-            busy = max(_FEW, counts[name])
+            present, asked = present_and_asked[name]
+            system = rig.mesh({f"echo{n}": ECHO for n in range(present)}, rig.server(), up=True, asked=asked)
+            busy = max(_FEW, asked)
             _warm(system, busy, options)
             sample = _load(system, busy, options)
             resident[name] = machine.resident_mb(system.others["agent"])
             return sample
 
-    samples = interleave(counts, take, options.rounds or 3)
+    samples = interleave(present_and_asked, take, options.rounds or 5)
     rows = [row | {"up, resident MB": resident[row["system"]]} for row in load_rows(samples)]
     return Outcome(
         figures={"agents": ratio(rate, samples, many, one)},
-        tables={f"At {LANES} lanes, which go round all the agents": rows},
+        tables={f"At {LANES} lanes": rows},
     )
 
 

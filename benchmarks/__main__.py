@@ -40,7 +40,7 @@ def _at_least(least: float, kind: type) -> Callable[[str], float]:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="scripts/bench", description="See benchmarks/README.md.")
+    parser = argparse.ArgumentParser(prog="scripts/bench", description="See docs/benchmarks.md.")
     add, usual = parser.add_argument, Options()
     add("cases", nargs="*", metavar="CASE", help=f"{', '.join(CASES)} (default: all)")
     add("--json", action="store_true", help="print JSON in place of Markdown")

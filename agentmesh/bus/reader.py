@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import itertools
 import math
 import secrets
@@ -71,7 +70,7 @@ class Reader:
         self._intake = 0
         self._requested = 0
         self._consumer_in_doubt = False
-        self._next_beat: asyncio.TimerHandle | None = None
+        self._beating = False
         self._pull_due = Flag()
         self._idle = Flag()
 
@@ -93,9 +92,6 @@ class Reader:
                 await self._pull(inbox)
         finally:
             self.wire.on_reconnect.remove(self._pull_again)
-            if self._next_beat:
-                self._next_beat.cancel()
-                self._next_beat = None
 
     async def settle(self, patience: float) -> None:
         """Waits until no mailbox is being served."""
@@ -227,7 +223,9 @@ class Reader:
             holder = self._holders[mailbox] = Holder(self, mailbox, self._known.pop(mailbox, None))
         holder.bells_in_hand += 1
         tasks.start_soon(self._answer, mailbox, holder, bell, name=mailbox)
-        self._beat_later(tasks)
+        if not self._beating:
+            self._beating = True
+            tasks.start_soon(self._beat, tasks)
 
     async def _answer(self, mailbox: str, holder: Holder, bell: Bell) -> None:
         in_intake = True
@@ -267,19 +265,15 @@ class Reader:
         if self.stopping:
             self._idle.set()
 
-    def _beat_later(self, tasks: TaskGroup) -> None:
-        # A timer, not a task: with many agents, nearly every turn finds its reader idle.
-        if self._holders and self._next_beat is None:
-            self._next_beat = asyncio.get_running_loop().call_later(self.heartbeat, self._beat, tasks)
-
-    def _beat(self, tasks: TaskGroup) -> None:
+    async def _beat(self, tasks: TaskGroup) -> None:
         async def beat(holder: Holder) -> None:
             try:
                 await holder.beat()
             except BusError as error:
                 log.debug("A heartbeat of %s failed: %s", self._owner.name, error)
 
-        self._next_beat = None
-        for holder in self._holders.values():
-            tasks.start_soon(beat, holder)
-        self._beat_later(tasks)
+        while self._holders:
+            await anyio.sleep(self.heartbeat)
+            for holder in self._holders.values():
+                tasks.start_soon(beat, holder)
+        self._beating = False

@@ -16,7 +16,7 @@ from nats.aio.subscription import Subscription
 
 _BLANK = re.compile(r"\s")
 _ROOM_FOR_HEADER = 4096
-# Past this the link is behind, and `publish` makes senders wait for it.
+# Past this the link is behind. `publish` takes over, and makes senders wait once its buffer is full.
 _MOST_BUFFERED = 2**20
 
 Header = tuple[str, str]

@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 # Enough to hand running turns back, so that the next process need not wait for their locks.
 _TIME_TO_HAND_BACK = 1.0
-_ALLOCATIONS_PER_COLLECTION = 20_000
 
 
 class LogFormat(StrEnum):
@@ -83,7 +82,9 @@ async def _serve(config: Config, handler: Log, *, show_link: bool) -> None:
             )
             if show_link and node.url and sys.stderr.isatty():
                 output.note("Open ", (dashboard.link(node.url, node.dashboard_token), "underline"))
-            _collect_less()
+            # What was made at the start stays, and with many agents each collection would walk it all.
+            gc.collect()
+            gc.freeze()
             _announce(node, handler)
             await anyio.sleep_forever()
         with interruptible() as draining:
@@ -94,13 +95,6 @@ async def _serve(config: Config, handler: Log, *, show_link: bool) -> None:
             with anyio.move_on_after(_TIME_TO_HAND_BACK):
                 await node.drain(0)
     log.info("Stopped.")
-
-
-def _collect_less() -> None:
-    """A turn leaves no cycles, and what was made at the start stays. A library may not decide this."""
-    gc.collect()
-    gc.freeze()
-    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
 
 
 def _announce(node: Node, handler: Log) -> None:

@@ -36,7 +36,7 @@ class Goal:
     def verdict(self, figure: float | None) -> str:
         if figure is None:
             return "not run"
-        for name, bound in (("aim", self.aim), ("reach now", self.reach)):
+        for name, bound in (("aim", self.aim), ("goal", self.reach)):
             if bound is not None and (figure <= bound if self.at_most else figure >= bound):
                 return name
         return "neither"
@@ -55,6 +55,7 @@ GOALS = (
         "hermes/chat", "hermes", "speed of a warm `hermes-acp` turn, against starting `hermes chat`", 10, 25
     ),
     Goal("sessions", "sessions", "rate with {sessions:,} idle sessions, against 100 sessions", 0.8, 1),
+    Goal("agents/idle", "agents", "rate with {agents:,} agents of which one is asked, against one", 0.8, 1),
     Goal("agents", "agents", "rate with {agents:,} agents asked in turn, against one", 0.8, 1),
     Goal("memory", "sessions", "resident memory of `up` with Python agents", 120, 60, True, " MB"),
     Goal("growth", "sessions", "its growth from turn {tenth:,} to turn {sessions:,}", 10, 0, True, "%"),
@@ -99,7 +100,7 @@ def _goal_cells(goal: Row) -> Row:
         return None if value is None else f"{'≤' if goal['at_most'] else '≥'} {value:g}{goal['unit']}"
 
     measured = None if goal["measured"] is None else _cell(goal["measured"]) + goal["unit"]
-    cells = {"measure": goal["measure"], "measured": measured, "reach now": bound(goal["reach"])}
+    cells = {"measure": goal["measure"], "measured": measured, "goal": bound(goal["reach"])}
     return cells | {"aim": bound(goal["aim"]), "meets": goal["meets"]}
 
 

@@ -51,7 +51,7 @@ def test_each_system_completes_turns_in_three_processes(report):
     many, one, _ = tables(report, "echo")
     assert [row["system"] for row in many] == [row["system"] for row in one] == ["mesh", "jetstream"]
     scaled = tables(report, "sessions")[0] + tables(report, "agents")[0]
-    assert len(scaled) == 4
+    assert len(scaled) == 5
     for row in many + one + scaled:
         assert row["turns"] >= 1
         assert {"caller CPU µs", "agent CPU µs", "server CPU µs"} <= row.keys()
@@ -74,7 +74,7 @@ def test_the_markdown_names_the_machine_and_has_a_line_for_each_goal(report):
     assert report["hardware"] in text
     assert f"nats-server {report['versions']['nats-server']}" in text
     assert "Load average" in text
-    assert "| measure | measured | reach now | aim | meets |" in text
+    assert "| measure | measured | goal | aim | meets |" in text
     assert all(f"\n| {goal['measure']} | " in text for goal in report["goals"])
 
 

@@ -14,6 +14,7 @@ from tests.servers import Server, free_port
 SYSTEMS = {
     "mesh": (),
     "up": (),
+    "embedded": (),
     "jetstream": (),
     "synadia": ("synadia-ai-agents", "synadia-ai-agent-service"),
     "faststream": ("faststream",),
@@ -35,7 +36,7 @@ def run(options: Options) -> Outcome:
 
     with Rig(options) as rig:
         # A server each, so that none inherits another's store.
-        servers = {name: rig.server() for name in names if name != "a2a"}
+        servers = {name: rig.server() for name in names if name not in ("a2a", "embedded")}
         systems = {name: _start(rig, name, servers.get(name)) for name in names}
         for system in systems.values():
             system.run(lanes=LANES, seconds=options.seconds / 2)
@@ -48,7 +49,10 @@ def run(options: Options) -> Outcome:
             for lanes, turns in _TRACED_TURNS.items()
         ]
 
-    outcome.notes.append("`mesh` runs the agent in a `Mesh`; `up` runs it in `agentmesh up`, with its log.")
+    outcome.notes.append(
+        "`mesh` runs the agent in a `Mesh`; `up` runs it in `agentmesh up`, with its log; "
+        "`embedded` is `up` on its own server, which syncs every write."
+    )
     outcome.figures = {f"rate/{peer}": ratio(rate, many, "mesh", peer) for peer in SYSTEMS if peer != "mesh"}
     outcome.figures["latency"] = ratio(latency, one, "mesh", "jetstream")
     outcome.tables = {
@@ -63,8 +67,8 @@ def run(options: Options) -> Outcome:
 
 
 def _start(rig: Rig, name: str, server: Server | None) -> System:
-    if name in ("mesh", "up"):
-        return rig.mesh({"echo": ECHO}, server, up=name == "up")
+    if name in ("mesh", "up", "embedded"):
+        return rig.mesh({"echo": ECHO}, server, up=name != "mesh")
     python = str(PEERS / "bin" / "python") if SYSTEMS[name] else sys.executable
     keys = {"url": server.url} if server else {"port": free_port()}
     agent = rig.worker("agent", name, python, **keys)

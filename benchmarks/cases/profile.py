@@ -1,6 +1,7 @@
 """A py-spy profile under the echo load. It has a run of its own, since sampling slows the process."""
 
 import math
+import re
 import subprocess
 from collections import Counter
 from pathlib import Path
@@ -11,6 +12,17 @@ from benchmarks.rig import ECHO, Rig
 from benchmarks.systems import LANES
 
 _LISTED = 30
+#: By the file of a function. The first that fits counts.
+_PARTS = {
+    "making, encoding and decoding records": r"cattrs|attrs generated|bus/codec",
+    "anyio's tasks and cancel scopes": r"anyio/|weakref",
+    "asyncio and the socket": r"asyncio/|selectors",
+    "the NATS protocol": r"\(nats/|bus/shortcuts|bus/client",
+    "mailboxes, locks and requests": r"agentmesh/bus/",
+    "routing": r"agentmesh/routing/",
+    "running the turn, and its events": r"agentmesh/",
+    "the rest": r"",
+}
 
 
 def run(options: Options) -> Outcome:
@@ -32,13 +44,18 @@ def run(options: Options) -> Outcome:
                 system.run(lanes=LANES, seconds=options.seconds)
     if recording.returncode:
         raise RuntimeError("py-spy failed. It needs leave to trace: root, or kernel.yama.ptrace_scope=0.")
+    own, within = _samples(path)
     return Outcome(
         notes=[f"The stacks are in {path}, in the collapsed form that flame graph tools read."],
-        tables={f"Where the {options.profile} spends its time": _busiest(path)},
+        tables={
+            f"Where the {options.profile} spends its time": _parts(own),
+            "By function": _busiest(own, within),
+        },
     )
 
 
-def _busiest(path: Path) -> list[Row]:
+def _samples(path: Path) -> tuple[Counter[str], Counter[str]]:
+    """For each function, those in itself, and those with its calls."""
     own: Counter[str] = Counter()
     within: Counter[str] = Counter()
     for line in path.read_text().splitlines():
@@ -46,6 +63,17 @@ def _busiest(path: Path) -> list[Row]:
         frames = stack.split(";")
         own[frames[-1]] += int(count)
         within.update(dict.fromkeys(frames, int(count)))
+    return own, within
+
+
+def _parts(own: Counter[str]) -> list[Row]:
+    parts: Counter[str] = Counter()
+    for frame, count in own.items():
+        parts[next(part for part, files in _PARTS.items() if re.search(files, frame))] += count
+    return [{"part": part, "%": 100 * count / own.total()} for part, count in parts.most_common()]
+
+
+def _busiest(own: Counter[str], within: Counter[str]) -> list[Row]:
     share = 100 / max(1, own.total())
     return [
         {"function": f"`{frame}`", "% in itself": share * count, "% with its calls": share * within[frame]}

@@ -58,12 +58,9 @@ def sessions(options: Options) -> Outcome:
 
 
 def agents(options: Options) -> Outcome:
-    one, many = "1 agent", f"{options.agents:,} agents, all asked in turn"
-    present_and_asked = {
-        one: (1, 1),
-        f"{options.agents:,} agents, one asked": (options.agents, 1),
-        many: (options.agents, options.agents),
-    }
+    count = options.agents
+    one, idle, many = "1 agent", f"{count:,} agents, one asked", f"{count:,} agents, all asked in turn"
+    present_and_asked = {one: (1, 1), idle: (count, 1), many: (count, count)}
     resident = {}
 
     def take(name: str) -> Sample:
@@ -80,7 +77,7 @@ def agents(options: Options) -> Outcome:
     samples = interleave(present_and_asked, take, options.rounds or 5)
     rows = [row | {"up, resident MB": resident[row["system"]]} for row in load_rows(samples)]
     return Outcome(
-        figures={"agents": ratio(rate, samples, many, one)},
+        figures={"agents": ratio(rate, samples, many, one), "agents/idle": ratio(rate, samples, idle, one)},
         tables={f"At {LANES} lanes": rows},
     )
 

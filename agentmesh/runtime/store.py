@@ -27,14 +27,18 @@ class BusStore:
         self._scope = digest(*scope)
 
     async def get(self, key: str) -> Any:
-        record = await self._expiring.get(self._key(key)) or await self._lasting.get(self._key(key))
+        record = await self._lasting.get(self._key(key)) or await self._expiring.get(self._key(key))
         return record.value if record else None
 
     async def put(self, key: str, value: Any, *, expires: bool = False) -> None:
         # A larger one would spill into the object store, and be gone after `retention`.
         if len(encode(_Value(value))) > _LARGEST_VALUE + _WRAPPING:
             raise Refused(f"A stored value may take {_LARGEST_VALUE} bytes as JSON.", reason=Reason.TOO_LARGE)
-        await (self._expiring if expires else self._lasting).put(self._key(key), _Value(value))
+        table, other = (self._expiring, self._lasting) if expires else (self._lasting, self._expiring)
+        await table.put(self._key(key), _Value(value))
+        # Or an older value would hide this one, or come back when it expires.
+        if await other.get(self._key(key)):
+            await other.delete(self._key(key))
 
     async def delete(self, key: str) -> None:
         await self._expiring.delete(self._key(key))

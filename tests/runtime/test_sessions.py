@@ -127,3 +127,15 @@ async def test_a_plain_function_reaches_its_memory_without_await(mesh):
 
     async with mesh:
         assert [(await mesh.ask("alpha", text)).text for text in "ab"] == ["", "a"]
+
+
+@pytest.mark.parametrize("first_expires", [False, True])
+async def test_memory_gives_the_last_value_whichever_of_them_expires(mesh, first_expires):
+    @mesh.agent("keeper")
+    async def keeper(turn):
+        await turn.memory.put("k", "old", expires=first_expires)
+        await turn.memory.put("k", "new", expires=not first_expires)
+        return await turn.memory.get("k")
+
+    async with mesh:
+        assert (await mesh.ask("keeper", "go")).text == "new"

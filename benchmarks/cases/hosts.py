@@ -44,7 +44,7 @@ def hermes(options: Options) -> Outcome:
             "direct": directly("hermes_acp"),
             "mesh, with tools": through_mesh(tools=True),
         }
-        warm, warm_rows = _converse(systems, model, options.rounds or 30, session=0)
+        warm, warm_rows = _converse(systems, model, options.rounds or 60, session=0)
         systems = {"mesh": mesh, "hermes chat": directly("hermes_chat")}
         cold, cold_rows = _converse(systems, model, options.rounds or 3, session=1)
     return Outcome(
@@ -68,7 +68,7 @@ def openclaw(options: Options) -> Outcome:
             "mesh": rig.mesh({"claw": {"type": "openclaw"} | keys}, rig.server(), up=True),
             "direct": System(rig.worker("caller", "openclaw", **keys)),
         }
-        samples, rows = _converse(systems, model, options.rounds or 20, session=0)
+        samples, rows = _converse(systems, model, options.rounds or 50, session=0)
     return Outcome(
         figures={"openclaw": ratio(latency, samples, "mesh", "direct")},
         tables={"A warm turn": rows},

@@ -18,8 +18,10 @@ SCRIPT = Path(__file__).parents[2] / "scripts" / "faults"
 
 @pytest.mark.parametrize(
     ("cluster", "faults"),
-    [(False, ("kill", "freeze", "cut", "restart")), (True, ("kill", "leader", "restart"))],
-    ids=["server", "cluster"],
+    [
+        pytest.param(False, ("kill", "freeze", "cut", "restart"), id="server"),
+        pytest.param(True, ("kill", "leader", "restart"), id="cluster", marks=pytest.mark.thorough),
+    ],
 )
 async def test_a_short_run_keeps_every_promise(tmp_path, cluster, faults):
     if cluster:

@@ -18,6 +18,7 @@ from tests.waiting import until
 pytestmark = [pytest.mark.anyio, pytest.mark.real]
 
 
+@pytest.mark.thorough
 class TestContract(AgentContract):
     @pytest.fixture(scope="class")
     @classmethod

@@ -57,6 +57,7 @@ async def test_a_conversation_asks_openclaw_and_a_second_question_reaches_the_sa
     assert await hermes.say(ann, "ask_agent claw: Q3") == "I was told: So far: Q1 Q3"
 
 
+@pytest.mark.thorough
 async def test_thirty_questions_in_a_row_all_get_answers(world, hermes):
     world.claw.script = lambda request: "Answer " + re.search(r"Question (\d+)", request.last_user)[1]
     ann = someone()
@@ -80,6 +81,7 @@ async def test_two_users_during_someone_elses_mesh_turn_get_sessions_of_their_ow
     assert not any(carol in turn.session_key or turn.chain == chain for turn in world.witnessed)
 
 
+@pytest.mark.thorough
 async def test_late_results_return_to_their_own_conversations_and_no_further(world, hermes):
     users = [someone(), someone()]
     for user in users:
@@ -163,6 +165,7 @@ async def test_the_skill_is_listed_and_the_shell_calls_as_the_agent(world, herme
     assert [turn.sender for turn in world.witnessed] == ["hermes"]
 
 
+@pytest.mark.thorough
 async def test_a_job_reaches_an_agent_without_its_wrapper_and_the_answer_does_not_bounce(world, hermes):
     report = "All is well. " * 500 + "The end."
     answered = []

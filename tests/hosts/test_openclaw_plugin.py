@@ -59,6 +59,7 @@ def test_the_hosts_users_get_separate_sessions_during_someone_elses_mesh_turn(ho
         assert (lingering.result().status, lingering.result().turns) == ("completed", 1)
 
 
+@pytest.mark.thorough
 def test_thirty_questions_in_a_row_all_get_answers(host):
     for number in range(30):
         assert f"#q{number} only" in host.say("eve", ask("hermes", f"#q{number}"))

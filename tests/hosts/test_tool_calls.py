@@ -150,6 +150,7 @@ async def test_a_ring_that_forwards_by_shell_command_stops_at_max_hops(world):
 
 
 @pytest.mark.parametrize(("agent", "count"), [("claw", 5), ("hermes", 5), ("cli", 3), ("acp", 3), ("gpt", 8)])
+@pytest.mark.thorough
 async def test_each_of_many_sessions_calls_in_its_own_chain(world, agent, count):
     world.script = together(count, forwarding("ask_agent", {agent: "witness"}))
     peers = people(count)

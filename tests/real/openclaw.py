@@ -16,6 +16,8 @@ CURRENT = "2026.9.6"
 PROTOCOL_3 = "2026.5.7"
 TOKEN = "gateway-test-token"
 NODE = CACHE / "node" / "bin" / "node"
+# OpenClaw gives a worker thread a few seconds to start, and exits if a busy machine takes longer.
+_STARVED = "state lease heartbeat did not become ready"
 
 
 def merged(base, extra):
@@ -129,6 +131,15 @@ class Gateway:
 
     def start(self):
         """Returns once the gateway takes turns. From async code, call it in a thread."""
+        for tries_left in reversed(range(3)):
+            try:
+                self._start_once()
+                break
+            except RuntimeError as error:
+                if not (tries_left and _STARVED in str(error)):
+                    raise
+
+    def _start_once(self):
         with (self.folder / "output.txt").open("ab") as output:
             self.process = subprocess.Popen(
                 [*self.command, "gateway", "run"],

@@ -16,6 +16,7 @@ from nats.js.errors import NotFoundError
 
 from agentmesh.bus.codec import Unreadable, decode, encode
 from agentmesh.bus.layout import Layout
+from agentmesh.bus.shortcuts import ROOM_FOR_HEADERS
 from agentmesh.bus.wire import NoAnswer, Wire
 from agentmesh.envelope import Attachment, FileRef
 from agentmesh.errors import Reason
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _LARGEST_INLINE = 512 * 1024
-_ROOM_FOR_HEADERS = 4096
 _TIMEOUT = 300
 
 
@@ -65,7 +65,7 @@ class Files:
     async def pack(self, record: object) -> bytes:
         """The record's bytes, or a pointer to them. An oversized publish would close the connection."""
         data = encode(record)
-        if len(data) <= min(_LARGEST_INLINE, self._wire.client.max_payload - _ROOM_FOR_HEADERS):
+        if len(data) <= min(_LARGEST_INLINE, self._wire.client.max_payload - ROOM_FOR_HEADERS):
             return data
         return encode(_Pointer(await self._put(data)))
 

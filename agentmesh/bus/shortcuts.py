@@ -14,8 +14,10 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
+#: The server counts headers towards its limit for a message.
+ROOM_FOR_HEADERS = 4096
+
 _BLANK = re.compile(r"\s")
-_ROOM_FOR_HEADER = 4096
 # Past this the link is behind. `publish` takes over, and makes senders wait once its buffer is full.
 _MOST_BUFFERED = 2**20
 
@@ -36,7 +38,7 @@ class ShortcutClient(Client):
             or flusher is None
             or flusher.done()
             or self._pending_data_size > _MOST_BUFFERED
-            or len(data) > self._max_payload - _ROOM_FOR_HEADER
+            or len(data) > self._max_payload - ROOM_FOR_HEADERS
             or _BLANK.search(subject + reply + "".join(header) if header else subject + reply)
         ):
             return False

@@ -199,7 +199,7 @@ CLAW = ".openclaw/openclaw.json"
         ({CLAW: "{channels: {telegram: {accounts: {a: {tokenFile: '~/t'}}}}}", "t": "TOKEN\n"}, CLAW),
         ({CLAW: "{}", ".openclaw/.env": "TELEGRAM_BOT_TOKEN=TOKEN"}, CLAW),
         ({".hermes/.env": 'TELEGRAM_BOT_TOKEN="TOKEN"'}, ".hermes/.env"),
-        ({".hermes/profiles/work/.env": "TELEGRAM_BOT_TOKEN=TOKEN"}, ".hermes/profiles/work/.env"),
+        ({".hermes/profiles/office/.env": "TELEGRAM_BOT_TOKEN=TOKEN"}, ".hermes/profiles/office/.env"),
         (
             {".hermes/config.yaml": "platforms: {telegram: {enabled: true, token: 'TOKEN'}}"},
             ".hermes/config.yaml",

@@ -1,1 +1,0 @@
-"""Runs the router's decisions on the bus: the mesh, its clients and its connectors."""

@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from agentmesh.client import Client
     from agentmesh.envelope import Attachment, Kind, Origin
     from agentmesh.errors import (
         AgentError,
@@ -19,9 +20,8 @@ if TYPE_CHECKING:
         UsageError,
     )
     from agentmesh.events import Event
+    from agentmesh.mesh import Mesh, connect
     from agentmesh.result import Message, Result
-    from agentmesh.runtime.client import Client
-    from agentmesh.runtime.mesh import Mesh, connect
     from agentmesh.turn import Reply, Turn
 
 __all__ = [
@@ -48,7 +48,7 @@ __all__ = [
 ]
 
 # Lightest first. Names load on first use, so that the command and connectors start without the runtime.
-_MODULES = ("errors", "envelope", "events", "result", "turn", "runtime.mesh")
+_MODULES = ("errors", "envelope", "events", "result", "turn", "client", "mesh")
 
 
 def __getattr__(name: str) -> Any:

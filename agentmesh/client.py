@@ -12,21 +12,22 @@ import anyio
 import attrs
 
 from agentmesh import values
+from agentmesh.calls.calls import unanswered
+from agentmesh.calls.sources import Source, locate
+from agentmesh.calls.tokens import Bearer
+from agentmesh.chains import audience
+from agentmesh.chains.admission import clean
+from agentmesh.chains.intake import chain_id
+from agentmesh.chains.results import OnMessage, following
+from agentmesh.control import presence, sessions
+from agentmesh.control.failed import Failed
 from agentmesh.envelope import Attachment, Origin
 from agentmesh.errors import BusError, Reason, Refused, UsageError
 from agentmesh.events import Event
+from agentmesh.hosting.services import Services
 from agentmesh.result import Result
 from agentmesh.routing import router
 from agentmesh.routing.directory import AgentCard
-from agentmesh.runtime import live, presence, sessions
-from agentmesh.runtime.admission import clean
-from agentmesh.runtime.calls import unanswered
-from agentmesh.runtime.failed import Failed
-from agentmesh.runtime.intake import chain_id
-from agentmesh.runtime.results import OnMessage, following
-from agentmesh.runtime.services import Services
-from agentmesh.runtime.sources import Source, locate
-from agentmesh.runtime.tokens import Bearer
 from agentmesh.status import MeshStatus, Session
 
 Id = str | int
@@ -68,8 +69,8 @@ class Client:
         timeout: float | None = DEFAULT_TIMEOUT,
         stop_if_abandoned: bool = False,
         on_message: OnMessage | None = None,
-        on_progress: live.OnProgress | None = None,
-        on_approval: live.OnApproval | None = None,
+        on_progress: audience.OnProgress | None = None,
+        on_approval: audience.OnApproval | None = None,
     ) -> Result:
         """``send``, then ``result``. With ``stop_if_abandoned``, giving up stops the chain."""
         services = self._services
@@ -82,9 +83,9 @@ class Client:
         async with AsyncExitStack() as stack:
             follower = await stack.enter_async_context(following(services.bus, chain, is_new=id is None))
             if on_progress or on_approval:
-                audience = live.audience(None, chain)
+                to = audience.of(None, chain)
                 await stack.enter_async_context(
-                    live.listening(services.bus, audience, on_progress, on_approval)
+                    audience.listening(services.bus, to, on_progress, on_approval)
                 )
             try:
                 if id is None:

@@ -17,15 +17,15 @@ import attrs
 from agentmesh import values
 from agentmesh.builtin.python import Python
 from agentmesh.bus.bus import open_bus
-from agentmesh.bus.server import running_server
+from agentmesh.bus.embedded.server import running_server
+from agentmesh.client import Client
 from agentmesh.config import build, check_config, check_name, load_config
+from agentmesh.config.discovery import type_of
 from agentmesh.connector import AgentConnector, ChannelConnector
-from agentmesh.discovery import type_of
 from agentmesh.errors import ConfigError, UsageError
 from agentmesh.events import Event
-from agentmesh.runtime.client import Client
-from agentmesh.runtime.node import Node, run_node
-from agentmesh.runtime.services import Services
+from agentmesh.hosting.services import Services
+from agentmesh.node.node import Node, run_node
 from agentmesh.settings import (
     AgentEntry,
     AgentOptions,

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from agentmesh.bus.server import find_server
+from agentmesh.bus.embedded.server import find_server
 from agentmesh.settings import NatsSettings
 from tests.real.cache import CACHE, require
 from tests.waiting import until_blocking

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from agentmesh.bus.server import find_server
+from agentmesh.bus.embedded.server import find_server
 from benchmarks.report import GOALS, markdown
 
 pytestmark = [

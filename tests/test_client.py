@@ -7,7 +7,7 @@ import pytest
 from agentmesh import Attachment, Mesh, NotRunning, Refused, UnknownAgent, UsageError, connect
 from agentmesh.envelope import MAX_TEXT_BYTES
 from agentmesh.redaction import register_secret
-from tests.runtime.agents import Gate, echo, gather, script, stored_events
+from tests.scripted import Gate, echo, gather, script, stored_events
 from tests.waiting import until
 
 pytestmark = pytest.mark.anyio
@@ -239,7 +239,7 @@ async def test_an_approval_goes_to_the_person_however_deep(mesh, policy, person_
 
 
 async def test_an_unanswered_approval_is_denied(mesh, monkeypatch):
-    monkeypatch.setattr("agentmesh.runtime.live.APPROVAL_TIMEOUT", 0.1)
+    monkeypatch.setattr("agentmesh.chains.audience.APPROVAL_TIMEOUT", 0.1)
 
     async def careful(turn):
         return str(await turn.approve("rm -rf build?"))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from agentmesh.bus.server import find_server
+from agentmesh.bus.embedded.server import find_server
 from tests.commands import Command, run
 
 pytestmark = [pytest.mark.slow, pytest.mark.online, pytest.mark.timeout(900)]

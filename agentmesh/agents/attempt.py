@@ -10,27 +10,27 @@ import anyio
 import attrs
 from anyio import to_thread
 
-from agentmesh.bus.claim import CutOff, Postponed
-from agentmesh.bus.codec import Unreadable
-from agentmesh.bus.wire import NoAnswer
+from agentmesh.agents.running import RunningTurn
+from agentmesh.bus.mail.handling import CutOff, Postponed
+from agentmesh.bus.nats.wire import NoAnswer
+from agentmesh.bus.records.codec import Unreadable
+from agentmesh.chains.admission import clean
+from agentmesh.chains.engine import Head
+from agentmesh.client import calling_turn
 from agentmesh.errors import BusError, MeshError, Reason, Unavailable, describe, innermost
+from agentmesh.hosting.result_files import TaskFiles
+from agentmesh.hosting.store import BusStore
 from agentmesh.redaction import redact
 from agentmesh.result import Report
-from agentmesh.routing import lives, notices, router
+from agentmesh.routing import fresh_starts, notices, router
 from agentmesh.routing.prompt import build_prompt
 from agentmesh.routing.step import Step
-from agentmesh.runtime.admission import clean
-from agentmesh.runtime.client import calling_turn
-from agentmesh.runtime.engine import Head
-from agentmesh.runtime.reports import TaskFiles
-from agentmesh.runtime.running import RunningTurn
-from agentmesh.runtime.store import BusStore
 from agentmesh.tasks import is_cancellation
 from agentmesh.turn import Reply, Turn
 from agentmesh.values import duration_text
 
 if TYPE_CHECKING:
-    from agentmesh.runtime.agent_runner import AgentRunner
+    from agentmesh.agents.runner import AgentRunner
 
 
 @attrs.frozen
@@ -51,7 +51,9 @@ class Attempt:
         self._message = message = running.message
         self._claim = claim = running.claim
         # The message's time, not the clock's, so that a rerun comes to the same session.
-        self._session = lives.enter(claim.session, message, runner.options, message.time, reset=claim.reset)
+        self._session = fresh_starts.enter(
+            claim.session, message, runner.options, message.time, reset=claim.reset
+        )
         running.session_key = self._session.key_of(self._session.life)
         folder = runner.options.results_dir
         self._task_files = (
@@ -75,7 +77,7 @@ class Attempt:
             await self._commit(outcome, report, head)
         if claim.session and claim.session.life.number != session.life.number:
             await BusStore(self._services.bus, "session", claim.session.key_of(claim.session.life)).clear()
-        claim.session = lives.leave(session, self._message, time.time())
+        claim.session = fresh_starts.leave(session, self._message, time.time())
 
     async def _run(self) -> _Outcome:
         runner, running, scope = self._runner, self._running, self._claim.scope

@@ -8,13 +8,13 @@ from functools import partial
 from anyio import to_thread
 
 from agentmesh.bus.bus import Bus
+from agentmesh.chains.admission import check_size, clean, too_long
 from agentmesh.connector import AgentTraits
 from agentmesh.envelope import Attachment, Envelope
 from agentmesh.errors import AgentError
+from agentmesh.hosting import workspace
+from agentmesh.hosting.context import ConnectorContext
 from agentmesh.routing.silence import spoken
-from agentmesh.runtime import workspace
-from agentmesh.runtime.admission import check_size, clean, too_long
-from agentmesh.runtime.context import ConnectorContext
 from agentmesh.turn import Reply
 
 _KEPT_OF_OVERLONG_REPLY = 20_000

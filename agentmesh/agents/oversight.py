@@ -8,11 +8,11 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import anyio
 
+from agentmesh.agents.runner import AgentRunner
+from agentmesh.agents.running import RunningTurn
 from agentmesh.bus.bus import Bus
-from agentmesh.runtime.agent_runner import AgentRunner
-from agentmesh.runtime.engine import Cancellation
-from agentmesh.runtime.running import RunningTurn
-from agentmesh.runtime.sources import Inquiry, Suspect, Waiting, inquiry_key
+from agentmesh.calls.sources import Inquiry, Suspect, Waiting, inquiry_key
+from agentmesh.chains.engine import Cancellation
 from agentmesh.tasks import background, every
 
 _CHECK_EVERY = 3.0

@@ -10,22 +10,22 @@ import anyio
 import attrs
 from anyio.abc import TaskGroup, TaskStatus
 
-from agentmesh.bus.claim import Claim
-from agentmesh.bus.codec import Unreadable
-from agentmesh.bus.mailboxes import Owner, agent_mailbox
+from agentmesh.agents.attempt import Attempt
+from agentmesh.agents.briefing import Briefing
+from agentmesh.agents.running import RunningTurn
+from agentmesh.bus.mail.handling import Claim
+from agentmesh.bus.mail.mailboxes import Owner, agent_mailbox
+from agentmesh.bus.records.codec import Unreadable
+from agentmesh.chains.admission import too_long
+from agentmesh.chains.conversations import Conversations
 from agentmesh.connector import AgentConnector
 from agentmesh.envelope import Envelope, Kind
 from agentmesh.errors import Reason
+from agentmesh.hosting.context import ConnectorContext
+from agentmesh.hosting.services import Services
+from agentmesh.hosting.supervisor import Supervisor
 from agentmesh.routing import notices, router
 from agentmesh.routing.directory import AgentCard
-from agentmesh.runtime.admission import too_long
-from agentmesh.runtime.attempt import Attempt
-from agentmesh.runtime.briefing import Briefing
-from agentmesh.runtime.context import ConnectorContext
-from agentmesh.runtime.conversations import Conversations
-from agentmesh.runtime.running import RunningTurn
-from agentmesh.runtime.services import Services
-from agentmesh.runtime.supervisor import Supervisor
 from agentmesh.tasks import background
 from agentmesh.values import duration_text
 

@@ -12,21 +12,21 @@ from typing import TYPE_CHECKING, Any, Literal
 import anyio
 import attrs
 
-from agentmesh.bus.claim import Claim
+from agentmesh.bus.mail.handling import Claim
+from agentmesh.calls.sources import Source, call_digest
+from agentmesh.chains import audience
+from agentmesh.chains.admission import clean
 from agentmesh.chat import Approval, Progress
 from agentmesh.envelope import Attachment, Envelope
 from agentmesh.errors import AgentError, Reason, Refused, UsageError
+from agentmesh.hosting.store import BusStore
+from agentmesh.hosting.tools import SPECS
 from agentmesh.redaction import redact
 from agentmesh.routing.silence import spoken_so_far
-from agentmesh.runtime import live
-from agentmesh.runtime.admission import clean
-from agentmesh.runtime.sources import Source, call_digest
-from agentmesh.runtime.store import BusStore
-from agentmesh.runtime.tools import SPECS
 from agentmesh.turn import Store, ToolSpec, TurnTools
 
 if TYPE_CHECKING:
-    from agentmesh.runtime.agent_runner import AgentRunner
+    from agentmesh.agents.runner import AgentRunner
 
 _PROGRESS_INTERVAL = 0.1
 _LONGEST_PROGRESS = 64_000
@@ -121,7 +121,7 @@ class RunningTurn:
             origin=message.origin,
             question=redact(clean(question)),
         )
-        return await live.request_approval(self._services.bus, approval)
+        return await audience.request_approval(self._services.bus, approval)
 
     async def show(self, kind: Literal["typing", "text", "tool", "idle"], text: str = "") -> None:
         message = self.message
@@ -134,7 +134,7 @@ class RunningTurn:
             text=clean(text),
             delegated=any(caller.turn for caller in message.callers),
         )
-        await live.show(self._services.bus, progress)
+        await audience.show(self._services.bus, progress)
 
     def note_wait(self, call: str, waiting: bool) -> None:
         """For a call from another process, which we can't hold back until a slot is free again."""

@@ -11,7 +11,7 @@ import attrs
 
 from agentmesh import process, values
 from agentmesh.connector import AgentConnector, AgentError, AgentTraits, Context, Finding, Turn, redact
-from agentmesh.programs import find_program, require_program
+from agentmesh.kit.programs import find_program, require_program
 
 _PLACEHOLDER = "{prompt}"
 # Linux's limit for one argument, less its closing NUL.

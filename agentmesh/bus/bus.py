@@ -11,19 +11,19 @@ import anyio
 from anyio.abc import TaskGroup
 
 from agentmesh.bus.chains import Chains
-from agentmesh.bus.claim import Claim
-from agentmesh.bus.connection import open_connection
 from agentmesh.bus.events import EventLog
-from agentmesh.bus.files import Files
-from agentmesh.bus.layout import Layout
 from agentmesh.bus.lease import Lease, Leases
-from agentmesh.bus.mailboxes import Mailboxes, Owner
-from agentmesh.bus.reader import Reader
+from agentmesh.bus.mail.handling import Claim
+from agentmesh.bus.mail.mailboxes import Mailboxes, Owner
+from agentmesh.bus.mail.reader import Reader
+from agentmesh.bus.nats.connection import open_connection
+from agentmesh.bus.nats.layout import Layout
+from agentmesh.bus.nats.streams import NoStream, Streams
+from agentmesh.bus.nats.wire import NoAnswer, Wire
+from agentmesh.bus.records.files import Files
+from agentmesh.bus.records.table import Table
 from agentmesh.bus.roster import Declaration, Roster
 from agentmesh.bus.signals import Signals
-from agentmesh.bus.streams import NoStream, Streams
-from agentmesh.bus.table import Table
-from agentmesh.bus.wire import NoAnswer, Wire
 from agentmesh.errors import NotRunning
 from agentmesh.routing.directory import ChannelCard
 from agentmesh.settings import NatsSettings

@@ -8,10 +8,10 @@ from contextlib import asynccontextmanager, contextmanager
 
 from nats.aio.msg import Msg
 
-from agentmesh.bus.files import Files
-from agentmesh.bus.layout import Layout, token
-from agentmesh.bus.streams import Streams
-from agentmesh.bus.wire import Wire
+from agentmesh.bus.nats.layout import Layout, token
+from agentmesh.bus.nats.streams import Streams
+from agentmesh.bus.nats.wire import Wire
+from agentmesh.bus.records.files import Files
 from agentmesh.routing.chain import Entry
 
 _HOME_LENGTH = 8

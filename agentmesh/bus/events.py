@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from agentmesh.bus.codec import Unreadable, decode, encode
-from agentmesh.bus.layout import Layout, token
-from agentmesh.bus.streams import Streams
-from agentmesh.bus.wire import Wire
+from agentmesh.bus.nats.layout import Layout, token
+from agentmesh.bus.nats.streams import Streams
+from agentmesh.bus.nats.wire import Wire
+from agentmesh.bus.records.codec import Unreadable, decode, encode
 from agentmesh.events import Event
 from agentmesh.tasks import Flag
 

@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager, suppress
 import anyio
 import attrs
 
-from agentmesh.bus.table import Table
+from agentmesh.bus.records.table import Table
 from agentmesh.errors import BusError
 from agentmesh.tasks import background
 

@@ -6,9 +6,9 @@ from contextlib import suppress
 
 import attrs
 
-from agentmesh.bus.layout import token
+from agentmesh.bus.nats.layout import token
+from agentmesh.bus.records.table import Table
 from agentmesh.bus.signals import Signals
-from agentmesh.bus.table import Table
 from agentmesh.errors import BusError
 from agentmesh.routing.directory import AgentCard, ChannelCard, Directory
 from agentmesh.settings import MeshSettings

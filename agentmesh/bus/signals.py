@@ -10,9 +10,9 @@ from typing import TypeVar
 import anyio
 from nats.aio.msg import Msg
 
-from agentmesh.bus.codec import Unreadable, decode, encode
-from agentmesh.bus.layout import Layout
-from agentmesh.bus.wire import NoAnswer, NoResponders, Wire, status_of
+from agentmesh.bus.nats.layout import Layout
+from agentmesh.bus.nats.wire import NoAnswer, NoResponders, Wire, status_of
+from agentmesh.bus.records.codec import Unreadable, decode, encode
 from agentmesh.redaction import get_logger
 from agentmesh.tasks import background
 

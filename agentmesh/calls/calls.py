@@ -11,6 +11,11 @@ from functools import partial
 import anyio
 import attrs
 
+from agentmesh.calls.sources import Source
+from agentmesh.chains.admission import check_size, clean
+from agentmesh.chains.engine import Engine
+from agentmesh.chains.intake import Allowance, Intake
+from agentmesh.chains.results import following
 from agentmesh.envelope import (
     AGENT_CHANNEL,
     Answer,
@@ -28,11 +33,6 @@ from agentmesh.routing import notices, router
 from agentmesh.routing.chain import Entry
 from agentmesh.routing.directory import AgentCard
 from agentmesh.routing.step import MESH, Step
-from agentmesh.runtime.admission import check_size, clean
-from agentmesh.runtime.engine import Engine
-from agentmesh.runtime.intake import Allowance, Intake
-from agentmesh.runtime.results import following
-from agentmesh.runtime.sources import Source
 
 _HOUR = 3600
 

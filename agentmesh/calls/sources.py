@@ -13,10 +13,10 @@ import anyio
 import attrs
 
 from agentmesh.bus.bus import Bus
-from agentmesh.bus.layout import token
-from agentmesh.bus.mailboxes import Owner
+from agentmesh.bus.mail.mailboxes import Owner
+from agentmesh.bus.nats.layout import token
+from agentmesh.calls.tokens import Bearer
 from agentmesh.envelope import Envelope, digest
-from agentmesh.runtime.tokens import Bearer
 
 _ANSWER_TIMEOUT = 10.0
 _TIME_FOR_OTHER_REPLICAS = 0.15

@@ -7,9 +7,9 @@ import time
 import attrs
 
 from agentmesh.bus.bus import Bus
+from agentmesh.chains.intake import Allowance
 from agentmesh.envelope import Origin
 from agentmesh.routing.directory import AgentCard
-from agentmesh.runtime.intake import Allowance
 
 _LINES_SHOWN = 20
 # More than are shown, since a request may wait while the group talks on.

@@ -9,8 +9,11 @@ from functools import partial
 import attrs
 
 from agentmesh.bus.bus import Bus
-from agentmesh.bus.mailboxes import agent_mailbox, chat_mailbox
-from agentmesh.bus.table import back_off
+from agentmesh.bus.mail.mailboxes import agent_mailbox, chat_mailbox
+from agentmesh.bus.records.table import back_off
+from agentmesh.chains.admission import Admission
+from agentmesh.chains.reporter import Reporter
+from agentmesh.chains.waits import Waits
 from agentmesh.envelope import Envelope, Kind
 from agentmesh.errors import Reason
 from agentmesh.events import Event
@@ -18,9 +21,6 @@ from agentmesh.routing import notices, router
 from agentmesh.routing.chain import Chain, Entry
 from agentmesh.routing.directory import Directory
 from agentmesh.routing.step import Step
-from agentmesh.runtime.admission import Admission
-from agentmesh.runtime.reporter import Reporter
-from agentmesh.runtime.waits import Waits
 
 Head = tuple[Entry | None, int]
 

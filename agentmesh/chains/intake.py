@@ -8,14 +8,14 @@ from collections.abc import Callable, Sequence
 
 import attrs
 
-from agentmesh.bus.mailboxes import agent_mailbox
+from agentmesh.bus.mail.mailboxes import agent_mailbox
+from agentmesh.chains.admission import check_origin, check_size
+from agentmesh.chains.engine import Engine
 from agentmesh.envelope import Attachment, Envelope, FileRef, Kind, Origin, digest
 from agentmesh.errors import Reason, Refused, UnknownAgent
 from agentmesh.routing.chain import Chain
 from agentmesh.routing.directory import AgentCard
 from agentmesh.routing.step import Step, session_of
-from agentmesh.runtime.admission import check_origin, check_size
-from agentmesh.runtime.engine import Engine
 
 
 @attrs.frozen

@@ -8,8 +8,8 @@ from contextlib import asynccontextmanager
 import anyio
 
 from agentmesh.bus.bus import Bus
-from agentmesh.bus.codec import Unreadable
-from agentmesh.bus.streams import NoStream
+from agentmesh.bus.nats.streams import NoStream
+from agentmesh.bus.records.codec import Unreadable
 from agentmesh.envelope import Envelope, Kind
 from agentmesh.errors import BusError
 from agentmesh.result import Message, Result

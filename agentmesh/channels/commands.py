@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from agentmesh.chat import COMMANDS
+from agentmesh.control import presence, sessions
 from agentmesh.envelope import Origin
+from agentmesh.hosting.services import Services
 from agentmesh.routing.directory import AgentCard, ChannelCard
-from agentmesh.runtime import presence, sessions
-from agentmesh.runtime.services import Services
 
 
 async def run_command(services: Services, command: str, origin: Origin, channel: ChannelCard) -> str | None:

@@ -9,21 +9,21 @@ from typing import Any
 
 import attrs
 
-from agentmesh.bus.mailboxes import chat_mailbox
+from agentmesh.bus.mail.mailboxes import chat_mailbox
+from agentmesh.calls.sources import call_digest, locate
+from agentmesh.chains.admission import clean
+from agentmesh.chains.conversations import Conversations, Line
+from agentmesh.chains.intake import chain_id
+from agentmesh.channels.commands import run_command
 from agentmesh.chat import Inbound
 from agentmesh.envelope import MAX_ID_LENGTH, Envelope, Kind, Origin, digest
 from agentmesh.errors import Reason, Refused, UnknownAgent
+from agentmesh.hosting.services import Services
 from agentmesh.routing import router
 from agentmesh.routing.addressing import Addressed, address, parse_command
 from agentmesh.routing.directory import ChannelCard
 from agentmesh.routing.prompt import label
 from agentmesh.routing.step import MESH
-from agentmesh.runtime.admission import clean
-from agentmesh.runtime.commands import run_command
-from agentmesh.runtime.conversations import Conversations, Line
-from agentmesh.runtime.intake import chain_id
-from agentmesh.runtime.services import Services
-from agentmesh.runtime.sources import call_digest, locate
 from agentmesh.settings import ChannelOptions, Config
 
 

@@ -10,20 +10,20 @@ import anyio
 import attrs
 from anyio.abc import TaskStatus
 
-from agentmesh.bus.claim import Claim, CutOff, Postponed
-from agentmesh.bus.codec import Unreadable
-from agentmesh.bus.mailboxes import Owner, chat_mailbox
+from agentmesh.bus.mail.handling import Claim, CutOff, Postponed
+from agentmesh.bus.mail.mailboxes import Owner, chat_mailbox
+from agentmesh.bus.records.codec import Unreadable
+from agentmesh.chains import audience
+from agentmesh.chains.conversations import Conversations, Line
+from agentmesh.channels.inbox import ChannelInbox, Mark
 from agentmesh.chat import Outbound
 from agentmesh.connector import AsksApproval, ChannelConnector, ShowsProgress
 from agentmesh.envelope import Envelope, Kind, digest
 from agentmesh.errors import BusError, ConnectorError, Reason, Unavailable, describe, innermost
+from agentmesh.hosting.context import ConnectorContext
+from agentmesh.hosting.services import Services
+from agentmesh.hosting.supervisor import Supervisor
 from agentmesh.routing.directory import ChannelCard
-from agentmesh.runtime import live
-from agentmesh.runtime.context import ConnectorContext
-from agentmesh.runtime.conversations import Conversations, Line
-from agentmesh.runtime.inbox import ChannelInbox, Mark
-from agentmesh.runtime.services import Services
-from agentmesh.runtime.supervisor import Supervisor
 from agentmesh.settings import ChannelOptions
 from agentmesh.tasks import background, is_cancellation
 
@@ -94,9 +94,9 @@ class ChannelRunner:
         last = await bus.roster.announced(self.owner.name) or inbox.card
         await inbox.announce(self_id=last.self_id, username=last.username, groups=last.groups)
         async with (
-            live.listening(
+            audience.listening(
                 bus,
-                live.audience(self.owner.name, ""),
+                audience.of(self.owner.name, ""),
                 connector.show_progress if isinstance(connector, ShowsProgress) else None,
                 connector.ask_approval if isinstance(connector, AsksApproval) else None,
             ),

@@ -77,7 +77,7 @@ def save_files(result: Result, folder: Path | None) -> list[Path]:
 
 
 def _save(file: Attachment, folder: Path) -> Path:
-    from agentmesh.runtime.workspace import safe_name
+    from agentmesh.hosting.workspace import safe_name
 
     path = first = folder.absolute() / safe_name(file.name)
     numbers = itertools.count(2)

@@ -12,9 +12,9 @@ from agentmesh.cli import answers, exits, options, output, reach
 from agentmesh.errors import UsageError
 
 if TYPE_CHECKING:
+    from agentmesh.client import Client
     from agentmesh.envelope import Attachment
     from agentmesh.result import Result
-    from agentmesh.runtime.client import Client
 
 SaveTo = Annotated[Path | None, typer.Option(metavar="DIR", help="Save the reply's files in this folder.")]
 

@@ -9,16 +9,16 @@ from pathlib import Path
 import anyio
 from anyio.streams.memory import MemoryObjectSendStream
 
+from agentmesh.channels.commands import run_command
 from agentmesh.chat import Approval
 from agentmesh.cli import answers, interrupts, output, reach
 from agentmesh.cli.keyboard import Keyboard, is_yes
 from agentmesh.cli.screen import Screen
+from agentmesh.client import Client
 from agentmesh.envelope import Origin
 from agentmesh.errors import MeshError, UsageError
 from agentmesh.routing.addressing import address, parse_command
 from agentmesh.routing.directory import ChannelCard
-from agentmesh.runtime.client import Client
-from agentmesh.runtime.commands import run_command
 from agentmesh.tasks import background
 
 _KEYS = "Ctrl-C stops the agents, and Ctrl-D leaves."

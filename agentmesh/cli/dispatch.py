@@ -14,8 +14,8 @@ from agentmesh.cli import answers, ask, exits, options, output, reach
 from agentmesh.errors import BusError, NotRunning, UsageError
 
 if TYPE_CHECKING:
+    from agentmesh.client import Client
     from agentmesh.result import Result
-    from agentmesh.runtime.client import Client
     from agentmesh.settings import Config
 
 _TIME_FOR_ROSTER = 3.0
@@ -91,7 +91,7 @@ async def _match(config: Config, text: str) -> tuple[str, str] | None:
     cards = {name: AgentCard(name=name, triggers=e.options.triggers) for name, e in config.agents.items()}
     if is_shared(config.nats):
         # Other nodes may bring agents that the file knows nothing of.
-        from agentmesh.runtime.mesh import connect
+        from agentmesh.mesh import connect
 
         with anyio.move_on_after(_TIME_FOR_ROSTER), suppress(BusError):
             async with connect(config.path) as client:
@@ -122,7 +122,7 @@ async def _temporary_mesh(config: Config) -> AsyncIterator[Client]:
 
     from agentmesh.cli.logs import Log
     from agentmesh.config import load_config
-    from agentmesh.runtime.node import run_node
+    from agentmesh.node.node import run_node
     from agentmesh.settings import HttpSettings, NatsSettings
 
     # Whatever concerns the task comes as a notice.

@@ -46,7 +46,7 @@ def init(
     config: options.ConfigPath = None,
 ) -> None:
     """Write a mesh.toml for the OpenClaw and Hermes on this machine."""
-    from agentmesh import starter
+    from agentmesh.cli import starter
 
     places = {_OPENCLAW: openclaw, _HERMES: hermes}
     if secret is not None:
@@ -78,7 +78,7 @@ def _target(named: Path | None) -> Path:
 
 def _look_for(kind: _Kind, place: str | None, may_ask: bool) -> tuple[Host | None, str | None]:
     """The host, and the place that the user named for it."""
-    from agentmesh.starter import find_host
+    from agentmesh.cli.starter import find_host
 
     by_flag = bool(place)
     while place != _LEAVE_OUT:
@@ -113,7 +113,7 @@ def _export(host: Host, kind: _Kind, place: str | None) -> dict[str, str]:
 
 
 def _hand_over(variable: str, places: dict[_Kind, str | None]) -> None:
-    from agentmesh.starter import find_host
+    from agentmesh.cli.starter import find_host
 
     if sys.stdout.isatty():
         line = f'export {variable}="$(agentmesh init --secret {variable})"'

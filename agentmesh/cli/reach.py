@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING
 from agentmesh.errors import ConfigError, NotRunning
 
 if TYPE_CHECKING:
-    from agentmesh.runtime.client import Client
-    from agentmesh.runtime.services import Services
+    from agentmesh.client import Client
+    from agentmesh.hosting.services import Services
 
 
 @asynccontextmanager
 async def stored_mesh(path: Path | None) -> AsyncIterator[Client]:
     """Enough to read and change what is stored. On an outside NATS server, no node need be running."""
-    from agentmesh.runtime.mesh import connect
+    from agentmesh.mesh import connect
 
     async with connect(path) as client:
         yield client
@@ -28,7 +28,7 @@ async def stored_mesh(path: Path | None) -> AsyncIterator[Client]:
 async def running_mesh(path: Path | None) -> AsyncIterator[Client]:
     """For a command that waits for an answer, which nothing would give without a node."""
     from agentmesh.config import load_config
-    from agentmesh.runtime.presence import call_the_roll
+    from agentmesh.control.presence import call_the_roll
 
     config = load_config(path, only=())
     async with stored_mesh(path) as client:

@@ -10,11 +10,11 @@ import anyio
 import attrs
 
 from agentmesh.cli import answers
+from agentmesh.client import Client
 from agentmesh.envelope import Envelope, Kind, Origin
 from agentmesh.errors import MeshError
+from agentmesh.hosting.result_files import TaskFiles
 from agentmesh.result import Result
-from agentmesh.runtime.client import Client
-from agentmesh.runtime.reports import TaskFiles
 from agentmesh.settings import Config
 
 _TIME_TO_CANCEL = 10.0

@@ -8,7 +8,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from agentmesh.discovery import load_connector
+from agentmesh.config.discovery import load_connector
 from agentmesh.errors import UsageError
 from agentmesh.hosts import FindsHost, Host
 

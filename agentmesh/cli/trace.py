@@ -12,7 +12,7 @@ from agentmesh.cli import chains, options, output, reach
 from agentmesh.errors import UsageError
 
 if TYPE_CHECKING:
-    from agentmesh.trace import Branch, Trace
+    from agentmesh.control.trace import Branch, Trace
 
 _STYLES = {"completed": "green", "answered": "green", "failed": "red", "dropped": "red", "stopped": "red"}
 # Mermaid gives a meaning to most punctuation, and reads HTML. It takes any character as #NUMBER;.
@@ -26,7 +26,7 @@ async def trace(
     config: options.ConfigPath = None,
 ) -> None:
     """Show a chain as a tree, with times and why it ended."""
-    from agentmesh.trace import trace_of
+    from agentmesh.control.trace import trace_of
 
     if mermaid and as_json:
         raise UsageError("Give --mermaid or --json, not both.")

@@ -15,7 +15,7 @@ from agentmesh.errors import MeshError, describe, innermost
 
 if TYPE_CHECKING:
     from agentmesh.cli.logs import Log
-    from agentmesh.runtime.node import Node
+    from agentmesh.node.node import Node
     from agentmesh.settings import Config
 
 # Enough to hand running turns back, so that the next process need not wait for their locks.
@@ -70,7 +70,7 @@ async def _serve(config: Config, handler: Log, *, show_link: bool) -> None:
 
     from agentmesh.cli.interrupts import interruptible
     from agentmesh.cli.logs import log
-    from agentmesh.runtime.node import run_node
+    from agentmesh.node.node import run_node
     from agentmesh.settings import HttpSettings
 
     log.info("Starting the mesh %r from %s", config.mesh.name, config.path)

@@ -10,12 +10,12 @@ from typing import Any, TypeVar
 import attrs
 
 from agentmesh import values
+from agentmesh.config.discovery import connector_types, load_connector
 from agentmesh.config.references import cross_check, is_shared
 from agentmesh.config.source import find_config, read_toml
 from agentmesh.config.tables import Reader, key_path, keys_of
 from agentmesh.config.variables import hide_likely_secrets
 from agentmesh.connector import AgentConnector, ChannelConnector, Connector
-from agentmesh.discovery import connector_types, load_connector
 from agentmesh.errors import ConfigError, describe, nearest
 from agentmesh.redaction import redact
 from agentmesh.settings import (

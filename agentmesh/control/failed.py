@@ -8,15 +8,15 @@ import time
 
 import attrs
 
-from agentmesh.bus.claim import Claim
-from agentmesh.bus.layout import token
-from agentmesh.bus.mailboxes import Owner
+from agentmesh.bus.mail.handling import Claim
+from agentmesh.bus.mail.mailboxes import Owner
+from agentmesh.bus.nats.layout import token
+from agentmesh.chains.engine import Engine
+from agentmesh.chains.intake import Intake
 from agentmesh.envelope import Envelope, digest
 from agentmesh.errors import UsageError
 from agentmesh.redaction import get_logger, redact
 from agentmesh.routing import router
-from agentmesh.runtime.engine import Engine
-from agentmesh.runtime.intake import Intake
 from agentmesh.status import SetAside
 
 log = get_logger("agentmesh")

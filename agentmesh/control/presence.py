@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import attrs
 
 from agentmesh.bus.bus import Bus
-from agentmesh.bus.mailboxes import Owner
+from agentmesh.bus.mail.mailboxes import Owner
 from agentmesh.status import ConnectorStatus, MeshStatus, NodeStatus
 
 NO_NODE = "no process is running it"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from agentmesh.bus.bus import Bus
-from agentmesh.bus.mailboxes import Owner, agent_mailbox
+from agentmesh.bus.mail.mailboxes import Owner, agent_mailbox
 from agentmesh.envelope import Origin
 from agentmesh.routing.directory import AgentCard
 from agentmesh.routing.step import session_of

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from agentmesh.bus.codec import Unreadable
-from agentmesh.bus.mailboxes import Owner, agent_mailbox
+from agentmesh.bus.mail.mailboxes import Owner, agent_mailbox
+from agentmesh.bus.records.codec import Unreadable
+from agentmesh.chains.engine import Engine
 from agentmesh.envelope import Envelope, Origin
 from agentmesh.routing import router
 from agentmesh.routing.step import Step, session_of
-from agentmesh.runtime.engine import Engine
 
 
 class Stops:

@@ -12,16 +12,16 @@ import anyio
 import attrs
 
 from agentmesh import values
-from agentmesh.bus import program
 from agentmesh.bus.bus import open_bus
-from agentmesh.bus.connection import open_connection
-from agentmesh.bus.server import running_server
+from agentmesh.bus.embedded import program
+from agentmesh.bus.embedded.server import running_server
+from agentmesh.bus.nats.connection import open_connection
 from agentmesh.connector import Context, Finding
+from agentmesh.control.presence import call_the_roll
 from agentmesh.doctor import sharing
 from agentmesh.errors import MeshError, NotRunning, describe, innermost
+from agentmesh.hosting.context import ConnectorContext
 from agentmesh.redaction import redact
-from agentmesh.runtime.context import ConnectorContext
-from agentmesh.runtime.presence import call_the_roll
 from agentmesh.settings import AgentEntry, ChannelEntry, Config
 from agentmesh.status import ConnectorStatus, NodeStatus
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
+from agentmesh.config.discovery import load_connector
 from agentmesh.connector import Finding
-from agentmesh.discovery import load_connector
 from agentmesh.envelope import Origin
 from agentmesh.errors import UsageError
 from agentmesh.hosts import HOST_TYPES, FindsHost, short_path

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from agentmesh.envelope import Envelope
+from agentmesh.hosting.workspace import safe_name
 from agentmesh.result import Report
-from agentmesh.runtime.workspace import safe_name
 
 _LONGEST_SUMMARY = 500
 _LARGEST_RESULT_FILE = 1_000_000

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from agentmesh.bus.bus import Bus
-from agentmesh.runtime.calls import Calls
-from agentmesh.runtime.engine import Engine
-from agentmesh.runtime.failed import Failed
-from agentmesh.runtime.intake import Intake
-from agentmesh.runtime.stops import Stops
-from agentmesh.runtime.tokens import Tokens
-from agentmesh.runtime.tools import Tools
+from agentmesh.calls.calls import Calls
+from agentmesh.calls.tokens import Tokens
+from agentmesh.chains.engine import Engine
+from agentmesh.chains.intake import Intake
+from agentmesh.control.failed import Failed
+from agentmesh.control.stops import Stops
+from agentmesh.hosting.tools import Tools
 
 
 class Services:

@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 
 from agentmesh.bus.bus import Bus
-from agentmesh.bus.codec import encode
+from agentmesh.bus.records.codec import encode
 from agentmesh.envelope import digest
 from agentmesh.errors import Reason, Refused
 

@@ -8,13 +8,13 @@ from collections.abc import Awaitable, Callable
 import anyio
 import attrs
 
+from agentmesh.chains.reporter import Reporter
 from agentmesh.config.variables import hide_value
 from agentmesh.connector import Connector
 from agentmesh.errors import ConfigError, ConnectorError, MeshError, Unavailable, describe, innermost
 from agentmesh.events import Event
+from agentmesh.hosting.context import ConnectorContext
 from agentmesh.redaction import redact
-from agentmesh.runtime.context import ConnectorContext
-from agentmesh.runtime.reporter import Reporter
 from agentmesh.tasks import Flag, background, is_cancellation
 
 _FIRST_PAUSE = 0.5

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from agentmesh.calls.calls import Calls
+from agentmesh.calls.sources import Source
+from agentmesh.chains.engine import Engine
 from agentmesh.errors import BusError, MeshError, Reason, UsageError, nearest
 from agentmesh.redaction import without_tokens
 from agentmesh.result import Result
-from agentmesh.runtime.calls import Calls
-from agentmesh.runtime.engine import Engine
-from agentmesh.runtime.sources import Source
 from agentmesh.turn import ToolSpec
 
 

@@ -16,13 +16,13 @@ import attrs
 from agentmesh import values
 from agentmesh.builtin.websocket import WebSocket
 from agentmesh.bus.bus import open_bus
-from agentmesh.bus.server import running_server
+from agentmesh.bus.embedded.server import running_server
+from agentmesh.calls.tokens import Tokens
 from agentmesh.config import load_config
+from agentmesh.control.presence import call_the_roll
 from agentmesh.errors import NotRunning, UnknownAgent, nearest
 from agentmesh.link import CannotLink, Linkable, Offer, Plan
-from agentmesh.runtime.node import run_node
-from agentmesh.runtime.presence import call_the_roll
-from agentmesh.runtime.tokens import Tokens
+from agentmesh.node.node import run_node
 from agentmesh.serve.listener import DEFAULT_LISTEN
 from agentmesh.settings import Config
 

@@ -11,7 +11,7 @@ from agentmesh.routing.directory import AgentCard, ChannelCard
 from agentmesh.settings import AgentEntry, ChannelEntry, Config, MeshSettings
 
 
-def declaration(config: Config) -> Declaration:
+def of(config: Config) -> Declaration:
     mesh = config.mesh
     return Declaration(
         agents=tuple(agent_card(agent, mesh) for agent in config.agents.values()),

@@ -5,12 +5,12 @@ from __future__ import annotations
 import time
 from functools import partial
 
-from agentmesh.bus.mailboxes import Owner, agent_mailbox, chat_mailbox
+from agentmesh.bus.mail.mailboxes import Owner, agent_mailbox, chat_mailbox
+from agentmesh.control import presence
 from agentmesh.envelope import Envelope
 from agentmesh.errors import Reason
+from agentmesh.hosting.services import Services
 from agentmesh.routing import notices, router
-from agentmesh.runtime import presence
-from agentmesh.runtime.services import Services
 from agentmesh.values import duration_text
 
 # A node that misses one roll call may only be busy.

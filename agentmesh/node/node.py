@@ -15,22 +15,23 @@ from pathlib import Path
 import anyio
 from anyio.abc import TaskGroup
 
+from agentmesh.agents.oversight import Oversight
+from agentmesh.agents.runner import AgentRunner
 from agentmesh.bus.bus import Bus, open_bus
-from agentmesh.bus.mailboxes import Owner
-from agentmesh.bus.server import embedded_server
-from agentmesh.bus.service import ask_service
+from agentmesh.bus.embedded.server import embedded_server
+from agentmesh.bus.mail.mailboxes import Owner
+from agentmesh.bus.nats.service import ask_service
+from agentmesh.channels.runner import ChannelRunner
+from agentmesh.client import Client
+from agentmesh.control.presence import RollCall
 from agentmesh.events import Event
+from agentmesh.hosting.context import ConnectorContext
+from agentmesh.hosting.services import Services
+from agentmesh.hosting.store import BusStore
+from agentmesh.node import declaration
+from agentmesh.node.janitor import Janitor
 from agentmesh.redaction import get_logger
-from agentmesh.runtime import cards, plain
-from agentmesh.runtime.agent_runner import AgentRunner
-from agentmesh.runtime.channel_runner import ChannelRunner
-from agentmesh.runtime.client import Client
-from agentmesh.runtime.context import ConnectorContext
-from agentmesh.runtime.janitor import Janitor
-from agentmesh.runtime.oversight import Oversight
-from agentmesh.runtime.presence import RollCall
-from agentmesh.runtime.services import Services
-from agentmesh.runtime.store import BusStore
+from agentmesh.serve import nats_requests
 from agentmesh.settings import Config, MeshSettings
 from agentmesh.status import ConnectorStatus, NodeStatus, TurnStatus
 from agentmesh.tasks import background, every
@@ -106,7 +107,7 @@ class Node:
             tasks = await stack.enter_async_context(background())
             await self._start(tasks)
             await stack.enter_async_context(
-                ask_service(bus.wire, bus.layout, partial(plain.answer, self.client))
+                ask_service(bus.wire, bus.layout, partial(nats_requests.answer, self.client))
             )
             # A round trip, so that the server knows of every subscription before anybody is told.
             await bus.roster.refresh()
@@ -146,11 +147,11 @@ class Node:
                 )
                 is_shared = partial(self._janitor.shared.__contains__, Owner("agent", name))
                 self.agents[name] = AgentRunner(
-                    services, cards.agent_card(agent, config.mesh), agent.connector, context, is_shared
+                    services, declaration.agent_card(agent, config.mesh), agent.connector, context, is_shared
                 )
         for name, channel in config.channels.items():
             if connector := channel.connector:
-                card, options = cards.channel_card(channel, connector.traits), channel.options
+                card, options = declaration.channel_card(channel, connector.traits), channel.options
                 self.channels[name] = ChannelRunner(services, card, connector, self._context(name), options)
 
     def _context(self, name: str) -> ConnectorContext:
@@ -166,7 +167,7 @@ class Node:
         tasks.start_soon(every, _JANITOR_EVERY, self._keep_house)
         tasks.start_soon(every, _REDECLARE_EVERY, self._declare)
         if self.config.schedules and (self.agents or self.channels):
-            from agentmesh.runtime.schedules import run_schedule
+            from agentmesh.node.schedules import run_schedule
 
             for schedule in self.config.schedules:
                 tasks.start_soon(run_schedule, self.services, schedule)
@@ -183,7 +184,9 @@ class Node:
                 )
 
     async def _declare(self) -> None:
-        await self.services.bus.roster.declare(cards.source_of(self.config), cards.declaration(self.config))
+        await self.services.bus.roster.declare(
+            declaration.source_of(self.config), declaration.of(self.config)
+        )
         for channel in self.channels.values():
             await channel.keep_announced()
 

@@ -10,12 +10,12 @@ from zoneinfo import ZoneInfo
 import anyio
 from cronsim import CronSim
 
+from agentmesh.chains.intake import chain_id
 from agentmesh.envelope import Origin, digest
 from agentmesh.errors import BusError, MeshError, Reason
+from agentmesh.hosting.services import Services
 from agentmesh.redaction import get_logger
 from agentmesh.routing import router
-from agentmesh.runtime.intake import chain_id
-from agentmesh.runtime.services import Services
 from agentmesh.settings import Schedule
 
 log = get_logger("agentmesh")

@@ -17,8 +17,8 @@ from agentmesh.errors import BusError, UnknownAgent
 from agentmesh.settings import HttpSettings
 
 if TYPE_CHECKING:
-    from agentmesh.runtime.services import Services
-    from agentmesh.runtime.tokens import Bearer
+    from agentmesh.calls.tokens import Bearer
+    from agentmesh.hosting.services import Services
 
 _LOOPBACK = frozenset({"localhost", "127.0.0.1", "::1"})
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from agentmesh.calls.sources import call_digest, locate
+from agentmesh.calls.tokens import Bearer
+from agentmesh.client import DEFAULT_TIMEOUT, Client
 from agentmesh.errors import BusError, UsageError
+from agentmesh.hosting.services import Services
 from agentmesh.routing.addressing import match_trigger
-from agentmesh.runtime.client import DEFAULT_TIMEOUT, Client
-from agentmesh.runtime.services import Services
-from agentmesh.runtime.sources import call_digest, locate
-from agentmesh.runtime.tokens import Bearer
 from agentmesh.serve.frames import Call, Outcome
 
 

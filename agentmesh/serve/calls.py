@@ -7,7 +7,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from agentmesh.errors import BusError, MeshError, Refused, UsageError
-from agentmesh.runtime.services import Services
+from agentmesh.hosting.services import Services
 from agentmesh.serve import access, frames
 from agentmesh.serve.caller import perform
 from agentmesh.serve.frames import Call, Failure, Outcome

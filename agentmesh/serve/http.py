@@ -23,8 +23,8 @@ from agentmesh.settings import HttpSettings
 from agentmesh.tasks import background
 
 if TYPE_CHECKING:
-    from agentmesh.runtime.node import Node
-    from agentmesh.runtime.services import Services
+    from agentmesh.hosting.services import Services
+    from agentmesh.node.node import Node
 
 
 @asynccontextmanager

@@ -9,12 +9,12 @@ import anyio
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 from starlette.responses import Response
 
-from agentmesh.bus.mailboxes import Owner
+from agentmesh.bus.mail.mailboxes import Owner
 from agentmesh.errors import BusError
 from agentmesh.events import Event
 
 if TYPE_CHECKING:
-    from agentmesh.runtime.node import Node
+    from agentmesh.node.node import Node
 
 _TEXT_FORMAT = "text/plain; version=0.0.4"
 # From a Python function to a model that works for an hour.

@@ -7,9 +7,9 @@ import binascii
 import json
 from typing import Any
 
+from agentmesh.client import Client
 from agentmesh.envelope import Attachment
 from agentmesh.errors import UsageError, nearest
-from agentmesh.runtime.client import Client
 
 _IDS = ("channel", "account", "peer", "group", "thread", "id")
 _KEYS = ("text", *_IDS, "timeout", "attachments")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from anyio.from_thread import start_blocking_portal
 
-from agentmesh.bus.server import embedded_server
+from agentmesh.bus.embedded.server import embedded_server
 from agentmesh.errors import ConfigError
 from agentmesh.settings import NatsSettings
 

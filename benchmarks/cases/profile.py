@@ -14,10 +14,10 @@ from benchmarks.systems import LANES
 _LISTED = 30
 #: By the file of a function. The first that fits counts.
 _PARTS = {
-    "making, encoding and decoding records": r"cattrs|attrs generated|bus/codec",
+    "making, encoding and decoding records": r"cattrs|attrs generated|bus/records/codec",
     "anyio's tasks and cancel scopes": r"anyio/|weakref",
     "asyncio and the socket": r"asyncio/|selectors",
-    "the NATS protocol": r"\(nats/|bus/shortcuts|bus/client",
+    "the NATS protocol": r"\(nats/|bus/nats/fast_path|bus/nats/fixes",
     "mailboxes, locks and requests": r"agentmesh/bus/",
     "routing": r"agentmesh/routing/",
     "running the turn, and its events": r"agentmesh/",

@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from agentmesh import Attachment, Client, Refused, Reply
-from tests.runtime.agents import Gate, echo, reasons, script, stored_events
+from tests.scripted import Gate, echo, reasons, script, stored_events
 from tests.waiting import until
 
 pytestmark = pytest.mark.anyio

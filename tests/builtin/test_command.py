@@ -8,7 +8,7 @@ from agentmesh.builtin.command import Command
 from agentmesh.connector import Attachment
 from agentmesh.testing import AgentContract
 from tests.children import alive, pids_in
-from tests.doctor import findings_of
+from tests.findings import findings_of
 from tests.waiting import until
 
 pytestmark = pytest.mark.anyio

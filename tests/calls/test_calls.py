@@ -4,7 +4,7 @@ import pytest
 
 from agentmesh import Client, Refused, UsageError, connect
 from agentmesh.testing import TestChannel
-from tests.runtime.agents import Gate, echo, gather, script
+from tests.scripted import Gate, echo, gather, script
 from tests.waiting import until
 
 pytestmark = pytest.mark.anyio

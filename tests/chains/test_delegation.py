@@ -2,7 +2,7 @@ import pytest
 
 from agentmesh import AgentError
 from agentmesh.testing import TestChannel
-from tests.runtime.agents import Gate, echo, reasons, script, stored_events
+from tests.scripted import Gate, echo, reasons, script, stored_events
 from tests.waiting import until
 
 pytestmark = pytest.mark.anyio

@@ -5,7 +5,7 @@ import pytest
 
 from agentmesh import Refused, connect
 from agentmesh.testing import TestChannel
-from tests.runtime.agents import Gate, echo, gather, reasons, script, stored_events
+from tests.scripted import Gate, echo, gather, reasons, script, stored_events
 from tests.waiting import until
 
 pytestmark = pytest.mark.anyio

@@ -2,10 +2,10 @@ import anyio
 import pytest
 
 from agentmesh.connector import ConnectorError, Unavailable
-from agentmesh.runtime.schedules import fire, firings
+from agentmesh.node.schedules import fire, firings
 from agentmesh.settings import Schedule
 from agentmesh.testing import TestChannel
-from tests.runtime.agents import echo, gather, script, stored_events
+from tests.scripted import echo, gather, script, stored_events
 from tests.waiting import until
 
 pytestmark = pytest.mark.anyio
@@ -150,7 +150,7 @@ async def test_commands_need_no_agent_and_a_replayed_one_does_nothing(mesh):
 
 
 async def test_a_sender_over_the_rate_is_told_once(mesh, monkeypatch):
-    monkeypatch.setattr("agentmesh.runtime.inbox.current_minute", lambda: 1)
+    monkeypatch.setattr("agentmesh.channels.inbox.current_minute", lambda: 1)
     script(mesh, "alpha", echo)
     mesh.add("chat", channel := TestChannel(), agent="alpha", max_per_minute=2)
     async with mesh:

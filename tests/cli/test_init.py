@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from agentmesh import starter
-from agentmesh.bus.server import find_server
+from agentmesh.bus.embedded.server import find_server
+from agentmesh.cli import starter
 from agentmesh.config import load_config
 from agentmesh.errors import UsageError
 from tests.cli.household import isolated_rig, put

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from agentmesh.bus.mailboxes import agent_mailbox
+from agentmesh.bus.mail.mailboxes import agent_mailbox
 from tests.cli.meshes import result_of, started, with_client
 from tests.waiting import until
 

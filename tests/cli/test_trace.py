@@ -2,8 +2,8 @@ import re
 
 import pytest
 
+from agentmesh.control.trace import trace_of
 from agentmesh.events import Event
-from agentmesh.trace import trace_of
 from tests.cli.meshes import with_client
 from tests.waiting import until
 

@@ -10,7 +10,7 @@ import pytest
 
 from agentmesh import settings
 from agentmesh.config import build, check_config, check_name, find_config, load_config
-from agentmesh.discovery import connector_types, load_connector, type_of
+from agentmesh.config.discovery import connector_types, load_connector, type_of
 from agentmesh.errors import ConfigError
 from agentmesh.redaction import redact
 from agentmesh.settings import AgentEntry, AgentOptions, Config, Match, MeshSettings, Route
@@ -469,7 +469,7 @@ def test_a_connectors_type_is_its_entry_point_or_its_class():
 
 def test_finding_a_type_imports_no_other_connector(plugin):
     program = (
-        "import json, sys, sample_plugin; from agentmesh.discovery import type_of;"
+        "import json, sys, sample_plugin; from agentmesh.config.discovery import type_of;"
         "name = type_of(sample_plugin.Echo());"
         "print(json.dumps([name, [m for m in sys.modules if m.startswith('agentmesh_')]]))"
     )
@@ -480,7 +480,7 @@ def test_finding_a_type_imports_no_other_connector(plugin):
 
 
 def test_the_reference_lists_every_common_key():
-    page = (Path(__file__).parents[1] / "docs/reference/mesh-toml.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/mesh-toml.md").read_text(encoding="utf-8")
     tables = (
         "MeshSettings",
         "NatsSettings",

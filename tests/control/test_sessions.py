@@ -2,7 +2,7 @@ import anyio
 import pytest
 
 from agentmesh.testing import TestChannel
-from tests.runtime.agents import Gate, echo, script
+from tests.scripted import Gate, echo, script
 
 pytestmark = pytest.mark.anyio
 

@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-from agentmesh.bus.mailboxes import Mailboxes
+from agentmesh.bus.mail.mailboxes import Mailboxes
 
 LONGEST_DELAY = 5
 

@@ -5,7 +5,7 @@ import pytest
 
 from agentmesh import Mesh
 from tests.faults.plan import lock_term
-from tests.runtime.agents import Gate, gather, script
+from tests.scripted import Gate, gather, script
 
 pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 

@@ -7,10 +7,10 @@ import pytest
 from anyio import to_thread
 
 from agentmesh import Mesh
-from agentmesh.bus.mailboxes import Owner
+from agentmesh.bus.mail.mailboxes import Owner
 from tests.faults.plan import lock_term
 from tests.faults.relay import Relay
-from tests.runtime.agents import Gate, script
+from tests.scripted import Gate, script
 from tests.servers import Server
 from tests.waiting import until
 
@@ -148,7 +148,7 @@ async def test_a_replicas_pull_ends_before_its_locks_do(far, near):
 
 async def test_a_write_that_died_with_the_server_is_made_again_on_reconnecting(server, near, monkeypatch):
     """Not only after its timeout, by when a replica would have run the finished turn again."""
-    monkeypatch.setattr("agentmesh.bus.streams._TIMEOUT", 3600)
+    monkeypatch.setattr("agentmesh.bus.nats.streams._TIMEOUT", 3600)
     script(near, "alpha", gate := Gate())
     async with near:
         chain = await near.send("alpha", "hi")

@@ -9,7 +9,7 @@ from agentmesh.testing import AgentContract
 from agentmesh_hermes.cli import HermesCli
 from agentmesh_hermes.program import NO_MODEL
 from tests.children import alive, pids_in
-from tests.doctor import findings_of
+from tests.findings import findings_of
 from tests.real.hermes import hermes_keys, make_home
 from tests.real.model import Call, Fail, ScriptedModel
 from tests.real.steering import steer

@@ -5,7 +5,7 @@ import pytest
 import agentmesh
 from agentmesh.connector import Attachment
 from agentmesh_hermes.cli import HermesCli
-from tests.doctor import findings_of
+from tests.findings import findings_of
 
 pytestmark = pytest.mark.anyio
 

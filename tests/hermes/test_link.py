@@ -6,9 +6,9 @@ from pathlib import Path
 import attrs
 import pytest
 
+from agentmesh.hosting.tools import SPECS
 from agentmesh.link import CannotLink, Linkable, Offer
-from agentmesh.runtime.tools import SPECS
-from agentmesh_hermes import HermesAcp, HermesCli, HermesWs, splice
+from agentmesh_hermes import HermesAcp, HermesCli, HermesWs, yaml_edits
 
 OFFER = Offer(
     agent="hermes",
@@ -87,17 +87,17 @@ def test_every_line_of_the_file_stays_as_it_was(link, offer, newline):
     ],
 )
 def test_the_file_comes_to_hold_what_is_printed(link, tmp_path, text):
-    printed = splice.load(HermesAcp(home=tmp_path).link(OFFER).snippet)
-    linked = splice.load(link(text))
+    printed = yaml_edits.load(HermesAcp(home=tmp_path).link(OFFER).snippet)
+    linked = yaml_edits.load(link(text))
     assert linked["plugins"]["enabled"] == printed["plugins"]["enabled"] == ["agentmesh"]
     assert linked["platforms"] == printed["platforms"]
     assert linked["platforms"]["agentmesh"]["extra"] == {"url": OFFER.websocket_url, "timeout": 900}
-    assert linked.get("model") == splice.load(text).get("model")
+    assert linked.get("model") == yaml_edits.load(text).get("model")
 
 
 @pytest.mark.parametrize("text", [HAND_WRITTEN, "plugins: {enabled: [notes]}"])
 def test_other_plugins_stay_enabled(link, text):
-    assert splice.load(link(text))["plugins"]["enabled"] == ["agentmesh", "notes"]
+    assert yaml_edits.load(link(text))["plugins"]["enabled"] == ["agentmesh", "notes"]
 
 
 def test_a_json_file_stays_json(link):
@@ -128,7 +128,9 @@ def test_a_file_that_cannot_be_edited_safely_is_refused_and_not_quoted(link, tex
 
 def test_linking_one_way_switches_the_other_off(link):
     def switches(text):
-        return [splice.load(text)[table]["agentmesh"]["enabled"] for table in ("platforms", "mcp_servers")]
+        return [
+            yaml_edits.load(text)[table]["agentmesh"]["enabled"] for table in ("platforms", "mcp_servers")
+        ]
 
     by_plugin = link(link("", BY_MCP))
     assert switches(by_plugin) == [True, False]

@@ -9,7 +9,7 @@ import agentmesh
 from agentmesh.testing import AgentContract
 from agentmesh_hermes.ws import HermesWs
 from tests.children import alive, pids_in
-from tests.doctor import findings_of
+from tests.findings import findings_of
 from tests.real.hermes import make_home
 from tests.real.hermes_serve import PASSWORD, TOKEN, USERNAME, HermesServe, relay_to
 from tests.real.model import Call, Fail, Hang, ScriptedModel, echo

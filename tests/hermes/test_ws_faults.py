@@ -9,7 +9,7 @@ import pytest
 import agentmesh
 from agentmesh.connector import Attachment
 from agentmesh_hermes.ws import HermesWs, exchange, session
-from tests.doctor import findings_of
+from tests.findings import findings_of
 from tests.hermes.fake_serve import fake_serve
 from tests.servers import free_port, make_certificates
 from tests.waiting import until

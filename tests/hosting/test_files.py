@@ -6,8 +6,8 @@ import pytest
 
 from agentmesh import Attachment, Reply
 from agentmesh.connector import AgentConnector, AgentTraits
-from agentmesh.runtime.workspace import safe_name
-from tests.runtime.agents import Gate, echo, script
+from agentmesh.hosting.workspace import safe_name
+from tests.scripted import Gate, echo, script
 
 pytestmark = pytest.mark.anyio
 

@@ -7,9 +7,9 @@ import attrs
 import httpx
 import pytest
 
+from agentmesh.hosting.tools import SPECS
 from agentmesh.link import CannotLink, Offer, Plan
 from agentmesh.link.install import install
-from agentmesh.runtime.tools import SPECS
 from agentmesh_openclaw import OpenClaw
 from tests.cli.meshes import HTTP, agent
 from tests.cli.rig import Rig

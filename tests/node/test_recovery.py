@@ -9,12 +9,12 @@ import attrs
 import pytest
 
 from agentmesh import Kind, Origin, connect
-from agentmesh.bus.codec import encode
-from agentmesh.bus.mailboxes import Owner, agent_mailbox
+from agentmesh.bus.mail.mailboxes import Owner, agent_mailbox
+from agentmesh.bus.records.codec import encode
 from agentmesh.connector import AgentConnector, ConnectorError, Unavailable
 from agentmesh.envelope import MAX_TEXT_BYTES, Envelope
 from agentmesh.testing import TestChannel
-from tests.runtime.agents import Gate, echo, reasons, script, stored_events
+from tests.scripted import Gate, echo, reasons, script, stored_events
 from tests.servers import Server, recent_server
 from tests.waiting import until
 
@@ -101,7 +101,7 @@ async def test_an_outcome_that_was_stored_is_published_without_a_rerun(make_mesh
         stored.set()
         await anyio.sleep_forever()
 
-    monkeypatch.setattr("agentmesh.bus.reader._TIME_TO_HAND_BACK", 0)
+    monkeypatch.setattr("agentmesh.bus.mail.reader._TIME_TO_HAND_BACK", 0)
     async with first:
         monkeypatch.setattr(first._services.engine, "_dispatch", die_before_publishing)
         await first._services.bus.mailboxes.post(MAILBOX, forged())

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentmesh.bus.codec import decode, encode
+from agentmesh.bus.records.codec import decode, encode
 from agentmesh.envelope import Kind, Origin
 from agentmesh.routing import router
 from agentmesh.routing.chain import Chain, Entry

@@ -8,7 +8,7 @@ import pytest
 from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 
-from agentmesh.runtime.tools import SPECS
+from agentmesh.hosting.tools import SPECS
 from tests.serve.scene import AGENTMESH, PATIENCE, Scene, bearer, use
 from tests.waiting import until
 

@@ -14,7 +14,7 @@ import anyio
 from agentmesh import Attachment, Mesh
 from agentmesh.connector import ConnectorError, Unavailable
 from agentmesh.testing import TestChannel
-from tests.runtime.agents import Gate, script
+from tests.scripted import Gate, script
 from tests.waiting import until
 
 #: So that nothing in an archive ever expires.

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from agentmesh import Mesh
-from agentmesh.bus.codec import FORMAT
+from agentmesh.bus.records.codec import FORMAT
 from agentmesh.testing import TestChannel
-from tests.runtime.agents import echo, script
+from tests.scripted import echo, script
 from tests.servers import recent_server
 from tests.stored.scene import RETENTION, count_turns
 

@@ -4,7 +4,7 @@ import socket
 import attrs
 import pytest
 
-from agentmesh.bus.connection import open_connection
+from agentmesh.bus.nats.connection import open_connection
 from agentmesh.errors import BusError, ConfigError
 from agentmesh.settings import NatsSettings
 from agentmesh.testing.nats import nats_server

@@ -13,7 +13,7 @@ from agentmesh import values
 from agentmesh.builtin.acp.dialect import Dialect, Launch
 from agentmesh.builtin.acp.pool import Pool, Session, Worker, open_pool
 from agentmesh.connector import AgentConnector, AgentTraits, Context, Finding, Turn, Unavailable
-from agentmesh.programs import require_program
+from agentmesh.kit.programs import require_program
 from agentmesh.values import command_line, positive, variables
 
 if TYPE_CHECKING:

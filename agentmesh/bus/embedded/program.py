@@ -17,8 +17,8 @@ import anyio
 from anyio.abc import Process
 
 from agentmesh import values
-from agentmesh.bus import keeper
-from agentmesh.bus.folder import Folder, write_private
+from agentmesh.bus.embedded import watchdog
+from agentmesh.bus.embedded.folder import Folder, write_private
 from agentmesh.errors import BusError, ConfigError
 from agentmesh.redaction import redact
 
@@ -93,7 +93,7 @@ async def start(program: Path, folder: Folder, config: str, lock: int) -> tuple[
         folder.log.replace(folder.log.with_suffix(".log.1"))
     write_private(folder.config, config.encode())
     process = await anyio.open_process(
-        [sys.executable, "-I", "-S", keeper.__file__, folder.log, program, "--config", folder.config],
+        [sys.executable, "-I", "-S", watchdog.__file__, folder.log, program, "--config", folder.config],
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
         pass_fds=[lock],
@@ -117,7 +117,7 @@ async def stop(process: Process) -> None:
     with anyio.CancelScope(shield=True):
         assert process.stdin is not None
         await process.stdin.aclose()
-        with anyio.move_on_after(2 * keeper.STOP_GRACE):
+        with anyio.move_on_after(2 * watchdog.STOP_GRACE):
             await process.wait()
         if process.returncode is None or process.returncode < 0:
             # The keeper is stuck or was killed, so its server may still be there.

@@ -14,10 +14,10 @@ import attrs
 from anyio.abc import Process
 
 from agentmesh import values
-from agentmesh.bus import program
-from agentmesh.bus.credentials import PinnedSettings, load_identity
-from agentmesh.bus.folder import Address, Folder, write_private
-from agentmesh.bus.program import find_server
+from agentmesh.bus.embedded import program
+from agentmesh.bus.embedded.folder import Address, Folder, write_private
+from agentmesh.bus.embedded.program import find_server
+from agentmesh.bus.nats.credentials import PinnedSettings, load_identity
 from agentmesh.errors import BusError, ConfigError, NotRunning, describe
 from agentmesh.redaction import get_logger, register_secret
 from agentmesh.settings import NatsSettings

@@ -5,7 +5,7 @@ from __future__ import annotations
 import anyio
 import attrs
 
-from agentmesh.routing.lives import SessionState
+from agentmesh.routing.fresh_starts import SessionState
 
 
 class Slot:

@@ -16,14 +16,14 @@ from typing import TYPE_CHECKING, NamedTuple
 import anyio
 import attrs
 
-from agentmesh.bus.claim import Claim, CutOff, Postponed, Slot
-from agentmesh.bus.mailboxes import Cursor
-from agentmesh.bus.streams import Stored
-from agentmesh.bus.wire import NoAnswer
-from agentmesh.routing.lives import SessionState
+from agentmesh.bus.mail.handling import Claim, CutOff, Postponed, Slot
+from agentmesh.bus.mail.mailboxes import Cursor
+from agentmesh.bus.nats.streams import Stored
+from agentmesh.bus.nats.wire import NoAnswer
+from agentmesh.routing.fresh_starts import SessionState
 
 if TYPE_CHECKING:
-    from agentmesh.bus.reader import Reader
+    from agentmesh.bus.mail.reader import Reader
 
 _LONGEST_POSTPONEMENT = 15.0
 

@@ -8,13 +8,13 @@ from functools import lru_cache
 
 import attrs
 
-from agentmesh.bus.codec import Unreadable
-from agentmesh.bus.files import Files
-from agentmesh.bus.layout import Layout, Role, token
-from agentmesh.bus.streams import Streams
-from agentmesh.bus.table import Table
+from agentmesh.bus.nats.layout import Layout, Role, token
+from agentmesh.bus.nats.streams import Streams
+from agentmesh.bus.records.codec import Unreadable
+from agentmesh.bus.records.files import Files
+from agentmesh.bus.records.table import Table
 from agentmesh.envelope import Envelope, digest
-from agentmesh.routing.lives import SessionState
+from agentmesh.routing.fresh_starts import SessionState
 
 
 @attrs.frozen

@@ -12,12 +12,12 @@ import anyio
 from anyio.abc import TaskGroup, TaskStatus
 from nats.aio.msg import Msg
 
-from agentmesh.bus.claim import Claim
-from agentmesh.bus.holder import Bell, Holder
-from agentmesh.bus.layout import Stream
-from agentmesh.bus.mailboxes import Cursor, Mailboxes, Owner
-from agentmesh.bus.streams import Streams
-from agentmesh.bus.wire import NoAnswer, Wire, status_of
+from agentmesh.bus.mail.handling import Claim
+from agentmesh.bus.mail.lock import Bell, Holder
+from agentmesh.bus.mail.mailboxes import Cursor, Mailboxes, Owner
+from agentmesh.bus.nats.layout import Stream
+from agentmesh.bus.nats.streams import Streams
+from agentmesh.bus.nats.wire import NoAnswer, Wire, status_of
 from agentmesh.errors import BusError, describe
 from agentmesh.redaction import get_logger
 from agentmesh.tasks import Flag, background

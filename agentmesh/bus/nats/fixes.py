@@ -13,7 +13,7 @@ from urllib.parse import unquote
 from nats import errors
 from nats.aio.client import Srv
 
-from agentmesh.bus.shortcuts import ShortcutClient
+from agentmesh.bus.nats.fast_path import ShortcutClient
 
 # "NATS/1.0\r\n" before the headers and "\r\n" after them; ": " and "\r\n" in each.
 _HEADER_FRAME = 12

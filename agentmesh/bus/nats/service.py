@@ -12,8 +12,8 @@ from nats import micro
 from nats.errors import Error as NatsError
 from nats.micro.request import Request
 
-from agentmesh.bus.layout import Layout
-from agentmesh.bus.wire import Wire
+from agentmesh.bus.nats.layout import Layout
+from agentmesh.bus.nats.wire import Wire
 from agentmesh.errors import MeshError, Refused, UnknownAgent, UsageError, describe
 from agentmesh.redaction import get_logger, redact
 from agentmesh.tasks import background

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import anyio
 import orjson
 
-from agentmesh.bus.layout import Stream
-from agentmesh.bus.shortcuts import Header
-from agentmesh.bus.wire import NoAnswer, Wire
+from agentmesh.bus.nats.fast_path import Header
+from agentmesh.bus.nats.layout import Stream
+from agentmesh.bus.nats.wire import NoAnswer, Wire
 from agentmesh.errors import BusError, Reason
 
 _TIMEOUT = 3.0

@@ -12,8 +12,8 @@ import anyio
 from nats.aio.msg import Msg
 from nats.errors import Error as NatsError
 
-from agentmesh.bus.client import LastingClient
-from agentmesh.bus.shortcuts import Header
+from agentmesh.bus.nats.fast_path import Header
+from agentmesh.bus.nats.fixes import LastingClient
 from agentmesh.errors import BusError
 
 

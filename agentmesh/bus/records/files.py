@@ -14,10 +14,10 @@ import attrs
 from nats.errors import Error as NatsError
 from nats.js.errors import NotFoundError
 
-from agentmesh.bus.codec import Unreadable, decode, encode
-from agentmesh.bus.layout import Layout
-from agentmesh.bus.shortcuts import ROOM_FOR_HEADERS
-from agentmesh.bus.wire import NoAnswer, Wire
+from agentmesh.bus.nats.fast_path import ROOM_FOR_HEADERS
+from agentmesh.bus.nats.layout import Layout
+from agentmesh.bus.nats.wire import NoAnswer, Wire
+from agentmesh.bus.records.codec import Unreadable, decode, encode
 from agentmesh.envelope import Attachment, FileRef
 from agentmesh.errors import Reason
 

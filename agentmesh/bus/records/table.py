@@ -8,9 +8,9 @@ from typing import Generic, TypeVar
 
 import anyio
 
-from agentmesh.bus.files import Files
-from agentmesh.bus.layout import Stream
-from agentmesh.bus.streams import Streams
+from agentmesh.bus.nats.layout import Stream
+from agentmesh.bus.nats.streams import Streams
+from agentmesh.bus.records.files import Files
 
 T = TypeVar("T")
 

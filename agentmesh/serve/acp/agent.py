@@ -14,9 +14,9 @@ import anyio
 from acp import schema
 
 from agentmesh.errors import MeshError, Reason, UsageError
+from agentmesh.mesh import connect
 from agentmesh.redaction import redact
 from agentmesh.result import Result
-from agentmesh.runtime.mesh import connect
 from agentmesh.serve import spawned
 from agentmesh.serve.acp import content
 from agentmesh.serve.acp.view import View

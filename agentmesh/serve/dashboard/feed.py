@@ -24,7 +24,7 @@ from agentmesh.events import Event
 from agentmesh.tasks import background
 
 if TYPE_CHECKING:
-    from agentmesh.runtime.node import Node
+    from agentmesh.node.node import Node
 
 Write = Callable[[str, object], Awaitable[None]]
 

@@ -13,13 +13,13 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from agentmesh.control.trace import trace_of
 from agentmesh.events import Event
 from agentmesh.serve import access
 from agentmesh.serve.dashboard.feed import Feed
-from agentmesh.trace import trace_of
 
 if TYPE_CHECKING:
-    from agentmesh.runtime.node import Node
+    from agentmesh.node.node import Node
 
 _HEADERS = {
     # Trusted types with no policy make the browser refuse to parse any string as markup.

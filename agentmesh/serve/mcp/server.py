@@ -10,7 +10,7 @@ from mcp import types
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 
-from agentmesh.runtime.tools import SPECS
+from agentmesh.hosting.tools import SPECS
 
 Context = ServerRequestContext[Any, Any]
 UseTool = Callable[[Context, str, Mapping[str, Any]], Awaitable[str]]

@@ -14,8 +14,8 @@ from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from agentmesh.runtime.services import Services
-from agentmesh.runtime.tokens import Bearer
+from agentmesh.calls.tokens import Bearer
+from agentmesh.hosting.services import Services
 from agentmesh.serve import access
 from agentmesh.serve.caller import use_tool
 from agentmesh.serve.mcp.server import Context, tool_server

@@ -11,7 +11,7 @@ from typing import Any
 
 from agentmesh import values
 from agentmesh.link import CannotLink, Offer, Plan
-from agentmesh_hermes import splice
+from agentmesh_hermes import yaml_edits
 
 #: "false" in the processes of ``hermes-acp``, whose sessions each get an MCP server of their own.
 MCP_SWITCH = "AGENTMESH_LINKED_MCP"
@@ -58,7 +58,7 @@ def plan(offer: Offer, home: Path, *, is_elsewhere: bool = False) -> Plan:
 
     comment = "".join(f"# {line}\n" for line in ("And in .env, beside config.yaml:", *lines.values()))
     return Plan(
-        snippet=splice.dump(_settings(offer)) + comment,
+        snippet=yaml_edits.dump(_settings(offer)) + comment,
         edits={config: edit_config, home / ".env": partial(_with_variables, lines)},
         files=files,
         notes=("Restart Hermes's gateway, `hermes serve` and the mesh, if they are running.",),
@@ -83,14 +83,14 @@ def _settings(offer: Offer) -> dict[str, Any]:
 
 
 def _linked(offer: Offer, text: str) -> str:
-    document, settings = splice.load(text), _settings(offer)
+    document, settings = yaml_edits.load(text), _settings(offer)
     if offer.websocket_url and _holds(document.get("plugins"), "disabled", _NAME):
         raise CannotLink(f"`plugins.disabled` names {_NAME}. Take it out, and run this again.")
     # An earlier link of the other kind would give the model each tool twice.
     other = "mcp_servers" if offer.websocket_url else "platforms"
     if isinstance(document.get(other), dict) and _NAME in document[other]:
         settings[other] = {_NAME: {"enabled": False}}
-    return splice.merge(text, settings)
+    return yaml_edits.merge(text, settings)
 
 
 def _holds(table: object, key: str, item: str) -> bool:

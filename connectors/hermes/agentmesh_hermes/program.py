@@ -10,8 +10,8 @@ import attrs
 from agentmesh import values
 from agentmesh.connector import AgentConnector, Context, Finding, Turn
 from agentmesh.hosts import Host
+from agentmesh.kit.programs import find_program, require_program
 from agentmesh.link import Offer, Plan
-from agentmesh.programs import find_program, require_program
 from agentmesh_hermes import host, link
 
 NO_MODEL = Finding(

@@ -10,9 +10,9 @@ import anyio
 import attrs
 import pytest
 
-from agentmesh.bus import folder, keeper, program
-from agentmesh.bus.connection import open_connection
-from agentmesh.bus.server import embedded_server, find_server, running_server
+from agentmesh.bus.embedded import folder, program, watchdog
+from agentmesh.bus.embedded.server import embedded_server, find_server, running_server
+from agentmesh.bus.nats.connection import open_connection
 from agentmesh.errors import BusError, ConfigError, NotRunning
 from agentmesh.redaction import redact
 from agentmesh.settings import NatsSettings
@@ -24,7 +24,7 @@ pytestmark = pytest.mark.anyio
 DEFAULTS = NatsSettings()
 HOLD_A_SERVER = """
 import sys, pathlib, anyio
-from agentmesh.bus.server import embedded_server
+from agentmesh.bus.embedded.server import embedded_server
 from agentmesh.settings import NatsSettings
 
 async def main():
@@ -310,8 +310,8 @@ async def test_a_server_that_fails_to_start_is_quoted(either_version, state):
 
 def test_the_log_is_bounded(tmp_path):
     chatter = script(tmp_path / "chatter", f"yes {'x' * 999} | head -n 2500; echo the end")
-    command = [sys.executable, keeper.__file__, tmp_path / "log", chatter]
+    command = [sys.executable, watchdog.__file__, tmp_path / "log", chatter]
     with subprocess.Popen(command, stdin=subprocess.PIPE) as process:
         assert process.wait() == 0
-    assert (tmp_path / "log").stat().st_size <= keeper.LOG_LIMIT
+    assert (tmp_path / "log").stat().st_size <= watchdog.LOG_LIMIT
     assert (tmp_path / "log").read_text().endswith("the end\n")

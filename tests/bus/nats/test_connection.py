@@ -7,14 +7,14 @@ import anyio
 import pytest
 from nats import errors
 
-from agentmesh.bus import connection
-from agentmesh.bus.connection import open_connection
-from agentmesh.bus.program import OLDEST_CLUSTER, version_of
-from agentmesh.bus.server import find_server
+from agentmesh.bus.embedded.program import OLDEST_CLUSTER, version_of
+from agentmesh.bus.embedded.server import find_server
+from agentmesh.bus.nats import connection
+from agentmesh.bus.nats.connection import open_connection
 from agentmesh.errors import BusError, ConfigError, NotRunning
 from agentmesh.redaction import redact
 from agentmesh.settings import NatsSettings
-from tests.bus.nats_users import new_key, operator_and_user, public, seed
+from tests.bus.nats.users import new_key, operator_and_user, public, seed
 from tests.servers import Cluster, Server, free_port, make_certificates, recent_server
 from tests.waiting import until
 

@@ -4,8 +4,8 @@ import contextvars
 import anyio
 import pytest
 
-from agentmesh.bus.connection import open_connection
-from agentmesh.bus.wire import NoAnswer, NoResponders, Wire
+from agentmesh.bus.nats.connection import open_connection
+from agentmesh.bus.nats.wire import NoAnswer, NoResponders, Wire
 from agentmesh.settings import NatsSettings
 from tests.waiting import until
 

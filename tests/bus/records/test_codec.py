@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from agentmesh.bus.codec import Unreadable, decode, encode
+from agentmesh.bus.records.codec import Unreadable, decode, encode
 from agentmesh.envelope import Envelope, FileRef, Kind, Origin
 
 REQUEST = Envelope(id="m", chain="c", kind=Kind.REQUEST, sender="ann", text="春", origin=Origin(peer="ann"))

@@ -9,7 +9,7 @@ import anyio
 import attrs
 
 from agentmesh.bus.bus import Bus
-from agentmesh.bus.layout import token
+from agentmesh.bus.nats.layout import token
 from agentmesh.chat import Approval, Progress
 from agentmesh.redaction import get_logger
 from agentmesh.tasks import background
@@ -34,17 +34,17 @@ class _Withdrawal:
     approval: str
 
 
-def audience(channel: str | None, chain: str) -> str:
+def of(channel: str | None, chain: str) -> str:
     return f"channel.{token(channel)}" if channel else f"chain.{token(chain)}"
 
 
 async def show(bus: Bus, progress: Progress) -> None:
     channel = progress.origin.via and bus.roster.directory.voice(progress.agent, progress.origin)
-    await bus.signals.send(f"progress.{audience(channel, progress.chain)}", progress)
+    await bus.signals.send(f"progress.{of(channel, progress.chain)}", progress)
 
 
 async def request_approval(bus: Bus, approval: Approval) -> bool:
-    to = audience(approval.origin.via, approval.chain)
+    to = of(approval.origin.via, approval.chain)
     try:
         verdict = await bus.signals.ask(f"approval.{to}", approval, _Verdict, timeout=APPROVAL_TIMEOUT)
     finally:

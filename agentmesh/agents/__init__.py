@@ -1,0 +1,1 @@
+"""Gives an agent its turns."""

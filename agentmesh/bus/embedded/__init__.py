@@ -1,0 +1,1 @@
+"""The nats-server that a mesh runs as its child."""

@@ -1,0 +1,1 @@
+"""The connection to NATS, and the JetStream operations on it."""

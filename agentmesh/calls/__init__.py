@@ -1,0 +1,1 @@
+"""What agents send: asks, tasks and posts, and the turn that each belongs to."""

@@ -1,0 +1,1 @@
+"""Takes a chat's messages in, and delivers the answers."""

@@ -1,0 +1,1 @@
+"""What an owner does to a mesh: stop, reset, status, trace and retry."""

@@ -1,0 +1,1 @@
+"""What a running connector is given: context, store, workspace, tools and supervision."""

@@ -1,0 +1,1 @@
+"""One process of a mesh: its runners, its housekeeping and its schedules."""

@@ -21,17 +21,15 @@ from agentmesh.bus.embedded.server import running_server
 from agentmesh.client import Client
 from agentmesh.config import build, check_config, check_name, load_config
 from agentmesh.config.discovery import type_of
+from agentmesh.config.model import AgentEntry, ChannelEntry, Config
 from agentmesh.connector import AgentConnector, ChannelConnector
 from agentmesh.errors import ConfigError, UsageError
 from agentmesh.events import Event
 from agentmesh.hosting.services import Services
 from agentmesh.node.node import Node, run_node
 from agentmesh.settings import (
-    AgentEntry,
     AgentOptions,
-    ChannelEntry,
     ChannelOptions,
-    Config,
     HttpSettings,
     MeshSettings,
     NatsSettings,

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import attrs
 
 from agentmesh import values
-
-if TYPE_CHECKING:
-    from agentmesh.connector import AgentConnector, ChannelConnector
 
 SessionPolicy = Literal["main", "per-peer", "per-channel-peer", "per-account-channel-peer"]
 
@@ -136,44 +132,3 @@ class Schedule:
     timezone: str = "UTC"
     #: ``channel:chat[:thread]``
     to: str | None = None
-
-
-@attrs.frozen(kw_only=True)
-class AgentEntry:
-    name: str
-    type: str
-    options: AgentOptions
-    #: None for an agent that another process runs.
-    connector: AgentConnector | None
-
-
-@attrs.frozen(kw_only=True)
-class ChannelEntry:
-    name: str
-    type: str
-    options: ChannelOptions
-    #: None for a channel that another process runs.
-    connector: ChannelConnector | None
-
-
-@attrs.frozen(kw_only=True)
-class Config:
-    """A whole mesh, as one process sees it. Disabled connectors are left out."""
-
-    #: The file that it came from, if any.
-    path: Path | None = None
-    mesh: MeshSettings = MeshSettings()
-    nats: NatsSettings = NatsSettings()
-    #: None when there is no ``[http]`` table.
-    http: HttpSettings | None = None
-    agents: Mapping[str, AgentEntry] = attrs.Factory(dict)
-    channels: Mapping[str, ChannelEntry] = attrs.Factory(dict)
-    routes: tuple[Route, ...] = ()
-    schedules: tuple[Schedule, ...] = ()
-    identities: Mapping[str, tuple[str, ...]] = attrs.Factory(dict)
-    #: Environment variables that hold the file's secrets. Agents' processes don't inherit them.
-    secret_variables: frozenset[str] = frozenset()
-
-    @property
-    def base_dir(self) -> Path:
-        return self.path.parent if self.path else Path.cwd()

@@ -16,6 +16,7 @@ from agentmesh.chains.conversations import Conversations, Line
 from agentmesh.chains.intake import chain_id
 from agentmesh.channels.commands import run_command
 from agentmesh.chat import Inbound
+from agentmesh.config.model import Config
 from agentmesh.envelope import MAX_ID_LENGTH, Envelope, Kind, Origin, digest
 from agentmesh.errors import Reason, Refused, UnknownAgent
 from agentmesh.hosting.services import Services
@@ -24,7 +25,7 @@ from agentmesh.routing.addressing import Addressed, address, parse_command
 from agentmesh.routing.directory import ChannelCard
 from agentmesh.routing.prompt import label
 from agentmesh.routing.step import MESH
-from agentmesh.settings import ChannelOptions, Config
+from agentmesh.settings import ChannelOptions
 
 
 @attrs.frozen

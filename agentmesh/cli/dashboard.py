@@ -8,7 +8,7 @@ from agentmesh.cli import options, output, reach
 from agentmesh.errors import ConfigError, NotRunning
 
 if TYPE_CHECKING:
-    from agentmesh.settings import Config
+    from agentmesh.config.model import Config
 
 
 async def dashboard(as_json: options.Json = False, config: options.ConfigPath = None) -> None:

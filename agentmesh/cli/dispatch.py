@@ -15,8 +15,8 @@ from agentmesh.errors import BusError, NotRunning, UsageError
 
 if TYPE_CHECKING:
     from agentmesh.client import Client
+    from agentmesh.config.model import Config
     from agentmesh.result import Result
-    from agentmesh.settings import Config
 
 _TIME_FOR_ROSTER = 3.0
 

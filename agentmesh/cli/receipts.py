@@ -11,11 +11,11 @@ import attrs
 
 from agentmesh.cli import answers
 from agentmesh.client import Client
+from agentmesh.config.model import Config
 from agentmesh.envelope import Envelope, Kind, Origin
 from agentmesh.errors import MeshError
 from agentmesh.hosting.result_files import TaskFiles
 from agentmesh.result import Result
-from agentmesh.settings import Config
 
 _TIME_TO_CANCEL = 10.0
 _TIME_TO_WRITE = 2.0

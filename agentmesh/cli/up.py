@@ -15,8 +15,8 @@ from agentmesh.errors import MeshError, describe, innermost
 
 if TYPE_CHECKING:
     from agentmesh.cli.logs import Log
+    from agentmesh.config.model import Config
     from agentmesh.node.node import Node
-    from agentmesh.settings import Config
 
 # Enough to hand running turns back, so that the next process need not wait for their locks.
 _TIME_TO_HAND_BACK = 1.0

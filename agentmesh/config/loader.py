@@ -11,6 +11,7 @@ import attrs
 
 from agentmesh import values
 from agentmesh.config.discovery import connector_types, load_connector
+from agentmesh.config.model import AgentEntry, ChannelEntry, Config
 from agentmesh.config.references import cross_check, is_shared
 from agentmesh.config.source import find_config, read_toml
 from agentmesh.config.tables import Reader, key_path, keys_of
@@ -19,11 +20,8 @@ from agentmesh.connector import AgentConnector, ChannelConnector, Connector
 from agentmesh.errors import ConfigError, describe, nearest
 from agentmesh.redaction import redact
 from agentmesh.settings import (
-    AgentEntry,
     AgentOptions,
-    ChannelEntry,
     ChannelOptions,
-    Config,
     HttpSettings,
     MeshSettings,
     NatsSettings,

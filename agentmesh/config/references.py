@@ -7,12 +7,13 @@ import re
 from collections.abc import Collection, Iterator
 from itertools import permutations
 
+from agentmesh.config.model import Config
 from agentmesh.config.rules import check_name
 from agentmesh.config.tables import key_path
 from agentmesh.envelope import AGENT_CHANNEL
 from agentmesh.errors import ConfigError, nearest
 from agentmesh.routing.addressing import fold_trigger
-from agentmesh.settings import Config, NatsSettings
+from agentmesh.settings import NatsSettings
 
 #: A key, and what is wrong with it.
 Problem = tuple[str, str]

@@ -16,13 +16,14 @@ from agentmesh.bus.bus import open_bus
 from agentmesh.bus.embedded import program
 from agentmesh.bus.embedded.server import running_server
 from agentmesh.bus.nats.connection import open_connection
+from agentmesh.bus.nats.versions import version_text
+from agentmesh.config.model import AgentEntry, ChannelEntry, Config
 from agentmesh.connector import Context, Finding
 from agentmesh.control.presence import call_the_roll
 from agentmesh.doctor import sharing
 from agentmesh.errors import MeshError, NotRunning, describe, innermost
 from agentmesh.hosting.context import ConnectorContext
 from agentmesh.redaction import redact
-from agentmesh.settings import AgentEntry, ChannelEntry, Config
 from agentmesh.status import ConnectorStatus, NodeStatus
 
 Check = Callable[[], Awaitable[Sequence[Finding]]]
@@ -90,7 +91,7 @@ class _Examination:
 
     async def _embedded(self) -> list[Finding]:
         path = program.find_server()
-        version = program.version_text(await program.version_of(path))
+        version = version_text(await program.version_of(path))
         return [Finding("ok", f"The embedded server is nats-server {version}, at {path}.")]
 
     async def _outside(self) -> list[Finding]:

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from agentmesh.config.discovery import load_connector
+from agentmesh.config.model import AgentEntry, ChannelEntry, Config
 from agentmesh.connector import Finding
 from agentmesh.envelope import Origin
 from agentmesh.errors import UsageError
 from agentmesh.hosts import HOST_TYPES, FindsHost, short_path
 from agentmesh.routing.session_keys import session_key
-from agentmesh.settings import AgentEntry, ChannelEntry, Config
 
 
 def of_session(config: Config, agent: AgentEntry) -> list[Finding]:

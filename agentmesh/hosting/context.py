@@ -10,9 +10,10 @@ from pathlib import Path
 
 import attrs
 
+from agentmesh.config.model import Config
 from agentmesh.errors import UsageError
 from agentmesh.redaction import get_logger
-from agentmesh.settings import AgentOptions, Config
+from agentmesh.settings import AgentOptions
 from agentmesh.turn import Store, Turn
 
 

@@ -19,12 +19,12 @@ from agentmesh.bus.bus import open_bus
 from agentmesh.bus.embedded.server import running_server
 from agentmesh.calls.tokens import Tokens
 from agentmesh.config import load_config
+from agentmesh.config.model import Config
 from agentmesh.control.presence import call_the_roll
 from agentmesh.errors import NotRunning, UnknownAgent, nearest
 from agentmesh.link import CannotLink, Linkable, Offer, Plan
 from agentmesh.node.node import run_node
 from agentmesh.serve.listener import DEFAULT_LISTEN
-from agentmesh.settings import Config
 
 # A call may queue behind other turns, and the mesh has timeouts of its own.
 _LEAST_TIMEOUT = 3600

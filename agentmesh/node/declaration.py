@@ -5,10 +5,11 @@ from __future__ import annotations
 import socket
 
 from agentmesh.bus.roster import Declaration
+from agentmesh.config.model import AgentEntry, ChannelEntry, Config
 from agentmesh.connector import ChannelTraits
 from agentmesh.envelope import digest
 from agentmesh.routing.directory import AgentCard, ChannelCard
-from agentmesh.settings import AgentEntry, ChannelEntry, Config, MeshSettings
+from agentmesh.settings import MeshSettings
 
 
 def of(config: Config) -> Declaration:

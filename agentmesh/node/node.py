@@ -23,6 +23,7 @@ from agentmesh.bus.mail.mailboxes import Owner
 from agentmesh.bus.nats.service import ask_service
 from agentmesh.channels.runner import ChannelRunner
 from agentmesh.client import Client
+from agentmesh.config.model import Config
 from agentmesh.control.presence import RollCall
 from agentmesh.events import Event
 from agentmesh.hosting.context import ConnectorContext
@@ -32,7 +33,7 @@ from agentmesh.node import declaration
 from agentmesh.node.janitor import Janitor
 from agentmesh.redaction import get_logger
 from agentmesh.serve import nats_requests
-from agentmesh.settings import Config, MeshSettings
+from agentmesh.settings import MeshSettings
 from agentmesh.status import ConnectorStatus, NodeStatus, TurnStatus
 from agentmesh.tasks import background, every
 

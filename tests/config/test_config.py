@@ -11,9 +11,10 @@ import pytest
 from agentmesh import settings
 from agentmesh.config import build, check_config, check_name, find_config, load_config
 from agentmesh.config.discovery import connector_types, load_connector, type_of
+from agentmesh.config.model import AgentEntry, Config
 from agentmesh.errors import ConfigError
 from agentmesh.redaction import redact
-from agentmesh.settings import AgentEntry, AgentOptions, Config, Match, MeshSettings, Route
+from agentmesh.settings import AgentOptions, Match, MeshSettings, Route
 
 PLUGIN = """
 from __future__ import annotations

@@ -9,9 +9,10 @@ import pytest
 
 from agentmesh import Mesh
 from agentmesh.config import load_config
+from agentmesh.config.model import AgentEntry
 from agentmesh.connector import AgentConnector, ConnectorError, Finding, register_secret
 from agentmesh.doctor import examine
-from agentmesh.settings import AgentEntry, AgentOptions
+from agentmesh.settings import AgentOptions
 from tests.cli.household import isolated_rig, put
 from tests.cli.meshes import HTTP, agent, program
 from tests.cli.terminal import on_terminal

@@ -15,9 +15,9 @@ import anyio
 from nats import errors
 from nats.aio.client import Client
 
-from agentmesh.bus.embedded.program import OLDEST_CLUSTER, OLDEST_SERVER, parse_version, version_text
 from agentmesh.bus.nats.credentials import client_options
 from agentmesh.bus.nats.fixes import LastingClient
+from agentmesh.bus.nats.versions import OLDEST_CLUSTER, OLDEST_SERVER, parse_version, version_text
 from agentmesh.errors import BusError, ConfigError, NotRunning, describe
 from agentmesh.redaction import get_logger, redact, register_secret
 from agentmesh.settings import NatsSettings

@@ -7,10 +7,11 @@ import anyio
 import pytest
 from nats import errors
 
-from agentmesh.bus.embedded.program import OLDEST_CLUSTER, version_of
+from agentmesh.bus.embedded.program import version_of
 from agentmesh.bus.embedded.server import find_server
 from agentmesh.bus.nats import connection
 from agentmesh.bus.nats.connection import open_connection
+from agentmesh.bus.nats.versions import OLDEST_CLUSTER
 from agentmesh.errors import BusError, ConfigError, NotRunning
 from agentmesh.redaction import redact
 from agentmesh.settings import NatsSettings

@@ -12,7 +12,16 @@ import attrs
 
 from agentmesh.chat import COMMANDS, Approval, Inbound, Inbox, Outbound, Progress
 from agentmesh.envelope import MAX_FILE_BYTES, MAX_TEXT_BYTES, Attachment, Kind, Origin
-from agentmesh.errors import AgentError, BusError, ConfigError, ConnectorError, Reason, Unavailable
+from agentmesh.errors import (
+    AgentError,
+    BusError,
+    ConfigError,
+    ConnectorError,
+    Reason,
+    Unavailable,
+    UsageError,
+    innermost,
+)
 from agentmesh.redaction import redact, register_secret
 from agentmesh.settings import AgentOptions
 from agentmesh.turn import Reply, Store, Turn
@@ -47,6 +56,8 @@ __all__ = [
     "Store",
     "Turn",
     "Unavailable",
+    "UsageError",
+    "innermost",
     "redact",
     "register_secret",
 ]

@@ -15,12 +15,14 @@ __all__ = [
     "an_id",
     "byte_size",
     "command_line",
+    "duration_text",
     "host_and_port",
     "is_loopback",
     "optional_path",
     "positive",
     "seconds",
     "strings",
+    "user_path",
     "variables",
 ]
 

@@ -24,6 +24,7 @@ class Reason(StrEnum):
     TOO_LARGE = "too_large"
     BACKLOG_FULL = "backlog_full"
     STORAGE_FULL = "storage_full"
+    DAMAGED = "damaged"
 
     AGENT_DOWN = "agent_down"
     UNANSWERED = "unanswered"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
+from functools import lru_cache
 
 from agentmesh.routing.courtesies import only_courtesies
 from agentmesh.routing.directory import Directory
@@ -21,7 +22,7 @@ def handovers(
     handles = handles_of(directory)
     if "@" not in text and "＠" not in text and not (handles.has_aliases and ("," in text or "，" in text)):
         return []
-    words = prose(text)
+    words = _prose(text)
     positions: dict[str, tuple[int, int]] = {}
     for mention in handles.mention.finditer(words):
         if (agent := handles.agents[mention[1]]) not in settled:
@@ -32,6 +33,20 @@ def handovers(
             if is_first and not (agent in settled and only_courtesies(said)):
                 positions[agent] = (start, place)
     return [agent for agent in sorted(positions, key=positions.__getitem__) if agent not in (sender, caller)]
+
+
+def passed_over(
+    text: str, directory: Directory, *, sender: str, caller: str | None, handed: Collection[str]
+) -> list[str]:
+    """The agents that this reply mentions and that get no task from it, in order, once each."""
+    if "@" not in text and "＠" not in text:
+        return []
+    handles = handles_of(directory)
+    named = dict.fromkeys(handles.agents[name] for name in handles.mention.findall(_prose(text)))
+    return [agent for agent in named if agent not in (sender, caller, *handed)]
+
+
+_prose = lru_cache(maxsize=1)(prose)
 
 
 def _addressed_lines(words: str, handles: Handles) -> Iterator[tuple[int, list[str], str]]:

@@ -6,7 +6,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from agentmesh.client import Client
+    from agentmesh.client.client import Client
+    from agentmesh.client.connect import connect
     from agentmesh.envelope import Attachment, Kind, Origin
     from agentmesh.errors import (
         AgentError,
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
         UsageError,
     )
     from agentmesh.events import Event
-    from agentmesh.mesh import Mesh, connect
+    from agentmesh.mesh import Mesh
     from agentmesh.result import Message, Result
     from agentmesh.turn import Reply, Turn
 
@@ -48,7 +49,7 @@ __all__ = [
 ]
 
 # Lightest first. Names load on first use, so that the command and connectors start without the runtime.
-_MODULES = ("errors", "envelope", "events", "result", "turn", "client", "mesh")
+_MODULES = ("errors", "envelope", "events", "result", "turn", "client.client", "client.connect", "mesh")
 
 
 def __getattr__(name: str) -> Any:

@@ -1,11 +1,11 @@
-"""The two ways in: run a mesh, or connect to one."""
+"""Runs a mesh: reads its configuration, builds a node, and adds the front doors."""
 
 from __future__ import annotations
 
 import inspect
-import os
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from types import TracebackType
@@ -16,29 +16,28 @@ import attrs
 
 from agentmesh import values
 from agentmesh.builtin.python import Python
-from agentmesh.bus.bus import open_bus
-from agentmesh.bus.embedded.server import running_server
-from agentmesh.client import Client
+from agentmesh.bus.nats.service import ask_service
+from agentmesh.client.client import Client
+from agentmesh.client.connect import Nats, nats_settings
+from agentmesh.client.door import DoorClient
 from agentmesh.config import build, check_config, check_name, load_config
 from agentmesh.config.discovery import type_of
 from agentmesh.config.model import AgentEntry, ChannelEntry, Config
 from agentmesh.connector import AgentConnector, ChannelConnector
 from agentmesh.errors import ConfigError, UsageError
 from agentmesh.events import Event
-from agentmesh.hosting.services import Services
-from agentmesh.node.node import Node, run_node
+from agentmesh.node.node import Node, open_node
+from agentmesh.serve import nats_requests
 from agentmesh.settings import (
     AgentOptions,
     ChannelOptions,
     HttpSettings,
     MeshSettings,
-    NatsSettings,
     Route,
     Schedule,
 )
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
-Nats = str | Sequence[str] | Mapping[str, Any] | NatsSettings | None
 
 # Enough to hand running turns back, so that the next process need not wait for their locks.
 _TIME_TO_HAND_BACK = 5.0
@@ -64,7 +63,7 @@ class Mesh(Client):
         super().__init__()
         self._config = Config(
             mesh=build(MeshSettings, settings, "mesh"),
-            nats=_nats_settings(nats),
+            nats=nats_settings(nats),
             http=None if http is None else build(HttpSettings, http, "http"),
             routes=tuple(build(Route, route, "routes") for route in routes),
             schedules=tuple(build(Schedule, schedule, "schedules") for schedule in schedules),
@@ -126,14 +125,14 @@ class Mesh(Client):
         """Calls the hook with each event that this process makes. It must not block."""
         if inspect.iscoroutinefunction(hook):
             raise UsageError("An event hook must be a plain def. To await things, iterate over events().")
-        (self._node.services.events.hooks if self._node else self._hooks).append(hook)
+        (self._node.hooks if self._node else self._hooks).append(hook)
         return hook
 
     async def __aenter__(self) -> Self:
         if self._running:
             raise UsageError("The mesh is running already.")
         check_config(self._config)
-        running = run_node(self._config, self._hooks)
+        running = run_mesh(self._config, self._hooks)
         self._node = await running.__aenter__()
         self._running, self._connected = running, self._node.services
         return self
@@ -164,33 +163,31 @@ class Mesh(Client):
 
 
 @asynccontextmanager
-async def connect(
-    config: str | PathLike[str] | None = None, *, nats: Nats = None, name: str | None = None
-) -> AsyncIterator[Client]:
-    """A client of a running mesh: the one that a mesh.toml describes, or ``name`` on a NATS server.
+async def run_mesh(
+    config: Config, hooks: Sequence[Callable[[Event], None]] = (), *, connectors_in: Path | None = None
+) -> AsyncIterator[Node]:
+    """Runs a node with its front doors. ``connectors_in`` is as for ``open_node``."""
+    async with open_node(config, connectors_in=connectors_in) as node, AsyncExitStack() as stack:
+        bus, client = node.services.bus, DoorClient(node.services)
+        node.hooks.extend(hooks)
+        # The listener comes first, since agents are told its address.
+        if _needs_http(config):
+            from agentmesh.serve.http import serving
 
-    If ``$AGENTMESH_TOKEN`` is set, what it sends counts as calls by that token's agent.
-    """
-    if nats is None:
-        found = load_config(None if config is None else Path(config), only=())
-        assert found.mesh.state_dir is not None
-        settings, name = running_server(found.mesh.state_dir, found.nats), name or found.mesh.name
-    elif config is None:
-        settings, name = _nats_settings(nats), name or MeshSettings().name
-    else:
-        raise UsageError("Give connect() a mesh.toml or nats=, not both.")
-    async with open_bus(settings, build(MeshSettings, {"name": name}, "mesh").name) as bus:
-        services = await Services.on(bus)
-        token = os.environ.get("AGENTMESH_TOKEN")
-        bearer = services.tokens.check(token) if token else None
-        if token and bearer is None:
-            raise UsageError(
-                "$AGENTMESH_TOKEN is not a token of this mesh. Unset it, or run `agentmesh link` again."
-            )
-        yield Client(services, bearer)
+            node.url = await stack.enter_async_context(serving(client, node))
+        await stack.enter_async_context(node.running())
+        await stack.enter_async_context(
+            ask_service(bus.wire, bus.layout, partial(nats_requests.answer, client))
+        )
+        # A round trip, so that the server knows of every subscription before anybody is told.
+        await bus.roster.refresh()
+        node.ready = True
+        try:
+            yield node
+        finally:
+            node.ready = False
 
 
-def _nats_settings(nats: Nats) -> NatsSettings:
-    if isinstance(nats, NatsSettings):
-        return nats
-    return build(NatsSettings, nats if isinstance(nats, Mapping) else {"url": nats or ()}, "nats")
+def _needs_http(config: Config) -> bool:
+    connectors = [entry.connector for entry in config.agents.values() if entry.connector]
+    return config.http is not None or any(c.traits.mcp or c.traits.workspace for c in connectors)

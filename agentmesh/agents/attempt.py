@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import time
 from functools import partial
-from typing import TYPE_CHECKING
 
 import anyio
 import attrs
 from anyio import to_thread
 
+from agentmesh.agents.agent import Agent
+from agentmesh.agents.briefing import Briefing
 from agentmesh.agents.running import RunningTurn
 from agentmesh.bus.mail.handling import CutOff, Postponed
 from agentmesh.bus.nats.wire import NoAnswer
 from agentmesh.bus.records.codec import Unreadable
 from agentmesh.chains.admission import clean
+from agentmesh.chains.conversations import Conversations
 from agentmesh.chains.engine import Head
-from agentmesh.client import calling_turn
 from agentmesh.errors import BusError, MeshError, Reason, Unavailable, describe, innermost
 from agentmesh.hosting.result_files import TaskFiles
 from agentmesh.hosting.store import BusStore
@@ -28,9 +29,6 @@ from agentmesh.routing.step import Step
 from agentmesh.tasks import is_cancellation
 from agentmesh.turn import Reply, Turn
 from agentmesh.values import duration_text
-
-if TYPE_CHECKING:
-    from agentmesh.agents.runner import AgentRunner
 
 
 @attrs.frozen
@@ -44,20 +42,21 @@ _Outcome = Reply | _Failure | None
 
 
 class Attempt:
-    def __init__(self, runner: AgentRunner, running: RunningTurn) -> None:
-        self._runner = runner
-        self._services = runner.services
+    def __init__(self, agent: Agent, running: RunningTurn) -> None:
+        self._agent = agent
+        self._briefing = Briefing(agent.services.bus, agent.connector.traits, agent.context)
+        self._services = agent.services
         self._running = running
         self._message = message = running.message
         self._claim = claim = running.claim
         # The message's time, not the clock's, so that a rerun comes to the same session.
         self._session = fresh_starts.enter(
-            claim.session, message, runner.options, message.time, reset=claim.reset
+            claim.session, message, agent.options, message.time, reset=claim.reset
         )
         running.session_key = self._session.key_of(self._session.life)
-        folder = runner.options.results_dir
+        folder = agent.options.results_dir
         self._task_files = (
-            TaskFiles((runner.context.base_dir / folder).absolute(), message) if folder else None
+            TaskFiles((agent.context.base_dir / folder).absolute(), message) if folder else None
         )
         self._began: float | None = None
 
@@ -80,18 +79,17 @@ class Attempt:
         claim.session = fresh_starts.leave(session, self._message, time.time())
 
     async def _run(self) -> _Outcome:
-        runner, running, scope = self._runner, self._running, self._claim.scope
-        restore = calling_turn.set((self._services, running.source))
+        agent, running, scope = self._agent, self._running, self._claim.scope
         try:
-            with scope:
-                with anyio.move_on_after(runner.options.timeout) as running.timer:
-                    runner.supervisor.require_running()
-                    turn = await self._brief()
-                    await self._start()
-                    return await runner.briefing.tidy(await runner.connector.take_turn(turn))
-                timeout = duration_text(runner.options.timeout)
-                return _Failure(Reason.TURN_TIMEOUT, f"no answer within its timeout of {timeout}.")
-            return None
+            with running.scope():
+                agent.supervisor.require_running()
+                turn = await self._brief()
+                await self._start()
+                return await self._briefing.tidy(await agent.connector.take_turn(turn))
+            if scope.cancelled_caught:
+                return None
+            timeout = duration_text(agent.options.timeout)
+            return _Failure(Reason.TURN_TIMEOUT, f"no answer within its timeout of {timeout}.")
         except BaseException as raised:
             error = innermost(raised)
             if is_cancellation(error) or isinstance(error, KeyboardInterrupt | GeneratorExit):
@@ -99,20 +97,18 @@ class Attempt:
             # An outage of NATS is not the agent's error.
             return None if scope.cancel_called or isinstance(error, NoAnswer) else await self._failure(error)
         finally:
-            calling_turn.reset(restore)
-            running.ended = True
             if self._began and self._message.origin.via:
                 await running.show("idle")
 
     async def _brief(self) -> Turn:
-        runner, message = self._runner, self._message
-        attachments, notes = await runner.briefing.files(message) if message.files else ((), [])
-        notes += runner.briefing.standing_notes()
+        agent, message = self._agent, self._message
+        attachments, notes = await self._briefing.files(message) if message.files else ((), [])
+        notes += self._briefing.standing_notes()
         if self._task_files:
             notes.append(await to_thread.run_sync(self._task_files.prepare))
         context = []
         if message.line is not None:
-            context = await runner.conversations.context(
+            context = await Conversations(self._services.bus).context(
                 message.origin, message.recipient, after=self._session.line, before=message.line
             )
         hops_left, directory = message.hops_left - 1, self._services.engine.directory
@@ -124,14 +120,14 @@ class Attempt:
             sender=message.sender,
             text=message.text,
             prompt=build_prompt(
-                message, runner.card, directory, hops_left=hops_left, context=context, notes=notes
+                message, agent.card, directory, hops_left=hops_left, context=context, notes=notes
             ),
             attachments=attachments,
             origin=message.origin,
             session_key=self._running.session_key,
             chain=message.chain,
             hops_left=hops_left,
-            timeout=runner.options.timeout,
+            timeout=agent.options.timeout,
             host=self._running,
         )
 
@@ -156,14 +152,14 @@ class Attempt:
             if self._began:
                 await self._ended("postponed")
             # Where a replica may take it, the janitor tells the origin if all of them are down.
-            if not self._runner.reader.is_shared():
+            if not self._agent.is_shared():
                 delay = partial(router.delay, turn_id=message.id, cause=cause)
                 await self._services.engine.advance(message.chain, delay, known=message)
             raise Postponed from None
         # An error's text may quote the message.
         if self._services.bus.roster.log_text:
             unexpected = not isinstance(error, MeshError)
-            self._runner.context.log.warning("%s failed: %s", message.recipient, cause, exc_info=unexpected)
+            self._agent.context.log.warning("%s failed: %s", message.recipient, cause, exc_info=unexpected)
         return _Failure(str(error.reason) if isinstance(error, MeshError) else Reason.AGENT_ERROR, cause)
 
     async def _conclude(self, task_files: TaskFiles, outcome: _Outcome) -> Report | None:
@@ -177,7 +173,7 @@ class Attempt:
         try:
             return await to_thread.run_sync(task_files.conclude, status, text, error)
         except OSError as problem:
-            self._runner.context.log.error("A result file could not be written: %s", problem)
+            self._agent.context.log.error("A result file could not be written: %s", problem)
             return None
 
     async def _commit(self, outcome: Reply | _Failure, report: Report | None, head: Head | None) -> None:
@@ -211,6 +207,6 @@ class Attempt:
             except Unreadable:
                 raise
             except BusError as error:
-                self._runner.context.log.warning("A turn's outcome is not stored yet. %s", error)
+                self._agent.context.log.warning("A turn's outcome is not stored yet. %s", error)
                 head = None
                 await anyio.sleep(1)

@@ -73,7 +73,7 @@ class Oversight:
             return _suspect(
                 next((t for t in running() if inquiry.host_session in t.host_sessions), None), exact=True
             )
-        if inquiry.call and runner.connector.traits.announces_calls:
+        if inquiry.call and runner.agent.connector.traits.announces_calls:
             with anyio.move_on_after(_TIME_FOR_ANNOUNCEMENT):
                 while turns := running():
                     matches = [

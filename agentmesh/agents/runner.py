@@ -3,83 +3,72 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Awaitable, Callable
 from functools import partial
 
 import anyio
 import attrs
-from anyio.abc import TaskGroup, TaskStatus
+from anyio.abc import TaskStatus
 
+from agentmesh.agents.agent import Agent
 from agentmesh.agents.attempt import Attempt
-from agentmesh.agents.briefing import Briefing
 from agentmesh.agents.running import RunningTurn
 from agentmesh.bus.mail.handling import Claim
 from agentmesh.bus.mail.mailboxes import Owner, agent_mailbox
 from agentmesh.bus.records.codec import Unreadable
 from agentmesh.chains.admission import too_long
-from agentmesh.chains.conversations import Conversations
-from agentmesh.connector import AgentConnector
 from agentmesh.envelope import Envelope, Kind
 from agentmesh.errors import Reason
-from agentmesh.hosting.context import ConnectorContext
-from agentmesh.hosting.services import Services
-from agentmesh.hosting.supervisor import Supervisor
+from agentmesh.hosting.runner import Runner
 from agentmesh.routing import notices, router
-from agentmesh.routing.directory import AgentCard
+from agentmesh.status import ConnectorStatus
 from agentmesh.tasks import background
 from agentmesh.values import duration_text
 
 MOST_ATTEMPTS = 3
 
 
-class AgentRunner:
-    def __init__(
-        self,
-        services: Services,
-        card: AgentCard,
-        connector: AgentConnector,
-        context: ConnectorContext,
-        is_shared: Callable[[], bool],
-    ) -> None:
-        self.services = services
-        self.card = card
-        self.connector = connector
-        self.context = context
-        self.options = context.options
-        self.owner = Owner("agent", card.name)
+class AgentRunner(Runner):
+    """Reads an agent's mailboxes, and gives each message a turn or says why it gets none."""
+
+    def __init__(self, agent: Agent) -> None:
+        super().__init__()
+        self.agent = agent
         self.turns: dict[str, RunningTurn] = {}
-        self.supervisor = Supervisor(connector, context, services.events)
-        concurrency = self.options.concurrency or connector.traits.concurrency
-        self.reader = services.bus.reader(self.owner, self._handle, concurrency, is_shared)
-        self._engine = services.engine
-        self.briefing = Briefing(services.bus, connector.traits, context)
-        self.conversations = Conversations(services.bus)
-        self._tasks: TaskGroup | None = None
+        self._card = agent.card
+        self._services = agent.services
+        self._engine = agent.services.engine
+        self._owner = Owner("agent", agent.card.name)
+        concurrency = agent.options.concurrency or agent.connector.traits.concurrency
+        self.reader = agent.services.bus.reader(self._owner, self._handle, concurrency, agent.is_shared)
 
-    async def run(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
-        self.supervisor.on_up, self.supervisor.on_crash = self.reader.wake, self.reader.interrupt
-        async with background() as self._tasks:
-            self._tasks.start_soon(self.supervisor.run, anyio.sleep_forever)
-            await self.supervisor.tried.wait()
+    async def drain(self, grace: float) -> None:
+        await self.reader.drain(grace)
+
+    def status(self) -> ConnectorStatus:
+        problem = self.agent.supervisor.problem
+        return ConnectorStatus(
+            name=self._card.name,
+            role="agent",
+            type=self._card.type,
+            state="down" if problem else "up",
+            problem=problem or "",
+            running=len(self.turns),
+        )
+
+    async def _run(self, task_status: TaskStatus[None]) -> None:
+        supervisor = self.agent.supervisor
+        supervisor.on_up, supervisor.on_crash = self.reader.wake, self.reader.interrupt
+        async with background() as tasks:
+            tasks.start_soon(supervisor.run, anyio.sleep_forever)
+            await supervisor.tried.wait()
             await self.reader.run(task_status=task_status)
-
-    def later(self, pause: float, action: Callable[[], Awaitable[None]]) -> None:
-        async def delayed() -> None:
-            await anyio.sleep(pause)
-            try:
-                await action()
-            except Exception:
-                self.context.log.exception("Showing progress failed")
-
-        if self._tasks:
-            self._tasks.start_soon(delayed)
 
     async def _handle(self, claim: Claim) -> None:
         message = None
         try:
-            message = self._checked(await self.services.bus.files.unpack(Envelope, claim.data), claim)
+            message = self._checked(await self._services.bus.files.unpack(Envelope, claim.data), claim)
             # Listed before the chain is read, so that a stop is seen one way or the other.
-            running = self.turns[message.id] = RunningTurn(self, message, claim)
+            running = self.turns[message.id] = RunningTurn(self.agent, message, claim)
             try:
                 await self._serve(running)
             finally:
@@ -87,30 +76,30 @@ class AgentRunner:
                 self.turns.pop(message.id, None)
         except Unreadable as error:
             kept = message if error.reason == Reason.EXPIRED else None
-            await self.services.failed.set_aside(self.owner, claim, kept, error.reason, str(error))
+            await self._services.failed.set_aside(self._owner, claim, kept, error.reason, str(error))
         else:
             if message.blocker:
                 await self._engine.waits.remove(message)
 
     def _checked(self, message: Envelope, claim: Claim) -> Envelope:
         if (
-            message.recipient != self.card.name
-            or agent_mailbox(self.card.name, message.session) != claim.mailbox
+            message.recipient != self._card.name
+            or agent_mailbox(self._card.name, message.session) != claim.mailbox
         ):
             raise Unreadable("The message is not addressed to the mailbox that it is in.")
         if message.kind not in (Kind.REQUEST, Kind.TASK, Kind.RESULT):
             raise Unreadable(f"A {message.kind} starts no turn.")
         if message.kind is not Kind.RESULT and too_long(message.text):
             raise Unreadable("The text is longer than the mesh allows.", reason=Reason.TOO_LARGE)
-        if message.hops_left > self.card.max_hops:
-            return attrs.evolve(message, hops_left=self.card.max_hops)
+        if message.hops_left > self._card.max_hops:
+            return attrs.evolve(message, hops_left=self._card.max_hops)
         return message
 
     async def _serve(self, running: RunningTurn) -> None:
         message, claim = running.message, running.claim
         # A first message with no record stands for its whole chain, so the common turn needs no read.
         is_new = message.max_turns is not None and claim.attempt == 1 and not claim.maybe_stopped
-        head = (None, 0) if is_new else await self.services.bus.chains.head(message.chain)
+        head = (None, 0) if is_new else await self._services.bus.chains.head(message.chain)
         if head[0] is None and message.max_turns is None:
             raise Unreadable(
                 "Its chain's record is gone: it is older than `retention`.", reason=Reason.EXPIRED
@@ -120,26 +109,26 @@ class AgentRunner:
             await self._engine.recover(message.chain)
         if chain and message.id not in chain.open:
             if claim.attempt == 1 and chain.stopped != Reason.CANCELLED:
-                await self.services.events.about("dropped", message, reason=Reason.DUPLICATE)
+                await self._services.events.about("dropped", message, reason=Reason.DUPLICATE)
         elif not await self._refused(message, claim):
-            await Attempt(self, running).make(head)
+            await Attempt(self.agent, running).make(head)
 
     async def _refused(self, message: Envelope, claim: Claim) -> bool:
-        name, retention = self.card.name, self.context.config.mesh.retention
+        name, retention = self._card.name, self.agent.context.config.mesh.retention
         if claim.attempt > MOST_ATTEMPTS:
             reason, why = Reason.CUT_OFF, notices.cut_off(name, MOST_ATTEMPTS)
         elif message.time and time.time() - message.time > retention:
             reason, why = Reason.EXPIRED, notices.expired(name, duration_text(retention))
         elif message.hops_left < 1:
             reason = Reason.MAX_HOPS
-            why = notices.limit_reached(reason, self.card.max_hops, message.sender, name)
+            why = notices.limit_reached(reason, self._card.max_hops, message.sender, name)
         elif message.lender and not await self._engine.lend(message.lender, message.id):
             reason = Reason.MAX_TURNS
-            why = notices.limit_reached(reason, self.card.max_turns, message.sender, name)
+            why = notices.limit_reached(reason, self._card.max_turns, message.sender, name)
         else:
             return False
         if reason in (Reason.CUT_OFF, Reason.EXPIRED):
-            await self.services.failed.keep(self.owner, claim.mailbox, claim.seq, message, reason, why)
+            await self._services.failed.keep(self._owner, claim.mailbox, claim.seq, message, reason, why)
         refuse = partial(
             router.fail, turn_id=message.id, reason=reason, why=why, ran=False, holding=message.text
         )

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import asyncio
 import math
 import secrets
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from typing import Any, Literal
 
 import anyio
 import attrs
 
+from agentmesh.agents.agent import Agent
 from agentmesh.bus.mail.handling import Claim
-from agentmesh.calls.sources import Source, call_digest
+from agentmesh.calls.sources import Source, call_digest, calling_turn
 from agentmesh.chains import audience
 from agentmesh.chains.admission import clean
 from agentmesh.chat import Approval, Progress
@@ -25,9 +27,6 @@ from agentmesh.redaction import redact
 from agentmesh.routing.silence import spoken_so_far
 from agentmesh.turn import Store, ToolSpec, TurnTools
 
-if TYPE_CHECKING:
-    from agentmesh.agents.runner import AgentRunner
-
 _PROGRESS_INTERVAL = 0.1
 _LONGEST_PROGRESS = 64_000
 _LONGEST_QUESTION = 20_000
@@ -35,9 +34,9 @@ _EXPECTATIONS_KEPT = 64
 
 
 class RunningTurn:
-    def __init__(self, runner: AgentRunner, message: Envelope, claim: Claim) -> None:
-        self._runner = runner
-        self._services = runner.services
+    def __init__(self, agent: Agent, message: Envelope, claim: Claim) -> None:
+        self._agent = agent
+        self._services = agent.services
         self.message = message
         self.claim = claim
         self.began = time.time()
@@ -53,6 +52,7 @@ class RunningTurn:
         self._waits: set[str] = set()
         self._unshown: str | None = None
         self._shown_at = 0.0
+        self._showing: asyncio.Task[None] | None = None
 
     @property
     def memory(self) -> Store:
@@ -60,7 +60,20 @@ class RunningTurn:
 
     @property
     def tools(self) -> TurnTools:
-        return _Tools(self._runner, self)
+        return _Tools(self._agent, self)
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Inside, the turn can be stopped or time out, and whatever it sends belongs to its chain."""
+        restore = calling_turn.set((self._services.tokens, self.source))
+        try:
+            with self.claim.scope, anyio.move_on_after(self._agent.options.timeout) as self.timer:
+                yield
+        finally:
+            calling_turn.reset(restore)
+            self.ended = True
+            if self._showing:
+                self._showing.cancel()
 
     def cancel(self) -> None:
         self.cancelled = True
@@ -105,14 +118,14 @@ class RunningTurn:
         if pause <= 0:
             await self._show_text()
         elif not scheduled:
-            self._runner.later(pause, self._show_text)
+            self._showing = asyncio.create_task(self._show_text(after=pause))
 
     async def approve(self, question: str) -> bool:
-        policy, message = self._runner.options.approvals, self.message
+        policy, message = self._agent.options.approvals, self.message
         if policy != "ask" or not message.origin.person:
             return policy == "allow"
         if len(question) > _LONGEST_QUESTION:
-            self._runner.context.log.warning("An approval was denied: its question is too long to show whole")
+            self._agent.context.log.warning("An approval was denied: its question is too long to show whole")
             return False
         approval = Approval(
             id=secrets.token_hex(8),
@@ -163,7 +176,9 @@ class RunningTurn:
         finally:
             self.timer.deadline = min(self.timer.deadline, anyio.current_time() + left)
 
-    async def _show_text(self) -> None:
+    async def _show_text(self, after: float = 0) -> None:
+        if after:
+            await anyio.sleep(after)
         text, self._unshown, self._shown_at = self._unshown, None, time.monotonic()
         if text and not self.ended and (visible := spoken_so_far(text[:_LONGEST_PROGRESS])):
             await self.show("text", visible)
@@ -171,7 +186,7 @@ class RunningTurn:
 
 @attrs.frozen
 class _Tools:
-    _runner: AgentRunner
+    _agent: Agent
     _turn: RunningTurn
 
     @property
@@ -180,14 +195,14 @@ class _Tools:
 
     @property
     def url(self) -> str | None:
-        return self._runner.context.url and f"{self._runner.context.url}/mcp"
+        return self._agent.context.url and f"{self._agent.context.url}/mcp"
 
     @property
     def token(self) -> str:
-        return self._runner.services.tokens.issue(self._turn.message.recipient, self._turn.message.session)
+        return self._agent.services.tokens.issue(self._turn.message.recipient, self._turn.message.session)
 
     async def call(self, name: str, arguments: Mapping[str, Any]) -> str:
-        return await self._runner.services.tools.call(self._turn.source(), name, arguments)
+        return await self._agent.services.tools.call(self._turn.source(), name, arguments)
 
     def bind(self, host_session: str) -> None:
         self._turn.host_sessions.add(host_session)

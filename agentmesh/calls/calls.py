@@ -14,7 +14,7 @@ import attrs
 from agentmesh.calls.sources import Source
 from agentmesh.chains.admission import check_size, clean
 from agentmesh.chains.engine import Engine
-from agentmesh.chains.intake import Allowance, Intake
+from agentmesh.chains.intake import Allowance, Intake, Opening
 from agentmesh.chains.results import following
 from agentmesh.envelope import (
     AGENT_CHANNEL,
@@ -103,13 +103,15 @@ class Calls:
             why = notices.limit_reached(Reason.MAX_TURNS, card.max_turns, card.name, to)
             raise await self._refusal(source, to, text, Reason.MAX_TURNS, why, Kind.REPLY)
         await self._intake.begin(
-            chain,
-            origin,
-            [card],
-            text,
-            (),
-            lambda step, _: router.post(step, card.name, text),
-            allowance=allowance,
+            Opening(
+                chain=chain,
+                origin=origin,
+                sender=card.name,
+                agents=[card],
+                text=text,
+                form="post",
+                allowance=allowance,
+            )
         )
         return chain
 
@@ -204,21 +206,19 @@ class Calls:
         via = source.via if source.turn is None else None
         peer = source.host_session or secrets.token_hex(8)
         origin = Origin(channel=AGENT_CHANNEL, account=caller.name, peer=peer, via=via, person=False)
-
-        def apply(step: Step, files: tuple[FileRef, ...]) -> None:
-            if blocking or via:
-                router.request(
-                    step,
-                    caller.name,
-                    [card.name],
-                    text,
-                    files,
-                    caller=Caller(agent=caller.name, blocking=blocking),
-                )
-            else:
-                router.delegate(step, caller.name, [card.name], text, files)
-
-        await self._intake.begin(chain, origin, [card], text, attachments, apply, allowance=allowance)
+        await self._intake.begin(
+            Opening(
+                chain=chain,
+                origin=origin,
+                sender=caller.name,
+                agents=[card],
+                text=text,
+                attachments=attachments,
+                form="request" if blocking or via else "delegation",
+                caller=Caller(agent=caller.name, blocking=blocking),
+                allowance=allowance,
+            )
+        )
 
     async def _allowance(
         self, source: Source, recipient: str, text: str, kind: Kind = Kind.TASK

@@ -6,6 +6,7 @@ import json
 import secrets
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -15,7 +16,7 @@ import attrs
 from agentmesh.bus.bus import Bus
 from agentmesh.bus.mail.mailboxes import Owner
 from agentmesh.bus.nats.layout import token
-from agentmesh.calls.tokens import Bearer
+from agentmesh.calls.tokens import Bearer, Tokens
 from agentmesh.envelope import Envelope, digest
 
 _ANSWER_TIMEOUT = 10.0
@@ -36,6 +37,12 @@ class Source:
     waiting: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
     #: Whether the turn is being cut off. Its rerun will want the calls that it leaves open.
     is_cut_off: Callable[[], bool] = lambda: False
+
+
+#: Inside a turn: its mesh's tokens, and what tells the source of a call. Any client of that mesh obeys it.
+calling_turn: ContextVar[tuple[Tokens, Callable[[], Source]] | None] = ContextVar(
+    "calling_turn", default=None
+)
 
 
 @attrs.frozen(kw_only=True)

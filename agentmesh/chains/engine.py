@@ -41,11 +41,9 @@ class Engine:
     def directory(self) -> Directory:
         return self.bus.roster.directory
 
-    async def begin(self, chain: Chain, apply: Callable[[Step], object]) -> bool:
+    async def begin(self, step: Step) -> bool:
         """Stores a new chain. False if its id is taken."""
-        step = Step(Entry(chain=chain), self.directory, time.time())
-        apply(step)
-        chain.began = chain.updated = step.now
+        step.chain.began = step.chain.updated = step.now
         if not await self.bus.chains.append(step.entry, 0):
             return False
         await self._publish(step, was_open=True)

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Literal
 
 import attrs
 
 from agentmesh.bus.mail.mailboxes import agent_mailbox
 from agentmesh.chains.admission import check_origin, check_size
 from agentmesh.chains.engine import Engine
-from agentmesh.envelope import Attachment, Envelope, FileRef, Kind, Origin, digest
+from agentmesh.envelope import Attachment, Caller, Envelope, Kind, Origin, digest
 from agentmesh.errors import Reason, Refused, UnknownAgent
-from agentmesh.routing.chain import Chain
+from agentmesh.routing import router
+from agentmesh.routing.chain import Chain, Entry
 from agentmesh.routing.directory import AgentCard
 from agentmesh.routing.step import Step, session_of
 
@@ -26,6 +28,26 @@ class Allowance:
     turns: int | None = None
     #: The chain whose budget it also draws on.
     lender: str | None = None
+
+
+@attrs.frozen(kw_only=True)
+class Opening:
+    """The first words of a chain."""
+
+    chain: str
+    origin: Origin
+    sender: str
+    #: Who gets them; for a post, who says them. The chain's limits are the tightest of these agents'.
+    agents: Sequence[AgentCard]
+    text: str
+    attachments: Sequence[Attachment] = ()
+    #: The answer to a request is a reply, and that to a delegation gives the sender a turn.
+    form: Literal["request", "delegation", "post"] = "request"
+    #: For a request that an agent makes.
+    caller: Caller | None = None
+    #: Its place in its group's recent messages.
+    line: int | None = None
+    allowance: Allowance | None = None
 
 
 def chain_id(origin: Origin, id: str, *more: str) -> str:
@@ -46,27 +68,18 @@ class Intake:
             await self._bus.roster.refresh()
             return self._engine.directory.find(agent)
 
-    async def begin(
-        self,
-        id: str,
-        origin: Origin,
-        cards: Sequence[AgentCard],
-        text: str,
-        attachments: Sequence[Attachment],
-        apply: Callable[[Step, tuple[FileRef, ...]], object],
-        *,
-        allowance: Allowance | None = None,
-    ) -> None:
-        """Stores a chain and its first messages. Its limits are the tightest of these agents'."""
+    async def begin(self, opening: Opening) -> None:
+        """Stores a chain and its first messages."""
+        id, origin, cards = opening.chain, opening.origin, opening.agents
         try:
-            await self._admit(origin, cards, text, attachments)
+            await self._admit(opening)
         except Refused:
             # What was accepted before is not refused now.
             if (await self._bus.chains.head(id))[0] is None:
                 raise
-        files = await self._bus.files.save(attachments)
+        files = await self._bus.files.save(opening.attachments)
         max_hops, max_turns = min(card.max_hops for card in cards), min(card.max_turns for card in cards)
-        allowance = allowance or Allowance(max_hops)
+        allowance = opening.allowance or Allowance(max_hops)
         channel = self._engine.directory.channels.get(origin.via or "")
         chain = Chain(
             id=id,
@@ -80,27 +93,35 @@ class Intake:
             mirror=channel is not None and channel.mirror and channel.channel == origin.channel,
         )
 
+        step = Step(Entry(chain=chain), self._engine.directory, time.time())
+        sender, text, agents = opening.sender, opening.text, [card.name for card in cards]
+        if opening.form == "request":
+            router.request(step, sender, agents, text, files, caller=opening.caller, line=opening.line)
+        elif opening.form == "delegation":
+            router.delegate(step, sender, agents, text, files)
+        else:
+            router.post(step, sender, text)
+
         async def store() -> None:
-            if not await self._engine.begin(chain, lambda step: apply(step, files)):
+            if not await self._engine.begin(step):
                 await self._engine.recover(id)
                 await self._engine.events.dropped(Reason.DUPLICATE, chain=id, sender=origin.peer, text=text)
 
         await self._bus.to_the_end(store)
 
-    async def begin_lightly(
-        self, id: str, origin: Origin, card: AgentCard, text: str, attachments: Sequence[Attachment]
-    ) -> None:
-        """Stores only the request, for an id that is surely new. The first change writes the record."""
+    async def begin_lightly(self, opening: Opening) -> None:
+        """Stores only a request, for an id that is surely new. The first change writes the record."""
+        id, origin, (card,) = opening.chain, opening.origin, opening.agents
         session = session_of(card, origin, self._engine.directory)
-        await self._admit(origin, [card], text, attachments, sessions=[session])
+        await self._admit(opening, sessions=[session])
         request = Envelope(
             id=f"{id[:24]}-1",
             chain=id,
             kind=Kind.REQUEST,
-            sender=origin.peer,
+            sender=opening.sender,
             recipient=card.name,
-            text=text,
-            files=await self._bus.files.save(attachments) if attachments else (),
+            text=opening.text,
+            files=await self._bus.files.save(opening.attachments) if opening.attachments else (),
             origin=origin,
             time=time.time(),
             session=session,
@@ -110,14 +131,8 @@ class Intake:
         await self._engine.events.about("message", request)
         await self._bus.mailboxes.post(agent_mailbox(card.name, session), request)
 
-    async def _admit(
-        self,
-        origin: Origin,
-        cards: Sequence[AgentCard],
-        text: str,
-        attachments: Sequence[Attachment],
-        sessions: Sequence[str] = (),
-    ) -> None:
+    async def _admit(self, opening: Opening, sessions: Sequence[str] = ()) -> None:
+        origin, cards, text, attachments = opening.origin, opening.agents, opening.text, opening.attachments
         try:
             check_origin(origin)
             check_size(text, attachments)

@@ -13,14 +13,13 @@ from agentmesh.bus.mail.mailboxes import chat_mailbox
 from agentmesh.calls.sources import call_digest, locate
 from agentmesh.chains.admission import clean
 from agentmesh.chains.conversations import Conversations, Line
-from agentmesh.chains.intake import chain_id
+from agentmesh.chains.intake import Opening, chain_id
 from agentmesh.channels.commands import run_command
 from agentmesh.chat import Inbound
 from agentmesh.config.model import Config
 from agentmesh.envelope import MAX_ID_LENGTH, Envelope, Kind, Origin, digest
 from agentmesh.errors import Reason, Refused, UnknownAgent
 from agentmesh.hosting.services import Services
-from agentmesh.routing import router
 from agentmesh.routing.addressing import Addressed, address, parse_command
 from agentmesh.routing.directory import ChannelCard
 from agentmesh.routing.prompt import label
@@ -148,13 +147,16 @@ class ChannelInbox:
         quotation = "".join(f"\n> {row}" for row in message.quoted.splitlines())
         text = f"{addressed.text}\n{quotation}".strip() if quotation else addressed.text
         await self._services.intake.begin(
-            chain,
-            origin,
-            cards,
-            text,
-            message.attachments,
-            lambda step, files: router.request(step, origin.peer, agents, text, files, line=line),
-            allowance=allowance,
+            Opening(
+                chain=chain,
+                origin=origin,
+                sender=origin.peer,
+                agents=cards,
+                text=text,
+                attachments=message.attachments,
+                line=line,
+                allowance=allowance,
+            )
         )
         return chain
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Awaitable, Callable
 from functools import partial
 
 import anyio
@@ -18,13 +17,16 @@ from agentmesh.chains.conversations import Conversations, Line
 from agentmesh.channels.inbox import ChannelInbox, Mark
 from agentmesh.chat import Outbound
 from agentmesh.connector import AsksApproval, ChannelConnector, ShowsProgress
+from agentmesh.control.presence import RollCall
 from agentmesh.envelope import Envelope, Kind, digest
 from agentmesh.errors import BusError, ConnectorError, Reason, Unavailable, describe, innermost
 from agentmesh.hosting.context import ConnectorContext
+from agentmesh.hosting.runner import Runner
 from agentmesh.hosting.services import Services
 from agentmesh.hosting.supervisor import Supervisor
 from agentmesh.routing.directory import ChannelCard
 from agentmesh.settings import ChannelOptions
+from agentmesh.status import ConnectorStatus
 from agentmesh.tasks import background, is_cancellation
 
 # A chat can sit out a long rate limit inside `send`, and must not keep the others waiting.
@@ -34,7 +36,9 @@ _MOST_ATTEMPTS = 10
 _TIME_FOR_THE_OTHER_BOT = 10.0
 
 
-class ChannelRunner:
+class ChannelRunner(Runner):
+    """Runs a channel while this node holds its lease, and stands by while another does."""
+
     def __init__(
         self,
         services: Services,
@@ -42,7 +46,10 @@ class ChannelRunner:
         connector: ChannelConnector,
         context: ConnectorContext,
         options: ChannelOptions,
+        node: str,
     ) -> None:
+        super().__init__()
+        self._node = node
         self._services = services
         self._connector = connector
         self._context = context
@@ -56,13 +63,25 @@ class ChannelRunner:
         self._inbox = ChannelInbox(services, context.config, card, options, self.reader.wake)
         self.standing_by = False
 
-    async def run(
-        self,
-        node: str,
-        is_gone: Callable[[str], Awaitable[bool]],
-        *,
-        task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED,
-    ) -> None:
+    async def drain(self, grace: float) -> None:
+        await self.reader.settle(grace)
+        await self.reader.drain(grace)
+
+    def status(self) -> ConnectorStatus:
+        name, problem = self.owner.name, None if self.standing_by else self.supervisor.problem
+        return ConnectorStatus(
+            name=name,
+            role="channel",
+            type=self._context.config.channels[name].type,
+            state="standby" if self.standing_by else "down" if problem else "up",
+            problem=problem or "",
+        )
+
+    async def _is_gone(self, node: str) -> bool:
+        """True only if the server knows that the node has left. One that is merely silent may come back."""
+        return await self._services.bus.signals.nobody_serves(f"node.{node}", RollCall())
+
+    async def _run(self, task_status: TaskStatus[None]) -> None:
         bus, name = self._services.bus, self.owner.name
         self.supervisor.on_up = self.reader.wake
         settled = anyio.Event()
@@ -76,7 +95,9 @@ class ChannelRunner:
         async def keep_running() -> None:
             while True:
                 try:
-                    async with bus.leases.hold(self.owner.key, node, is_gone=is_gone, on_standby=stand_by):
+                    async with bus.leases.hold(
+                        self.owner.key, self._node, is_gone=self._is_gone, on_standby=stand_by
+                    ):
                         self.standing_by = False
                         await self._serve(settled)
                 except BusError as error:

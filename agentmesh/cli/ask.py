@@ -12,7 +12,7 @@ from agentmesh.cli import answers, exits, options, output, reach
 from agentmesh.errors import UsageError
 
 if TYPE_CHECKING:
-    from agentmesh.client import Client
+    from agentmesh.client.client import Client
     from agentmesh.envelope import Attachment
     from agentmesh.result import Result
 

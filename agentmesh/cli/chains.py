@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from agentmesh.errors import UsageError
 
 if TYPE_CHECKING:
-    from agentmesh.client import Client
+    from agentmesh.client.client import Client
 
 HELP = "A chain's id, the start of a recent one's, or `last`."
 

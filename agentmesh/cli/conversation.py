@@ -14,7 +14,7 @@ from agentmesh.chat import Approval
 from agentmesh.cli import answers, interrupts, output, reach
 from agentmesh.cli.keyboard import Keyboard, is_yes
 from agentmesh.cli.screen import Screen
-from agentmesh.client import Client
+from agentmesh.client.client import Client
 from agentmesh.envelope import Origin
 from agentmesh.errors import MeshError, UsageError
 from agentmesh.routing.addressing import address, parse_command

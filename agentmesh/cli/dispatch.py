@@ -14,7 +14,7 @@ from agentmesh.cli import answers, ask, exits, options, output, reach
 from agentmesh.errors import BusError, NotRunning, UsageError
 
 if TYPE_CHECKING:
-    from agentmesh.client import Client
+    from agentmesh.client.client import Client
     from agentmesh.config.model import Config
     from agentmesh.result import Result
 
@@ -91,7 +91,7 @@ async def _match(config: Config, text: str) -> tuple[str, str] | None:
     cards = {name: AgentCard(name=name, triggers=e.options.triggers) for name, e in config.agents.items()}
     if is_shared(config.nats):
         # Other nodes may bring agents that the file knows nothing of.
-        from agentmesh.mesh import connect
+        from agentmesh.client.connect import connect
 
         with anyio.move_on_after(_TIME_FOR_ROSTER), suppress(BusError):
             async with connect(config.path) as client:
@@ -121,8 +121,9 @@ async def _temporary_mesh(config: Config) -> AsyncIterator[Client]:
     import attrs
 
     from agentmesh.cli.logs import Log
+    from agentmesh.client.client import Client
     from agentmesh.config import load_config
-    from agentmesh.node.node import run_node
+    from agentmesh.mesh import run_mesh
     from agentmesh.settings import HttpSettings, NatsSettings
 
     # Whatever concerns the task comes as a notice.
@@ -140,8 +141,8 @@ async def _temporary_mesh(config: Config) -> AsyncIterator[Client]:
     )
     # An OpenClaw gateway has paired with the device key in the real state folder.
     state_dir = config.mesh.state_dir
-    async with run_node(alone, connectors_in=state_dir if state_dir and state_dir.is_dir() else None) as node:
-        yield node.client
+    async with run_mesh(alone, connectors_in=state_dir if state_dir and state_dir.is_dir() else None) as node:
+        yield Client(node.services)
 
 
 def _task_fields(result: Result, timeout: float) -> dict[str, object]:

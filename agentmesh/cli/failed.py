@@ -11,7 +11,7 @@ from agentmesh.cli import options, output, reach
 from agentmesh.errors import UsageError
 
 if TYPE_CHECKING:
-    from agentmesh.client import Client
+    from agentmesh.client.client import Client
 
 Ids = Annotated[list[str] | None, typer.Argument(metavar="ID...", help="As `agentmesh failed` lists them.")]
 All = Annotated[bool, typer.Option("--all", help="Everything that is set aside.")]

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING
 from agentmesh.errors import ConfigError, NotRunning
 
 if TYPE_CHECKING:
-    from agentmesh.client import Client
+    from agentmesh.client.client import Client
     from agentmesh.hosting.services import Services
 
 
 @asynccontextmanager
 async def stored_mesh(path: Path | None) -> AsyncIterator[Client]:
     """Enough to read and change what is stored. On an outside NATS server, no node need be running."""
-    from agentmesh.mesh import connect
+    from agentmesh.client.connect import connect
 
     async with connect(path) as client:
         yield client

@@ -10,7 +10,7 @@ import anyio
 import attrs
 
 from agentmesh.cli import answers
-from agentmesh.client import Client
+from agentmesh.client.client import Client
 from agentmesh.config.model import Config
 from agentmesh.envelope import Envelope, Kind, Origin
 from agentmesh.errors import MeshError

@@ -70,12 +70,12 @@ async def _serve(config: Config, handler: Log, *, show_link: bool) -> None:
 
     from agentmesh.cli.interrupts import interruptible
     from agentmesh.cli.logs import log
-    from agentmesh.node.node import run_node
+    from agentmesh.mesh import run_mesh
     from agentmesh.settings import HttpSettings
 
     log.info("Starting the mesh %r from %s", config.mesh.name, config.path)
     config = attrs.evolve(config, http=config.http or HttpSettings())
-    async with run_node(config, [handler.log_event]) as node:
+    async with run_mesh(config, [handler.log_event]) as node:
         with interruptible():
             log.info(
                 "The dashboard is at %s. `agentmesh dashboard` prints the link with its token.", node.url

@@ -1,43 +1,35 @@
-"""Talks to a mesh, from inside its process or from any other."""
+"""The public way to use a mesh."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
-from contextvars import ContextVar
-from typing import Any
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import anyio
 import attrs
 
 from agentmesh import values
 from agentmesh.calls.calls import unanswered
-from agentmesh.calls.sources import Source, locate
+from agentmesh.calls.sources import Source, calling_turn, locate
 from agentmesh.calls.tokens import Bearer
 from agentmesh.chains import audience
 from agentmesh.chains.admission import clean
-from agentmesh.chains.intake import chain_id
-from agentmesh.chains.results import OnMessage, following
+from agentmesh.chains.intake import Opening, chain_id
+from agentmesh.chains.results import Follower, OnMessage, following
+from agentmesh.client.streams import EventStream, Update, updates
 from agentmesh.control import presence, sessions
 from agentmesh.control.failed import Failed
 from agentmesh.envelope import Attachment, Origin
 from agentmesh.errors import BusError, Reason, Refused, UsageError
-from agentmesh.events import Event
 from agentmesh.hosting.services import Services
 from agentmesh.result import Result
-from agentmesh.routing import router
 from agentmesh.routing.directory import AgentCard
 from agentmesh.status import MeshStatus, Session
 
 Id = str | int
 
 DEFAULT_TIMEOUT = 3600.0
-
-#: Inside a turn: its mesh's services, and what tells the source of a call. Any client of that mesh obeys it.
-calling_turn: ContextVar[tuple[Services, Callable[[], Source]] | None] = ContextVar(
-    "calling_turn", default=None
-)
 
 
 class Client:
@@ -76,9 +68,10 @@ class Client:
         services = self._services
         if source := await self._source():
             return await self._ask_as(source, agent, text, attachments, timeout)
-        origin = _origin(channel, account, peer, group, thread)
-        card, text = await services.intake.find(agent), clean(text)
-        chain = services.bus.chains.new_id() if id is None else chain_id(origin, values.an_id(id))
+        opening = await self._opening(
+            agent, text, attachments, _origin(channel, account, peer, group, thread), id
+        )
+        chain = opening.chain
         result = None
         async with AsyncExitStack() as stack:
             follower = await stack.enter_async_context(following(services.bus, chain, is_new=id is None))
@@ -88,10 +81,7 @@ class Client:
                     audience.listening(services.bus, to, on_progress, on_approval)
                 )
             try:
-                if id is None:
-                    await services.intake.begin_lightly(chain, origin, card, text, attachments)
-                else:
-                    await self._begin(chain, origin, card, text, attachments)
+                await (services.intake.begin_lightly if id is None else services.intake.begin)(opening)
                 result = await follower.result(timeout, on_message)
                 return result
             finally:
@@ -116,30 +106,24 @@ class Client:
         services = self._services
         if source := await self._source():
             return await services.calls.send(source, agent, text, attachments)
-        origin = _origin(channel, account, peer, group, thread)
-        chain = services.bus.chains.new_id() if id is None else chain_id(origin, values.an_id(id))
-        await self._begin(chain, origin, await services.intake.find(agent), clean(text), attachments)
-        return chain
+        opening = await self._opening(
+            agent, text, attachments, _origin(channel, account, peer, group, thread), id
+        )
+        await services.intake.begin(opening)
+        return opening.chain
 
     async def result(
         self, chain: str, *, timeout: float | None = DEFAULT_TIMEOUT, on_message: OnMessage | None = None
     ) -> Result:
         """Waits for the chain to end. Works from any process, for as long as ``retention``."""
-        services = self._services
-        if (turn := self._turn_source()) and turn.turn and turn.turn.chain == chain:
-            raise UsageError(
-                "A turn can't wait for the end of its own chain. Use `ask` to wait for an answer."
-            )
-        chains = services.bus.chains
-        # The record is read again last, since it may be written while the mail is searched.
-        if not (
-            (await chains.head(chain))[0]
-            or await services.stops.unrecorded(chain)
-            or (await chains.head(chain))[0]
-        ):
-            raise _no_such_chain(chain)
-        async with following(services.bus, chain) as follower:
+        async with self._following(chain) as follower:
             return await follower.result(timeout, on_message)
+
+    @asynccontextmanager
+    async def follow(self, chain: str) -> AsyncIterator[AsyncIterator[Update]]:
+        """The chain's messages from its first, with its progress from now on, and last its ``Result``."""
+        async with self._following(chain) as follower, updates(self._services.bus, chain, follower) as stream:
+            yield stream
 
     async def post(self, agent: str, to: str, text: str) -> str:
         """Speaks as an agent in ``channel:chat[:thread]``, if its ``may_post`` allows. Returns the chain."""
@@ -227,7 +211,7 @@ class Client:
 
     def _turn_source(self) -> Source | None:
         turn = calling_turn.get()
-        return turn[1]() if turn and turn[0].tokens == self._services.tokens else None
+        return turn[1]() if turn and turn[0] == self._services.tokens else None
 
     async def _source(self) -> Source | None:
         source = self._turn_source()
@@ -252,35 +236,36 @@ class Client:
             return unanswered(chain, refusal.reason, str(refusal))
         return Result(status="timeout", chain=chain)
 
-    async def _begin(
-        self, chain: str, origin: Origin, card: AgentCard, text: str, attachments: Sequence[Attachment]
-    ) -> None:
-        await self._services.intake.begin(
-            chain,
-            origin,
-            [card],
-            text,
-            attachments,
-            lambda step, files: router.request(step, origin.peer, [card.name], text, files),
+    async def _opening(
+        self, agent: str, text: str, attachments: Sequence[Attachment], origin: Origin, id: Id | None
+    ) -> Opening:
+        services = self._services
+        return Opening(
+            chain=services.bus.chains.new_id() if id is None else chain_id(origin, values.an_id(id)),
+            origin=origin,
+            sender=origin.peer,
+            agents=[await services.intake.find(agent)],
+            text=clean(text),
+            attachments=attachments,
         )
 
-
-class EventStream:
-    """Use ``async with`` to let go of the subscription at a known point, or just ``async for``."""
-
-    def __init__(self, reading: AbstractAsyncContextManager[AsyncIterator[Event]]) -> None:
-        self._reading = reading
-
-    async def __aenter__(self) -> AsyncIterator[Event]:
-        return await self._reading.__aenter__()
-
-    async def __aexit__(self, *error: Any) -> bool | None:
-        return await self._reading.__aexit__(*error)
-
-    async def __aiter__(self) -> AsyncIterator[Event]:
-        async with self as events:
-            async for event in events:
-                yield event
+    @asynccontextmanager
+    async def _following(self, chain: str) -> AsyncIterator[Follower]:
+        services = self._services
+        if (turn := self._turn_source()) and turn.turn and turn.turn.chain == chain:
+            raise UsageError(
+                "A turn can't wait for the end of its own chain. Use `ask` to wait for an answer."
+            )
+        chains = services.bus.chains
+        # The record is read again last, since it may be written while the mail is searched.
+        if not (
+            (await chains.head(chain))[0]
+            or await services.stops.unrecorded(chain)
+            or (await chains.head(chain))[0]
+        ):
+            raise _no_such_chain(chain)
+        async with following(services.bus, chain) as follower:
+            yield follower
 
 
 def _origin(channel: str, account: str, peer: Id, group: Id | None, thread: Id | None) -> Origin:

@@ -12,11 +12,10 @@ from agentmesh.bus.mail.handling import Claim
 from agentmesh.bus.mail.mailboxes import Owner
 from agentmesh.bus.nats.layout import token
 from agentmesh.chains.engine import Engine
-from agentmesh.chains.intake import Intake
+from agentmesh.chains.intake import Intake, Opening
 from agentmesh.envelope import Envelope, digest
 from agentmesh.errors import UsageError
 from agentmesh.redaction import get_logger, redact
-from agentmesh.routing import router
 from agentmesh.status import SetAside
 
 log = get_logger("agentmesh")
@@ -69,12 +68,14 @@ class Failed:
         else:
             card, chain = await self._intake.find(message.recipient), digest("retry", id)
             await self._intake.begin(
-                chain,
-                message.origin,
-                [card],
-                message.text,
-                await bus.files.load(message.files),
-                lambda step, files: router.request(step, message.sender, [card.name], message.text, files),
+                Opening(
+                    chain=chain,
+                    origin=message.origin,
+                    sender=message.sender,
+                    agents=[card],
+                    text=message.text,
+                    attachments=await bus.files.load(message.files),
+                )
             )
         await self._records.delete(id)
         return chain

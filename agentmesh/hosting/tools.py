@@ -65,7 +65,7 @@ class Tools:
             await self._calls.post(source, arguments["to"], arguments["text"])
             return "Posted."
         except BusError as error:
-            return f"The mesh can't be reached just now. {error}"
+            return unreachable(error)
         except MeshError as error:
             return f"Refused: {error}"
 
@@ -84,6 +84,10 @@ class Tools:
         if caller.may_post:
             lines += ["Chats you can post to:", *(f"- {chat}" for chat in caller.may_post)]
         return "\n".join(lines)
+
+
+def unreachable(error: BusError) -> str:
+    return f"The mesh can't be reached just now. {error}"
 
 
 def _check(name: str, arguments: Mapping[str, Any]) -> None:

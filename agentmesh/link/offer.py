@@ -23,7 +23,7 @@ from agentmesh.config.model import Config
 from agentmesh.control.presence import call_the_roll
 from agentmesh.errors import NotRunning, UnknownAgent, nearest
 from agentmesh.link import CannotLink, Linkable, Offer, Plan
-from agentmesh.node.node import run_node
+from agentmesh.mesh import run_mesh
 from agentmesh.serve.listener import DEFAULT_LISTEN
 
 # A call may queue behind other turns, and the mesh has timeouts of its own.
@@ -87,7 +87,7 @@ async def _look_into(config: Config) -> tuple[Tokens, str | None]:
             urls = (node.url for node in nodes if node.url and node.host == socket.gethostname())
             return await Tokens.load(bus), next(urls, None)
     except NotRunning:
-        async with run_node(attrs.evolve(config, http=None)) as node:
+        async with run_mesh(attrs.evolve(config, http=None)) as node:
             return node.services.tokens, None
 
 

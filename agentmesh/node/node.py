@@ -7,7 +7,7 @@ import secrets
 import socket
 import tempfile
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
@@ -15,26 +15,24 @@ from pathlib import Path
 import anyio
 from anyio.abc import TaskGroup
 
+from agentmesh.agents.agent import Agent
 from agentmesh.agents.oversight import Oversight
 from agentmesh.agents.runner import AgentRunner
 from agentmesh.bus.bus import Bus, open_bus
 from agentmesh.bus.embedded.server import embedded_server
 from agentmesh.bus.mail.mailboxes import Owner
-from agentmesh.bus.nats.service import ask_service
 from agentmesh.channels.runner import ChannelRunner
-from agentmesh.client import Client
 from agentmesh.config.model import Config
 from agentmesh.control.presence import RollCall
-from agentmesh.events import Event
 from agentmesh.hosting.context import ConnectorContext
 from agentmesh.hosting.services import Services
 from agentmesh.hosting.store import BusStore
+from agentmesh.hosting.supervisor import Supervisor
 from agentmesh.node import declaration
 from agentmesh.node.janitor import Janitor
 from agentmesh.redaction import get_logger
-from agentmesh.serve import nats_requests
 from agentmesh.settings import MeshSettings
-from agentmesh.status import ConnectorStatus, NodeStatus, TurnStatus
+from agentmesh.status import NodeStatus, TurnStatus
 from agentmesh.tasks import background, every
 
 log = get_logger("agentmesh")
@@ -46,10 +44,13 @@ _TURNS_IN_STATUS = 200
 
 
 class Node:
+    """The runners of one process, its answer to roll calls, and its share of the housekeeping."""
+
     def __init__(self, config: Config, root: Path, services: Services) -> None:
         self.config = config
         self.services = services
-        self.client = Client(services)
+        #: Each is called with every event that this process makes.
+        self.hooks = services.events.hooks
         self.id = secrets.token_hex(6)
         #: Where its HTTP listener is, if it has one.
         self.url: str | None = None
@@ -74,10 +75,7 @@ class Node:
             pid=os.getpid(),
             began=self._began,
             url=self.url,
-            connectors=(
-                *map(self._status_of, self.agents.values()),
-                *map(self._status_of, self.channels.values()),
-            ),
+            connectors=tuple(runner.status() for runner in self._runners),
             turns=tuple(
                 TurnStatus(
                     id=turn.message.id,
@@ -93,48 +91,29 @@ class Node:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        bus = self.services.bus
-        async with AsyncExitStack() as stack:
-            if self._needs_http():
-                from agentmesh.serve.http import serving
-
-                self.url = await stack.enter_async_context(serving(self))
-            await self._declare()
-            self._make_runners()
-            await stack.enter_async_context(
-                bus.signals.serve(["nodes", f"node.{self.id}"], RollCall, self._answer_roll)
-            )
-            await stack.enter_async_context(self._oversight.running())
-            tasks = await stack.enter_async_context(background())
-            await self._start(tasks)
-            await stack.enter_async_context(
-                ask_service(bus.wire, bus.layout, partial(nats_requests.answer, self.client))
-            )
-            # A round trip, so that the server knows of every subscription before anybody is told.
-            await bus.roster.refresh()
-            self.ready = True
-            try:
-                yield
-            finally:
-                self.ready = False
+        signals = self.services.bus.signals
+        await self._declare()
+        self._make_runners()
+        async with (
+            signals.serve(["nodes", f"node.{self.id}"], RollCall, self._answer_roll),
+            self._oversight.running(),
+            background() as tasks,
+        ):
+            await _together(partial(runner.start, tasks) for runner in self._runners)
+            self._start_chores(tasks)
+            yield
+            await _together(runner.stop for runner in self._runners)
 
     async def drain(self, grace: float) -> None:
         """Lets running turns go on for ``grace`` seconds, delivers their replies, and hands the rest back."""
         self.ready = False
-        async with anyio.create_task_group() as tasks:
-            for agent in self.agents.values():
-                tasks.start_soon(agent.reader.drain, grace)
-        async with anyio.create_task_group() as tasks:
-            for channel in self.channels.values():
-                tasks.start_soon(self._drain_channel, channel, min(grace, _TIME_FOR_LAST_REPLIES))
+        await _together(partial(agent.drain, grace) for agent in self.agents.values())
+        grace = min(grace, _TIME_FOR_LAST_REPLIES)
+        await _together(partial(channel.drain, grace) for channel in self.channels.values())
 
-    async def _drain_channel(self, channel: ChannelRunner, grace: float) -> None:
-        await channel.reader.settle(grace)
-        await channel.reader.drain(grace)
-
-    def _needs_http(self) -> bool:
-        connectors = [entry.connector for entry in self.config.agents.values() if entry.connector]
-        return self.config.http is not None or any(c.traits.mcp or c.traits.workspace for c in connectors)
+    @property
+    def _runners(self) -> list[AgentRunner | ChannelRunner]:
+        return [*self.agents.values(), *self.channels.values()]
 
     def _make_runners(self) -> None:
         services, config = self.services, self.config
@@ -146,25 +125,28 @@ class Node:
                     services.tokens.issue(name),
                     self.url,
                 )
-                is_shared = partial(self._janitor.shared.__contains__, Owner("agent", name))
                 self.agents[name] = AgentRunner(
-                    services, declaration.agent_card(agent, config.mesh), agent.connector, context, is_shared
+                    Agent(
+                        card=declaration.agent_card(agent, config.mesh),
+                        connector=agent.connector,
+                        context=context,
+                        services=services,
+                        supervisor=Supervisor(agent.connector, context, services.events),
+                        is_shared=partial(self._janitor.shared.__contains__, Owner("agent", name)),
+                    )
                 )
         for name, channel in config.channels.items():
             if connector := channel.connector:
                 card, options = declaration.channel_card(channel, connector.traits), channel.options
-                self.channels[name] = ChannelRunner(services, card, connector, self._context(name), options)
+                self.channels[name] = ChannelRunner(
+                    services, card, connector, self._context(name), options, self.id
+                )
 
     def _context(self, name: str) -> ConnectorContext:
         store = BusStore(self.services.bus, "connector", name)
         return ConnectorContext(name=name, config=self.config, root=self._root, bus_store=store)
 
-    async def _start(self, tasks: TaskGroup) -> None:
-        async with anyio.create_task_group() as starting:
-            for agent in self.agents.values():
-                starting.start_soon(tasks.start, agent.run)
-            for channel in self.channels.values():
-                starting.start_soon(tasks.start, channel.run, self.id, self._is_gone)
+    def _start_chores(self, tasks: TaskGroup) -> None:
         tasks.start_soon(every, _JANITOR_EVERY, self._keep_house)
         tasks.start_soon(every, _REDECLARE_EVERY, self._declare)
         if self.config.schedules and (self.agents or self.channels):
@@ -177,7 +159,7 @@ class Node:
         known = set(self._janitor.shared)
         await self._janitor.round()
         for owner in self._janitor.shared - known:
-            if (agent := self.agents.get(owner.name)) and agent.connector.traits.sessions == "local":
+            if (runner := self.agents.get(owner.name)) and runner.agent.connector.traits.sessions == "local":
                 log.warning(
                     "Another process runs %s too, and its type keeps sessions on the local disk. Unless both "
                     "share that folder, a session loses its history whenever it changes process.",
@@ -194,32 +176,13 @@ class Node:
     async def _answer_roll(self, _: RollCall) -> NodeStatus:
         return self.status()
 
-    async def _is_gone(self, node: str) -> bool:
-        """True only if the server knows that the node has left. One that is merely silent may come back."""
-        bus = self.services.bus
-        return await bus.signals.nobody_serves(f"node.{node}", RollCall())
-
-    def _status_of(self, runner: AgentRunner | ChannelRunner) -> ConnectorStatus:
-        owner, problem = runner.owner, runner.supervisor.problem
-        if isinstance(runner, AgentRunner):
-            type, running, standing_by = runner.card.type, len(runner.turns), False
-        else:
-            type, running, standing_by = self.config.channels[owner.name].type, 0, runner.standing_by
-        return ConnectorStatus(
-            name=owner.name,
-            role=owner.role,
-            type=type,
-            state="standby" if standing_by else "down" if problem else "up",
-            problem="" if standing_by else problem or "",
-            running=running,
-        )
-
 
 @asynccontextmanager
-async def run_node(
-    config: Config, hooks: Sequence[Callable[[Event], None]] = (), *, connectors_in: Path | None = None
-) -> AsyncIterator[Node]:
-    """``connectors_in`` is a state folder for the connectors alone: a temporary mesh then has their keys."""
+async def open_node(config: Config, *, connectors_in: Path | None = None) -> AsyncIterator[Node]:
+    """A node that is connected, and runs nothing yet.
+
+    ``connectors_in`` is a state folder for the connectors alone: a temporary mesh then has their keys.
+    """
     async with AsyncExitStack() as stack:
         root = config.mesh.state_dir or Path(
             stack.enter_context(tempfile.TemporaryDirectory(prefix="agentmesh-"))
@@ -232,10 +195,13 @@ async def run_node(
         bus = await stack.enter_async_context(
             open_bus(nats, config.mesh.name, prepare=partial(_provision, config))
         )
-        node = Node(config, connectors_in or root, await Services.on(bus))
-        node.services.events.hooks.extend(hooks)
-        await stack.enter_async_context(node.running())
-        yield node
+        yield Node(config, connectors_in or root, await Services.on(bus))
+
+
+async def _together(calls: Iterable[Callable[[], Coroutine[None, None, None]]]) -> None:
+    async with anyio.create_task_group() as tasks:
+        for call in calls:
+            tasks.start_soon(call)
 
 
 async def _provision(config: Config, bus: Bus) -> None:

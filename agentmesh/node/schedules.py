@@ -10,12 +10,11 @@ from zoneinfo import ZoneInfo
 import anyio
 from cronsim import CronSim
 
-from agentmesh.chains.intake import chain_id
+from agentmesh.chains.intake import Opening, chain_id
 from agentmesh.envelope import Origin, digest
 from agentmesh.errors import BusError, MeshError, Reason
 from agentmesh.hosting.services import Services
 from agentmesh.redaction import get_logger
-from agentmesh.routing import router
 from agentmesh.settings import Schedule
 
 log = get_logger("agentmesh")
@@ -60,11 +59,7 @@ async def fire(services: Services, schedule: Schedule, due: float) -> None:
         origin = services.engine.directory.chat(schedule.to, speaker=SENDER)
     else:
         origin = Origin(channel=SENDER, peer=identity[:12], name=SENDER, person=False)
+    chain = chain_id(origin, identity, str(int(due)))
     await services.intake.begin(
-        chain_id(origin, identity, str(int(due))),
-        origin,
-        [card],
-        schedule.text,
-        (),
-        lambda step, _: router.request(step, SENDER, [card.name], schedule.text),
+        Opening(chain=chain, origin=origin, sender=SENDER, agents=[card], text=schedule.text)
     )

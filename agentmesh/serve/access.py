@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import hmac
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
@@ -13,12 +12,9 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from agentmesh.errors import BusError, UnknownAgent
+from agentmesh.client.door import DoorClient
+from agentmesh.errors import BusError
 from agentmesh.settings import HttpSettings
-
-if TYPE_CHECKING:
-    from agentmesh.calls.tokens import Bearer
-    from agentmesh.hosting.services import Services
 
 _LOOPBACK = frozenset({"localhost", "127.0.0.1", "::1"})
 
@@ -44,11 +40,9 @@ class OwnNamesOnly:
         await app(scope, receive, send)
 
 
-async def calling_agent(request: Request, services: Services) -> Bearer:
-    if bearer := services.tokens.check(_token(request)):
-        with suppress(UnknownAgent):
-            if (await services.intake.find(bearer.agent)).name == bearer.agent:
-                return bearer
+async def calling_agent(request: Request, client: DoorClient) -> DoorClient:
+    if agent := await client.for_token(_token(request)):
+        return agent
     raise _unauthorized("This needs the token of one of this mesh's agents. `agentmesh link AGENT` gives it.")
 
 

@@ -6,22 +6,22 @@ import anyio
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
+from agentmesh.client.door import DoorClient
 from agentmesh.errors import BusError, MeshError, Refused, UsageError
-from agentmesh.hosting.services import Services
 from agentmesh.serve import access, frames
 from agentmesh.serve.caller import perform
 from agentmesh.serve.frames import Call, Failure, Outcome
 from agentmesh.tasks import background
 
 
-async def answer(services: Services, request: Request) -> Response:
-    bearer = await access.calling_agent(request, services)
+async def answer(client: DoorClient, request: Request) -> Response:
+    agent = await access.calling_agent(request, client)
     try:
         call = _read(await access.read_body(request, frames.MAX_CALL_BYTES))
         outcome = None
         async with background() as tasks:
             tasks.start_soon(_cancel_on_hang_up, request, tasks.cancel_scope)
-            outcome = await perform(services, bearer, call)
+            outcome = await perform(agent, call)
     except MeshError as error:
         status = 503 if isinstance(error, BusError) else 409 if isinstance(error, Refused) else 400
         return _response(Outcome(error=Failure.of(error)), status)

@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 from importlib import import_module
-from typing import TYPE_CHECKING
 
 import anyio
 from anyio.abc import TaskGroup
@@ -17,27 +16,25 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import BaseRoute, Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from agentmesh.client.door import DoorClient
+from agentmesh.node.node import Node
 from agentmesh.serve import access, calls, dashboard, listener
 from agentmesh.serve.metrics import Metrics
 from agentmesh.settings import HttpSettings
 from agentmesh.tasks import background
 
-if TYPE_CHECKING:
-    from agentmesh.hosting.services import Services
-    from agentmesh.node.node import Node
-
 
 @asynccontextmanager
-async def serving(node: Node) -> AsyncIterator[str]:
+async def serving(client: DoorClient, node: Node) -> AsyncIterator[str]:
     """Yields the listener's address."""
     settings = node.config.http or HttpSettings()
     with listener.bind(settings.listen) as socket:
         async with background() as tasks:
-            tools = _LazyTools(node.services, tasks)
+            tools = _LazyTools(client, tasks)
             if any(agent.connector and agent.connector.traits.mcp for agent in node.config.agents.values()):
                 await tools.load()
             app = Starlette(
-                routes=_routes(node, tools),
+                routes=_routes(client, node, tools),
                 middleware=[Middleware(access.OwnNamesOnly, settings)],
                 exception_handlers=access.ERROR_HANDLERS,
             )
@@ -45,16 +42,16 @@ async def serving(node: Node) -> AsyncIterator[str]:
                 yield listener.url_of(socket)
 
 
-def _routes(node: Node, tools: ASGIApp) -> list[BaseRoute]:
-    metrics = Metrics(node)
-    node.services.events.hooks.append(metrics.count)
+def _routes(client: DoorClient, node: Node, tools: ASGIApp) -> list[BaseRoute]:
+    metrics = Metrics(client, node)
+    node.hooks.append(metrics.count)
     return [
         Route("/healthz", _health),
-        Route("/readyz", partial(_readiness, node)),
+        Route("/readyz", partial(_readiness, client, node)),
         Route("/metrics", _for_operator(node, metrics.page)),
         Route("/mcp", tools),
-        Route("/call", partial(calls.answer, node.services), methods=["POST"]),
-        *dashboard.routes(node),
+        Route("/call", partial(calls.answer, client), methods=["POST"]),
+        *dashboard.routes(client, node.dashboard_token),
     ]
 
 
@@ -62,10 +59,10 @@ async def _health(_: Request) -> Response:
     return PlainTextResponse("ok\n")
 
 
-async def _readiness(node: Node, _: Request) -> Response:
+async def _readiness(client: DoorClient, node: Node, _: Request) -> Response:
     if not node.ready:
         return PlainTextResponse("starting or stopping\n", 503)
-    if not node.services.bus.wire.client.is_connected:
+    if not client.is_connected:
         return PlainTextResponse("not connected to NATS\n", 503)
     return PlainTextResponse("ready\n")
 
@@ -81,8 +78,8 @@ def _for_operator(node: Node, page: Callable[[], Awaitable[Response]]) -> Callab
 class _LazyTools:
     """``/mcp``. Its SDK takes a second and much memory to import, and many meshes never need it."""
 
-    def __init__(self, services: Services, tasks: TaskGroup) -> None:
-        self._services = services
+    def __init__(self, client: DoorClient, tasks: TaskGroup) -> None:
+        self._client = client
         self._tasks = tasks
         self._loading = anyio.Lock()
         self._app: ASGIApp | None = None
@@ -91,10 +88,10 @@ class _LazyTools:
         async with self._loading:
             if self._app is None:
                 module = await anyio.to_thread.run_sync(import_module, "agentmesh.serve.mcp.streamable")
-                self._app = await self._tasks.start(module.run, self._services)
+                self._app = await self._tasks.start(module.run)
             return self._app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope)
-        request.state.bearer = await access.calling_agent(request, self._services)
+        request.state.agent = await access.calling_agent(request, self._client)
         await (self._app or await self.load())(scope, receive, send)

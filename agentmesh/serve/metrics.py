@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import anyio
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 from starlette.responses import Response
 
-from agentmesh.bus.mail.mailboxes import Owner
+from agentmesh.client.door import DoorClient
 from agentmesh.errors import BusError
 from agentmesh.events import Event
-
-if TYPE_CHECKING:
-    from agentmesh.node.node import Node
+from agentmesh.node.node import Node
 
 _TEXT_FORMAT = "text/plain; version=0.0.4"
 # From a Python function to a model that works for an hour.
@@ -23,9 +20,10 @@ _TIME_TO_MEASURE = 5.0
 
 
 class Metrics:
-    """Labels hold only configured names and fixed codes, so that no message can add a series."""
+    """A node's counters. Labels hold only configured names and fixed codes, so no message adds a series."""
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, client: DoorClient, node: Node) -> None:
+        self._client = client
         self._node = node
         self._registry = registry = CollectorRegistry()
         connector = ["role", "name"]
@@ -52,10 +50,9 @@ class Metrics:
             self._drops.labels(event.reason).inc()
 
     async def page(self) -> Response:
-        bus = self._node.services.bus
         waiting = None
         with anyio.move_on_after(_TIME_TO_MEASURE), suppress(BusError):
-            waiting = await bus.mailboxes.waiting_by_owner()
+            waiting = await self._client.backlog()
         # Without NATS the backlog is unknown, and a gap says so better than an old number.
         self._backlog.clear()
         for connector in self._node.status().connectors:
@@ -64,5 +61,5 @@ class Metrics:
             if role == "agent":
                 self._running.labels(name).set(connector.running)
             if waiting is not None:
-                self._backlog.labels(role, name).set(waiting.get(Owner(role, name).key, 0))
+                self._backlog.labels(role, name).set(waiting.get((role, name), 0))
         return Response(generate_latest(self._registry), media_type=_TEXT_FORMAT)

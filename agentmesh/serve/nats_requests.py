@@ -7,7 +7,7 @@ import binascii
 import json
 from typing import Any
 
-from agentmesh.client import Client
+from agentmesh.client.client import Client
 from agentmesh.envelope import Attachment
 from agentmesh.errors import UsageError, nearest
 

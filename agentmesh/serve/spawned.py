@@ -22,9 +22,8 @@ async def call_as_agent(config: ConfigPath, token: str, call: Call) -> Outcome:
     """Through ``$AGENTMESH_URL``; or, without one, through the NATS server of the mesh.toml."""
     if url := os.environ.get("AGENTMESH_URL"):
         return await remote.perform(url, token, call)
-    from agentmesh.mesh import connect
+    from agentmesh.client.connect import connect
     from agentmesh.serve.caller import perform
 
     async with connect(config) as client:
-        assert client._bearer is not None
-        return await perform(client._services, client._bearer, call)
+        return await perform(client, call)

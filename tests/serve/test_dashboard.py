@@ -70,7 +70,7 @@ async def test_the_page_and_all_that_it_names_come_from_the_listener_with_no_tok
         assert set(policy.values()) == {"'none'", "'self'", "'script'"}
         named = re.findall(r'(?:src=|href=| from )"([^"]+)"', response.text)
         paths += {urljoin(path, name) for name in named} - set(paths)
-    assert set(paths) == {route.path for route in pages.routes(scene.node)} - {
+    assert set(paths) == {route.path for route in pages.routes(None, "")} - {
         "/dashboard/feed",
         "/dashboard/chains/{chain}",
     }

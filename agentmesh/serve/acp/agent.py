@@ -13,8 +13,8 @@ import acp
 import anyio
 from acp import schema
 
+from agentmesh.client.connect import connect
 from agentmesh.errors import MeshError, Reason, UsageError
-from agentmesh.mesh import connect
 from agentmesh.redaction import redact
 from agentmesh.result import Result
 from agentmesh.serve import spawned

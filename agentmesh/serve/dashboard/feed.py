@@ -12,19 +12,16 @@ import json
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING
 
 import anyio
 import attrs
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
+from agentmesh.client.door import DoorClient
 from agentmesh.errors import BusError
 from agentmesh.events import Event
 from agentmesh.tasks import background
-
-if TYPE_CHECKING:
-    from agentmesh.node.node import Node
 
 Write = Callable[[str, object], Awaitable[None]]
 
@@ -39,11 +36,11 @@ _TIME_FOR_STATUS = 10.0
 class Feed(StreamingResponse):
     """Nothing is queued for a slow reader: the next event stays in NATS until the last one is written."""
 
-    def __init__(self, node: Node, headers: Mapping[str, str]) -> None:
+    def __init__(self, client: DoorClient, headers: Mapping[str, str]) -> None:
         super().__init__(
             (), headers={**headers, "X-Accel-Buffering": "no"}, media_type="application/x-ndjson"
         )
-        self._node = node
+        self._client = client
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         write = partial(_write, send)
@@ -65,7 +62,7 @@ class Feed(StreamingResponse):
 
     async def _send_events(self, write: Write) -> None:
         while True:
-            async with self._node.client.events(last=_RECENT_EVENTS) as events:
+            async with self._client.events(last=_RECENT_EVENTS) as events:
                 await write("start", time.time())
                 sent = 0
                 async for event in events:
@@ -76,16 +73,16 @@ class Feed(StreamingResponse):
 
     async def _is_stale(self, event: Event) -> bool:
         """A mesh can outrun its reader, who would then watch an ever older past."""
-        async with self._node.client.events(last=1, follow=False) as events:
+        async with self._client.events(last=1, follow=False) as events:
             newest = await anext(events, event)
         return newest.time - event.time > _LONGEST_LAG
 
     async def _send_status(self, write: Write) -> None:
         while True:
-            if not self._node.services.bus.wire.client.is_connected:
+            if not self._client.is_connected:
                 raise BusError("This node is not connected to NATS.")
             with anyio.move_on_after(_TIME_FOR_STATUS) as asking:
-                status = await self._node.client.status()
+                status = await self._client.status()
             if asking.cancelled_caught:
                 raise BusError("NATS does not answer this node.")
             await write("status", attrs.asdict(status) | {"time": time.time()})

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 from functools import partial
 from importlib import resources
-from typing import TYPE_CHECKING
 
 import attrs
 from starlette.exceptions import HTTPException
@@ -13,13 +12,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from agentmesh.client.door import DoorClient
 from agentmesh.control.trace import trace_of
 from agentmesh.events import Event
 from agentmesh.serve import access
 from agentmesh.serve.dashboard.feed import Feed
-
-if TYPE_CHECKING:
-    from agentmesh.node.node import Node
 
 _HEADERS = {
     # Trusted types with no policy make the browser refuse to parse any string as markup.
@@ -37,11 +34,11 @@ _MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript",
 _EVENTS_OF_A_CHAIN = 3000
 
 
-def routes(node: Node) -> list[Route]:
+def routes(client: DoorClient, token: str) -> list[Route]:
     return [
         *_files(),
-        Route("/dashboard/feed", partial(_feed, node)),
-        Route("/dashboard/chains/{chain}", partial(_chain, node)),
+        Route("/dashboard/feed", partial(_feed, client, token)),
+        Route("/dashboard/chains/{chain}", partial(_chain, client, token)),
     ]
 
 
@@ -61,16 +58,16 @@ async def _file(content: bytes, media_type: str, _: Request) -> Response:
     return Response(content, headers=_HEADERS, media_type=media_type)
 
 
-async def _feed(node: Node, request: Request) -> Response:
-    access.check_operator(request, node.dashboard_token)
-    return Feed(node, _HEADERS)
+async def _feed(client: DoorClient, token: str, request: Request) -> Response:
+    access.check_operator(request, token)
+    return Feed(client, _HEADERS)
 
 
-async def _chain(node: Node, request: Request) -> Response:
-    access.check_operator(request, node.dashboard_token)
+async def _chain(client: DoorClient, token: str, request: Request) -> Response:
+    access.check_operator(request, token)
     events: list[Event] = []
     left_out = False
-    async with node.client.events(chain=request.path_params["chain"], follow=False) as stored:
+    async with client.events(chain=request.path_params["chain"], follow=False) as stored:
         async for event in stored:
             if left_out := len(events) == _EVENTS_OF_A_CHAIN:
                 break

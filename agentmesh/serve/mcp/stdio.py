@@ -8,8 +8,8 @@ from typing import Any
 from mcp.server.stdio import stdio_server
 
 from agentmesh.errors import BusError, MeshError, UsageError
+from agentmesh.hosting.tools import unreachable
 from agentmesh.serve import spawned
-from agentmesh.serve.caller import unreachable
 from agentmesh.serve.frames import Call
 from agentmesh.serve.mcp.server import Context, tool_server
 

@@ -15,9 +15,8 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from agentmesh.calls.tokens import Bearer
-from agentmesh.hosting.services import Services
+from agentmesh.client.door import DoorClient
 from agentmesh.serve import access
-from agentmesh.serve.caller import use_tool
 from agentmesh.serve.mcp.server import Context, tool_server
 
 #: Room for the largest text, however it is escaped.
@@ -29,9 +28,9 @@ _LONGEST_PEEK = 64 * 1024
 _CallKey = tuple[Bearer, str | None, str]
 
 
-async def run(services: Services, *, task_status: TaskStatus[ASGIApp]) -> None:
-    """Starts with the application, which expects the caller in ``request.state.bearer``."""
-    endpoint = _Endpoint(services)
+async def run(*, task_status: TaskStatus[ASGIApp]) -> None:
+    """Starts with the application, which expects the caller in ``request.state.agent``."""
+    endpoint = _Endpoint()
     async with endpoint.manager.run():
         task_status.started(endpoint)
         await anyio.sleep_forever()
@@ -44,8 +43,7 @@ class _Endpoint:
     which its client repeats, and of which nothing is kept.
     """
 
-    def __init__(self, services: Services) -> None:
-        self._services = services
+    def __init__(self) -> None:
         self._calls: dict[_CallKey, anyio.CancelScope] = {}
         # Answers are event streams, whose pings keep a long ask within the hosts' read timeouts.
         self.manager = StreamableHTTPSessionManager(
@@ -74,17 +72,18 @@ class _Endpoint:
 
     async def _use(self, context: Context, name: str, arguments: Mapping[str, Any]) -> str:
         assert context.request is not None
+        agent: DoorClient = context.request.state.agent
         key = _key(context.request, context.request_id)
         try:
             with anyio.CancelScope() as self._calls[key]:
-                return await use_tool(self._services, context.request.state.bearer, name, arguments)
+                return await agent.use_tool(name, arguments)
             return "Cancelled."
         finally:
             self._calls.pop(key, None)
 
 
 def _key(request: Request, call: object) -> _CallKey:
-    return request.state.bearer, request.headers.get(_CONNECTION), str(call)
+    return request.state.agent.bearer, request.headers.get(_CONNECTION), str(call)
 
 
 def _peek(body: bytes) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""Talks to a mesh, from inside its process or from any other."""

@@ -28,6 +28,8 @@ def digest(*parts: str | int | None) -> str:
 
 
 class Kind(StrEnum):
+    """What a message is to its chain."""
+
     REQUEST = "request"
     TASK = "task"
     RESULT = "result"
@@ -53,6 +55,8 @@ class Origin:
     via: str | None = None
     #: False for bots, agents and schedules, who can approve nothing.
     person: bool = True
+    #: Where the ids hold, if a client merely claims them: the channel's NAME, or ``~NAME`` if that is taken.
+    id_space: str | None = None
 
     @property
     def chat(self) -> str:
@@ -63,7 +67,7 @@ class Origin:
         """An id for the chat and thread. In a group it is the same for all of our bots."""
         if self.group is None:
             return digest("direct", self.channel, self.account, self.peer, self.thread)
-        return digest("group", self.channel, self.group, self.thread)
+        return digest("group", self.id_space or self.channel, self.group, self.thread)
 
 
 @attrs.frozen(init=False)

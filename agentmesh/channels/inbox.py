@@ -261,4 +261,5 @@ class ChannelInbox:
             message_id=message.message_id or message.id,
             via=self.card.name,
             person=not message.bot,
+            id_space=self._services.engine.directory.id_space(self.card),
         )

@@ -14,6 +14,7 @@ def check(
 ) -> int:
     """Validate a mesh.toml, without connecting to anything."""
     from agentmesh.config import load_config
+    from agentmesh.doctor import sharing
 
     try:
         loaded = load_config(options.one_file(file, config), only=options.names(only))
@@ -23,11 +24,19 @@ def check(
         output.say_json({"valid": False, "problems": error.problems})
         return exits.Code.USAGE
     agents, channels = list(loaded.agents), list(loaded.channels)
+    warnings = [f"{table}: {found.message} {found.cure}" for table, found in sharing.of_file(loaded)]
     if as_json:
-        output.say_json(
-            {"valid": True, "problems": [], "path": str(loaded.path), "agents": agents, "channels": channels}
-        )
+        report = {
+            "valid": True,
+            "problems": [],
+            "path": str(loaded.path),
+            "agents": agents,
+            "channels": channels,
+        }
+        output.say_json(report | {"warnings": warnings} if warnings else report)
     else:
+        for warning in warnings:
+            output.say(("warning", "yellow"), f": {warning}")
         counts = f"{output.counted(len(agents), 'agent')}, {output.counted(len(channels), 'channel')}"
         output.say(f"{loaded.path} is ", ("valid", "green"), f": {counts}.")
     return exits.Code.OK

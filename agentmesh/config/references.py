@@ -13,6 +13,7 @@ from agentmesh.config.tables import key_path
 from agentmesh.envelope import AGENT_CHANNEL
 from agentmesh.errors import ConfigError, nearest
 from agentmesh.routing.addressing import fold_trigger
+from agentmesh.routing.session_keys import EVERYONE
 from agentmesh.settings import NatsSettings
 
 #: A key, and what is wrong with it.
@@ -139,6 +140,8 @@ def _identities(config: Config) -> Iterator[Problem]:
         for one in ids:
             if not re.fullmatch(r"[^:\s]+(?::\S.*)?", one):
                 yield where, f'expected channel:id, such as "telegram:42", got {one!r}.'
+            elif name == EVERYONE and not one.endswith(f":{EVERYONE}"):
+                yield where, f'expected a whole channel, such as "web:*", got {one!r}.'
             elif (owner := owners.setdefault(one, name)) != name:
                 yield where, f"{one!r} already belongs to {owner!r}. An id can be only one person's."
     for one, name in owners.items():

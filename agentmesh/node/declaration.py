@@ -55,6 +55,7 @@ def channel_card(channel: ChannelEntry, traits: ChannelTraits) -> ChannelCard:
     return ChannelCard(
         name=channel.name,
         channel=channel.name if traits.chosen_ids else channel.type,
+        chosen_ids=traits.chosen_ids,
         agent=options.agent,
         may_call=options.may_call,
         mirror=traits.mirror if options.mirror is None else options.mirror,

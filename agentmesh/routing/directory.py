@@ -7,13 +7,24 @@ from functools import cached_property
 
 import attrs
 
-from agentmesh.envelope import Origin
+from agentmesh.envelope import AGENT_CHANNEL, Origin
 from agentmesh.errors import UnknownAgent, UsageError, nearest
 from agentmesh.settings import SessionPolicy
+
+#: Values of ``Origin.channel`` that are somebody's even when no channel of that type runs, and whose.
+TAKEN_NAMES = {
+    "api": "`agentmesh ask`, `agentmesh chat` and the library",
+    "acp": "`agentmesh acp`",
+    "schedule": "schedules",
+    "telegram": "Telegram",
+    AGENT_CHANNEL: "agents' own calls",
+}
 
 
 @attrs.frozen(kw_only=True)
 class AgentCard:
+    """What the whole mesh knows of one agent."""
+
     name: str
     type: str = "python"
     description: str = ""
@@ -32,6 +43,8 @@ class AgentCard:
 
 @attrs.frozen(kw_only=True)
 class ChannelCard:
+    """What the whole mesh knows of one channel."""
+
     name: str
     #: What ``Origin.channel`` holds for its messages.
     channel: str
@@ -41,6 +54,8 @@ class ChannelCard:
     self_id: str = ""
     username: str = ""
     groups: tuple[str, ...] = ()
+    #: Whether its clients choose their own ids, so that no platform vouches for them.
+    chosen_ids: bool = False
 
     def may_reach(self, agent: str) -> bool:
         return self.may_call is None or agent in self.may_call
@@ -74,6 +89,22 @@ class Directory:
             raise UnknownAgent(f"There is no agent named {name[:80]!r}. {nearest(name[:80], self.agents)}")
         return self.agents[found]
 
+    def id_space(self, card: ChannelCard) -> str | None:
+        """What ``Origin.id_space`` holds for this channel's messages."""
+        if not card.chosen_ids:
+            return None
+        others = (other.channel for other in self.channels.values() if other.name != card.name)
+        return f"~{card.name}" if card.name in TAKEN_NAMES or card.name in others else card.name
+
+    def placed(self, origin: Origin) -> Origin:
+        """The origin with its ``id_space``, which one that a client wrote, or an old record, lacks."""
+        card = self.channels.get(origin.channel)
+        if origin.id_space or card is None or not (space := self.id_space(card)):
+            return origin
+        # A taken name stands for the channel only if the account says so too.
+        meant = space == card.name or origin.account == card.name
+        return attrs.evolve(origin, id_space=space) if meant else origin
+
     def bots_in(self, channel: str, group: str | None) -> list[ChannelCard]:
         """Our bots in this group, by name."""
         cards = (c for c in self.channels.values() if c.channel == channel and group in c.groups)
@@ -81,7 +112,8 @@ class Directory:
 
     def voice(self, agent: str, origin: Origin) -> str | None:
         """The channel through which an agent speaks to this origin: its own bot, if that is in the group."""
-        own = [card.name for card in self.bots_in(origin.channel, origin.group) if card.agent == agent]
+        bots = self.bots_in(origin.channel, origin.group)
+        own = [card.name for card in bots if card.agent == agent and self.id_space(card) == origin.id_space]
         return own[0] if own and origin.via not in own else origin.via
 
     def chat(self, address: str, *, speaker: str) -> Origin:
@@ -103,4 +135,5 @@ class Directory:
             name=speaker,
             via=name,
             person=False,
+            id_space=self.id_space(card),
         )

@@ -15,7 +15,7 @@ MESH = "mesh"
 
 
 def session_of(card: AgentCard, origin: Origin, directory: Directory) -> str:
-    return session_key(card.name, origin, card.session, directory.identities)
+    return session_key(card.name, directory.placed(origin), card.session, directory.identities)
 
 
 @attrs.frozen

@@ -49,6 +49,8 @@ def load_config(path: str | Path | None, *, only: Collection[str] | None = None)
 
 
 class _Loader:
+    """One reading of a parsed mesh.toml, which turns it into a ``Config``."""
+
     def __init__(self, path: Path, document: dict[str, Any], only: Collection[str] | None) -> None:
         self.path = path
         self.document = document

@@ -94,7 +94,7 @@ def shown(value: object) -> str:
 
 @attrs.frozen
 class Fitter:
-    """Its methods raise ``ValueError``, saying what was expected."""
+    """A converter of values to their annotated types. Its ``ValueError`` says what was expected."""
 
     #: What paths are relative to. None leaves them as they are.
     base_dir: Path | None

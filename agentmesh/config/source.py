@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
+import json
 import os
 import re
 import tomllib
@@ -60,30 +60,18 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise ConfigError(f"{path} can't be read: {error.strerror}.") from None
     if len(data) > _LARGEST_FILE:
         raise ConfigError(f"{path} is over 16 MiB, too large for a mesh.toml. Is it the right file?")
-    text = re.sub(r"\r+\n?", "\n", _decode(data, path)).lstrip("\ufeff")
     try:
+        text = re.sub(r"\r+\n?", "\n", data.decode(json.detect_encoding(data))).lstrip("\ufeff")
         return tomllib.loads(text)
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ConfigError(
+            f"{path} is not {error.encoding.upper()} text (at line {line}). Save it as UTF-8."
+        ) from None
     except tomllib.TOMLDecodeError as error:
         raise ConfigError(f"{path} is not valid TOML: {error}. {_cure(text, str(error))}".rstrip()) from None
     except (RecursionError, ValueError):
         raise ConfigError(f"{path} is not valid TOML: a value is too long or nested too deeply.") from None
-
-
-def _decode(data: bytes, path: Path) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    else:
-        encoding = "utf-8"
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError as error:
-        # Legacy encodings can't be told apart, and a wrong guess would change names silently.
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ConfigError(
-            f"{path} is not {encoding.upper()} text (at line {line}). Save it as UTF-8."
-        ) from None
 
 
 def _cure(text: str, complaint: str) -> str:

@@ -45,6 +45,8 @@ class _Reported(Exception):
 
 @attrs.define
 class Reader:
+    """A reader of tables, with the mistakes and the secret variables that it has met."""
+
     #: The folder of the file. None for values from Python, which have no variables and keep their paths.
     base_dir: Path | None = None
     problems: list[str] = attrs.Factory(list)

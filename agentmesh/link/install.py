@@ -19,6 +19,8 @@ _PRIVATE, _PUBLIC = 0o600, 0o644
 
 @attrs.frozen
 class Change:
+    """One file of a host, before and after the link."""
+
     path: Path
     #: None if there was no file.
     old: bytes | None = attrs.field(repr=False)

@@ -60,7 +60,9 @@ class _Person:
 
 
 class AgentContract:
-    """Subclass this, and supply the connector with an agent behind it that obeys ``decide``::
+    """The tests that every agent connector must pass.
+
+    Subclass this, and supply the connector with an agent behind it that obeys ``decide``::
 
         class TestMine(AgentContract):
             @pytest.fixture(scope="class")

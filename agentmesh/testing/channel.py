@@ -18,7 +18,7 @@ PATIENCE = 60.0
 
 @attrs.define(kw_only=True, eq=False, slots=False)
 class TestChannel(ChannelConnector):
-    """Says what the test tells it to, and keeps all that the mesh gives it."""
+    """A channel for tests. It says what it is told to, and keeps all that the mesh gives it."""
 
     __test__: ClassVar[bool] = False
     traits: ClassVar[ChannelTraits] = ChannelTraits(files=True)

@@ -16,7 +16,7 @@ from agentmesh.connector import AgentError, ChannelConnector, Kind, Turn
 
 
 class ChannelDriver(ABC):
-    """Plays the people on the far side of a channel: "ann" and "bob", each in a direct chat."""
+    """A stand-in for the people on the far side of a channel: "ann" and "bob", each in a direct chat."""
 
     @abstractmethod
     async def say(self, person: str, text: str, number: int) -> None:
@@ -86,7 +86,9 @@ class _Scene:
 
 
 class ChannelContract:
-    """Subclass this, and supply the connector and a ``ChannelDriver`` that plays its people::
+    """The tests that every channel connector must pass.
+
+    Subclass this, and supply the connector and a ``ChannelDriver`` that plays its people::
 
         class TestMine(ChannelContract):
             @pytest.fixture

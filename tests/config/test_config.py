@@ -391,6 +391,26 @@ def test_encodings_and_line_ends_make_no_difference(load, encoding, line_end):
     assert load(text.encode(encoding)).agents["hermes"].options.instructions == "桐\n香"
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("opening", ["\ufeff", "\ufeff#桐\n", "#桐\n", "#一\n", "\n", "# 桐\n"])
+def test_the_first_characters_make_no_difference(load, encoding, opening):
+    assert list(load((opening + AGENT).encode(encoding)).agents) == ["hermes"]
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        ('[mesh]\nname = "café"'.encode("cp1252"), "not UTF-8 text (at line 2)"),
+        ('[mesh]\nname = "桐"'.encode("shift_jis"), "not UTF-8 text (at line 2)"),
+        (b"\xef\xbb\xbf#\n\n\xe9", "not UTF-8 text (at line 3)"),
+        ("\ufeff[mesh]\n#".encode("utf-16-le")[:-1], "not UTF-16-LE text (at line 2)"),
+    ],
+)
+def test_another_encoding_is_named_as_the_cause(problems, data, cause):
+    (problem,) = problems(data)
+    assert cause in problem and "Save it as UTF-8" in problem
+
+
 @pytest.mark.parametrize(
     ("line", "cure"),
     [

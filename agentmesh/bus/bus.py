@@ -33,6 +33,8 @@ T = TypeVar("T")
 
 
 class Bus:
+    """The parts of a mesh that live on NATS, joined to one connection."""
+
     def __init__(self, wire: Wire, mesh: str) -> None:
         self.wire = wire
         #: For work that must outlive its caller. It ends with the connection.
@@ -66,14 +68,7 @@ class Bus:
         is_shared: Callable[[], bool],
     ) -> Reader:
         return Reader(
-            self.wire,
-            self.streams,
-            self.mailboxes,
-            self.layout.mail,
-            owner,
-            handler=handler,
-            concurrency=concurrency,
-            is_shared=is_shared,
+            self.wire, self.mailboxes, owner, handler=handler, concurrency=concurrency, is_shared=is_shared
         )
 
     async def to_the_end(self, work: Callable[[], Awaitable[T]]) -> T:

@@ -18,6 +18,8 @@ _HOME_LENGTH = 8
 
 
 class Chains:
+    """The logs of all chains: reading, appending and watching."""
+
     def __init__(self, wire: Wire, streams: Streams, files: Files, layout: Layout) -> None:
         self._wire = wire
         self._streams = streams

@@ -16,11 +16,13 @@ from agentmesh.tasks import background
 
 @attrs.frozen
 class Lease:
+    """Who does a job now. No node, once it has been given up."""
+
     node: str = ""
 
 
 class Leases:
-    """No clocks are compared: a standby takes a lease whose revision it has watched standing still."""
+    """A mesh's leases. No clocks are compared: a standby takes one that it has watched standing still."""
 
     def __init__(self, table: Table[Lease], term: float) -> None:
         self._table = table

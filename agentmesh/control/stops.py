@@ -13,7 +13,7 @@ from agentmesh.routing.step import Step, session_of
 
 
 class Stops:
-    """Every open chain has a message in some mailbox, so the mail is the index."""
+    """Stops chains. Every open one has a message in some mailbox, so the mail is the index."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine

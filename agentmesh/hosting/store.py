@@ -17,10 +17,14 @@ _WRAPPING = 32
 
 @attrs.frozen
 class _Value:
+    """The record around a stored value."""
+
     value: Any
 
 
 class BusStore:
+    """The ``Store`` of one session or one connector."""
+
     def __init__(self, bus: Bus, *scope: str) -> None:
         self._lasting = bus.durable("value", _Value)
         self._expiring = bus.expiring("value", _Value)

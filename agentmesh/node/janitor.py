@@ -21,6 +21,8 @@ _TRIMS_AT_ONCE = 10
 
 
 class Janitor:
+    """A node's round of chores: calls the roll, and tidies up if no older node answers."""
+
     def __init__(self, services: Services, node: str, retention: float) -> None:
         self._services = services
         self._bus = services.bus

@@ -14,6 +14,8 @@ _RECENT_TOPICS_KEPT = 3
 
 @attrs.frozen(kw_only=True)
 class Life:
+    """A session from one fresh start to the next."""
+
     number: int = 0
     began: float
     last_turn: float
@@ -24,6 +26,8 @@ class Life:
 
 @attrs.frozen(kw_only=True)
 class SessionState:
+    """What the mesh knows of a session. It is stored in the cursor of the session's mailbox."""
+
     agent: str
     key: str
     life: Life

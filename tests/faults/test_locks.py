@@ -70,11 +70,11 @@ async def test_a_redelivered_bell_takes_no_lock_from_a_node_at_work(far, near):
         chain = await far.send("alpha", "hi")
         await gate.reached()
         async with near:
-            [holder] = far._node.agents["alpha"].reader._holders.values()
-            bell, replica = holder._bell, near._node.agents["alpha"].reader
+            [lock] = far._node.agents["alpha"].reader._locks.values()
+            bell, replica = lock._bell, near._node.agents["alpha"].reader
 
             async def ring_until_the_replica_has_heard():
-                await replica.hand_back(bell, 0)
+                await replica._bells.hand_back(bell)
                 return replica._known or turns
 
             await until(ring_until_the_replica_has_heard)
@@ -106,27 +106,28 @@ async def test_a_node_that_lost_its_lock_between_turns_starts_no_other(far, near
         chains = [await far.send("alpha", text) for text in ("one", "two", "three")]
         await first.reached()
         reader = far._node.agents["alpha"].reader
-        [holder] = reader._holders.values()
-        await until(lambda: holder.cursor.want == 3)
-        read_next = reader.streams.next
+        [lock] = reader._locks.values()
+        await until(lambda: lock.cursor.want == 3)
+        mailboxes = far._services.bus.mailboxes
+        read_next = mailboxes.next
 
-        async def freeze_while_reading(stream, subject, after):
-            if stream == reader.stream and not frozen.is_set():
-                monkeypatch.setattr(holder, "beat", anyio.sleep_forever)
+        async def freeze_while_reading(mailbox, after):
+            if not frozen.is_set():
+                monkeypatch.setattr(lock, "beat", lambda **_: anyio.sleep_forever())
                 monkeypatch.setattr(reader, "_receive", lambda *_: None)
                 monkeypatch.setattr(reader, "_speak_up", lambda *_: None)
                 frozen.set()
                 await thawed.wait()
-            return await read_next(stream, subject, after)
+            return await read_next(mailbox, after)
 
-        monkeypatch.setattr(reader.streams, "next", freeze_while_reading)
+        monkeypatch.setattr(mailboxes, "next", freeze_while_reading)
         first.open()
         await frozen.wait()
         async with near:
             await last.reached()
             await near._services.bus.mailboxes.trim(Owner("agent", "alpha"), 2)
             thawed.set()
-            await until(lambda: not reader._holders)
+            await until(lambda: not reader._locks)
             last.open()
             assert [(await near.result(chain)).text for chain in chains] == ["far", "near", "near"]
     assert [turn.text for turn in turns] == ["one"]
@@ -141,7 +142,7 @@ async def test_a_replicas_pull_ends_before_its_locks_do(far, near):
         await knows_of_its_replica(far)
         await knows_of_its_replica(near)
         async with near._services.bus.wire.subscription("$JS.API.CONSUMER.MSG.NEXT.>", pulls.append):
-            far._node.agents["alpha"].reader._pull_again()
+            far._node.agents["alpha"].reader._bells.pull_again()
             await until(lambda: pulls)
     assert json.loads(pulls[0].data)["expires"] < TERM * 10**9
 

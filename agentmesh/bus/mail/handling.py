@@ -39,6 +39,12 @@ class Slot:
         self.give_up()
         self._closed = True
 
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
 
 @attrs.define
 class Claim:

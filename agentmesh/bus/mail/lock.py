@@ -1,220 +1,105 @@
-"""Serves one mailbox, in order, under a lock that the server's redelivery takes from a dead process.
-
-A delivery is only a bell that says the mailbox has work. Order comes from the cursor, never from the order
-in which bells arrive. A bell is acknowledged only when its message is done or a lower bell still stands
-for it, so everything below the consumer's acknowledgement floor can be trimmed.
-"""
+"""The lock on a mailbox: a token in its cursor, and a bell whose redelivery takes it from a dead process."""
 
 from __future__ import annotations
 
 import asyncio
+import itertools
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from enum import Enum, auto
 
 import anyio
 import attrs
 
-from agentmesh.bus.mail.handling import Claim, CutOff, Postponed, Slot
-from agentmesh.bus.mail.mailboxes import Cursor
-from agentmesh.bus.nats.streams import Stored
-from agentmesh.bus.nats.wire import NoAnswer
-from agentmesh.routing.fresh_starts import SessionState
+from agentmesh.bus.mail.bells import Bell
+from agentmesh.bus.mail.handling import Claim, CutOff, Slot
+from agentmesh.bus.mail.mailboxes import Cursor, Mailboxes
+from agentmesh.bus.nats.wire import NoAnswer, Wire
 
-if TYPE_CHECKING:
-    from agentmesh.bus.mail.reader import Reader
+BEATS_IN_A_TERM = 5
 
-_LONGEST_POSTPONEMENT = 15.0
-
-
-class Bell(NamedTuple):
-    seq: int
-    deliveries: int
-    reply: str
-    data: bytes
+_TIME_TO_SPEAK_UP = 2.0
+_takings = itertools.count()
 
 
-class _Lost(Exception):
+class Verdict(Enum):
+    """What came of trying to take a lock with a bell."""
+
+    TAKEN = auto()
+    #: Taken from a holder that did not answer.
+    TAKEN_OVER = auto()
+    #: Its message is done, or a lower bell stands for it. Acknowledge it.
+    SPENT = auto()
+    #: It can't be settled yet. Hand it back.
+    EARLY = auto()
+    #: It is the bell of a holder at work, whose heartbeats go on counting for it. Leave it unanswered.
+    IN_USE = auto()
+
+
+class LockLost(Exception):
     """Another process holds the mailbox now."""
 
 
-class Holder:
-    """Lives for as long as this process has a bell of the mailbox in hand."""
+class MailboxLock:
+    """The right to serve one mailbox. Every step is a compare-and-set on its cursor.
 
-    def __init__(self, reader: Reader, mailbox: str, known: tuple[Cursor, int] | None) -> None:
-        self._reader = reader
-        self._cursors = reader.mailboxes.cursors
+    ``reader`` is the name under which this process answers for its locks, and ``term`` is how long the
+    server waits for a heartbeat. ``known`` is a guess at the cursor and its revision.
+    """
+
+    def __init__(
+        self,
+        wire: Wire,
+        mailboxes: Mailboxes,
+        mailbox: str,
+        reader: str,
+        term: float,
+        known: tuple[Cursor, int] | None = None,
+    ) -> None:
+        self._wire = wire
+        self._mailboxes = mailboxes
+        self._cursors = mailboxes.cursors
         self._mailbox = mailbox
-        self._subject = reader.stream.subject(mailbox)
+        self._reader = reader
+        self._term = term
         # A guess costs nothing: a write from a wrong one fails, and then we read.
         self.cursor, self.revision = known or (Cursor(), 0)
         self._writing = asyncio.Lock()
+        #: Unique to one taking of one lock. Empty while it is not held.
         self.token = ""
         self._bell: Bell | None = None
         self._claim: Claim | None = None
         self._waiting: anyio.CancelScope | None = None
         self._interrupted = False
+        self._winding_down = False
         #: Whether our bell found the mailbox idle. If we missed no bell, its message is the next.
         self._leads = False
         self._confirmed = 0.0
-        self.bells_in_hand = 0
 
-    async def answer(self, bell: Bell, admitted: Callable[[], None]) -> None:
-        """Acknowledges the bell, or takes the lock with it and serves the mailbox until it is empty."""
-        slot = Slot(self._reader.places)
-        token = ""
-        try:
-            async with self._writing:
-                previous_holder = await self._admit(bell, slot)
-                if previous_holder is None:
-                    return
-                token = self.token
-            if previous_holder:
-                # It may only be slow. This gives it time to see that it has lost the lock.
-                await anyio.sleep(1.5 * self._reader.heartbeat)
-            await self._serve(slot, admitted)
-        except _Lost:
-            pass
-        finally:
-            slot.close()
-            if token and token == self.token:
-                self.token, self._bell = "", None
+    async def take(self, bell: Bell, slot: Slot) -> Verdict:
+        """If the slot is held afterwards, the same write has begun an attempt."""
+        async with self._writing:
+            if self._bell and bell.seq == self._bell.seq:
+                self._bell = bell
+                return Verdict.IN_USE
+            while True:
+                cursor, seq = self.cursor, bell.seq
+                if seq != cursor.bell and (seq <= cursor.done or 0 < cursor.bell < seq <= cursor.want):
+                    return Verdict.SPENT
+                if cursor.bell in (0, seq) or not await self._still_stored(cursor.bell):
+                    if verdict := await self._seize(bell, slot):
+                        return verdict
+                elif seq < cursor.bell:
+                    await self._refresh()
+                    if self.cursor == cursor:
+                        return Verdict.EARLY
+                else:
+                    last = await self._mailboxes.last_seq(self._mailbox)
+                    await self._replace(attrs.evolve(cursor, want=max(cursor.want, seq, last)))
 
-    async def beat(self) -> None:
-        """Keeps the bell from being redelivered, and notices when that has happened anyway."""
-        bell, token, reader = self._bell, self.token, self._reader
-        began = time.monotonic()
-        if bell is None or began - self._confirmed < reader.heartbeat / 2:
-            return
-        if self._waiting and reader.is_shared():
-            self.interrupt()
-            return
-        # With no replica to take over, an outage is no reason to throw a running turn away.
-        if reader.is_shared() and began - self._confirmed > reader.ack_wait:
-            self.interrupt()
-        # An answer may take longer than a heartbeat: a slow link or a busy machine has lost no lock.
-        with anyio.move_on_after(reader.ack_wait), suppress(NoAnswer):
-            await reader.wire.request(bell.reply, b"+WPI", timeout=reader.ack_wait)
-            cursor = await self._cursors.get(self._mailbox)
-            if cursor and cursor.holder == token:
-                self._confirmed = max(self._confirmed, began)
-            elif token == self.token:
-                self.interrupt()
-
-    def interrupt(self) -> None:
-        """Cuts off the running turn, and hands the mailbox back."""
-        self.wind_down()
-        if self._claim:
-            self._claim.scope.cancel()
-
-    def wind_down(self) -> None:
-        """Lets the running turn end, and hands the mailbox back."""
-        self._interrupted = True
-        if self._waiting:
-            self._waiting.cancel()
-
-    async def _admit(self, bell: Bell, slot: Slot) -> str | None:
-        """If we take the lock, the token of its previous holder or ""; otherwise None."""
-        reader, seq = self._reader, bell.seq
-        if self._bell and seq == self._bell.seq:
-            self._bell = bell
-            return None
-        while True:
-            cursor = self.cursor
-            if seq != cursor.bell and (seq <= cursor.done or 0 < cursor.bell < seq <= cursor.want):
-                await reader.acknowledge(bell)
-                return None
-            if cursor.bell in (0, seq) or not await self._still_stored(cursor.bell):
-                if self.token:
-                    # We lost the lock without noticing, and that turn has to end first.
-                    self.interrupt()
-                    await reader.hand_back(bell, reader.heartbeat)
-                    return None
-                if (
-                    cursor.holder
-                    and cursor.bell == seq
-                    and await reader.is_at_work(self._mailbox, cursor.holder)
-                ):
-                    # The bell stays unacknowledged, and the holder's heartbeats go on counting for it.
-                    return None
-                token = reader.new_token()
-                starts = not cursor.holder and not reader.stopping and slot.try_take()
-                locked = attrs.evolve(
-                    cursor,
-                    bell=seq,
-                    want=max(cursor.want, seq),
-                    holder=token,
-                    attempts=cursor.attempts + starts,
-                )
-                began = time.monotonic()
-                if await self._replace(locked) or self.cursor.holder == token:
-                    self.token, self._bell, self._confirmed = token, bell, began
-                    self._interrupted, self._leads = reader.stopping, cursor.bell == 0
-                    return cursor.holder
-                slot.give_up()
-            elif seq < cursor.bell:
-                await self._refresh()
-                if self.cursor == cursor:
-                    await reader.hand_back(bell, reader.heartbeat)
-                    return None
-            else:
-                last = await reader.streams.last(reader.stream, self._subject)
-                await self._replace(attrs.evolve(cursor, want=max(cursor.want, seq, last.seq if last else 0)))
-
-    async def _serve(self, slot: Slot, admitted: Callable[[], None]) -> None:
-        while True:
-            wakes = self._reader.wakes
-            try:
-                if not slot.held:
-                    await self._start_next(slot)
-                admitted()
-                done, session = await self._handle_next(slot)
-            except Postponed:
-                await self._hand_back(postponed=True, woken=wakes != self._reader.wakes)
-                return
-            except CutOff:
-                await self._hand_back()
-                return
-            finally:
-                slot.close()
-            if await self._advance(done, session):
-                return
-            slot = Slot(self._reader.places)
-
-    async def _handle_next(self, slot: Slot) -> tuple[int, SessionState | None]:
-        cursor = self.cursor
-        bell, leads, self._leads = self._bell, self._leads, False
-        at_hand = leads and self._reader.saw_all_after(cursor.done)
-        if at_hand and bell:
-            stored: Stored | None = Stored(bell.seq, self._subject, bell.data)
-        else:
-            stored = await self._reader.streams.next(self._reader.stream, self._subject, cursor.done)
-        if time.monotonic() - self._confirmed > self._reader.ack_wait:
-            # If another has gone on meanwhile, and the mail was trimmed, we have just read its message.
-            current = await self._cursors.get(self._mailbox)
-            if current is None or current.holder != self.token:
-                raise _Lost
-        if stored is None:
-            return cursor.want, cursor.session
-        claim = self._claim = Claim(
-            mailbox=self._mailbox,
-            seq=stored.seq,
-            data=stored.data,
-            attempt=cursor.attempts,
-            reset=any(mark < stored.seq for mark in cursor.resets),
-            maybe_stopped=not at_hand or stored.seq <= cursor.stopped,
-            session=cursor.session,
-            slot=slot,
-        )
-        try:
-            await self._reader.handler(claim)
-        finally:
-            self._claim = None
-        return stored.seq, claim.session
-
-    async def _start_next(self, slot: Slot) -> None:
-        """Waits for a slot, in turn with the other mailboxes. Only then does an attempt begin."""
+    async def begin_attempt(self, slot: Slot) -> None:
+        """Waits for a slot, in turn with the other mailboxes. Only then does an attempt count."""
         with anyio.CancelScope() as self._waiting:
             if not self._interrupted:
                 await slot.take()
@@ -223,8 +108,34 @@ class Holder:
             raise CutOff
         await self._update(lambda cursor: attrs.evolve(cursor, attempts=cursor.attempts + 1))
 
-    async def _advance(self, done: int, session: SessionState | None) -> bool:
-        """Moves past a message. True if that emptied the mailbox and released the lock."""
+    async def claim(self, slot: Slot, *, missed_no_bell: bool) -> Claim | None:
+        """The next message. None if what the cursor waits for is no longer stored."""
+        cursor, bell = self.cursor, self._bell
+        at_hand, self._leads = self._leads and missed_no_bell, False
+        message = bell if at_hand and bell else await self._mailboxes.next(self._mailbox, cursor.done)
+        if time.monotonic() - self._confirmed > self._term:
+            # If another has gone on meanwhile, and the mail was trimmed, we have just read its message.
+            current = await self._cursors.get(self._mailbox)
+            if current is None or current.holder != self.token:
+                raise LockLost
+        if message is None:
+            return None
+        self._claim = Claim(
+            mailbox=self._mailbox,
+            seq=message.seq,
+            data=message.data,
+            attempt=cursor.attempts,
+            reset=any(mark < message.seq for mark in cursor.resets),
+            maybe_stopped=not at_hand or message.seq <= cursor.stopped,
+            session=cursor.session,
+            slot=slot,
+        )
+        return self._claim
+
+    async def advance(self) -> Bell | None:
+        """Moves past the claim. If that empties the mailbox, lets go, and returns the bell to acknowledge."""
+        claim, self._claim = self._claim, None
+        done, session = (claim.seq, claim.session) if claim else (self.cursor.want, self.cursor.session)
         # A message that was skipped ran no turn, and leaves a reset for the next one.
         entered = session != self.cursor.session
 
@@ -234,20 +145,91 @@ class Holder:
                 return Cursor(done=done, want=done, stopped=cursor.stopped, resets=resets, session=session)
             return attrs.evolve(cursor, done=done, attempts=0, resets=resets, session=session)
 
-        bell = await self._update(advanced)
-        if bell:
-            await self._reader.acknowledge(bell)
-        return bell is not None
+        return await self._update(advanced)
 
-    async def _hand_back(self, *, postponed: bool = False, woken: bool = False) -> None:
+    async def release(self, *, attempted: bool) -> Bell:
+        """Lets go with work left, and returns the bell to hand back."""
+        self._claim = None
         bell = await self._update(
-            lambda cursor: attrs.evolve(cursor, holder="", attempts=cursor.attempts - postponed)
+            lambda cursor: attrs.evolve(cursor, holder="", attempts=cursor.attempts - (not attempted))
         )
         assert bell is not None
-        if postponed and not woken:
-            await self._reader.park(bell, min(0.25 * 2 ** min(bell.deliveries, 8), _LONGEST_POSTPONEMENT))
-        else:
-            await self._reader.hand_back(bell, 0)
+        return bell
+
+    def abandon(self, token: str) -> None:
+        """Stops answering for this taking, if it still lasts. The bell's redelivery does the rest."""
+        if token == self.token:
+            self.token, self._bell, self._claim = "", None, None
+
+    async def beat(self, *, shared: bool) -> None:
+        """Keeps the bell from being redelivered, and notices when that has happened anyway."""
+        bell, token = self._bell, self.token
+        began = time.monotonic()
+        if bell is None or began - self._confirmed < self._term / BEATS_IN_A_TERM / 2:
+            return
+        if self._waiting and shared:
+            self.interrupt()
+            return
+        # With no replica to take over, an outage is no reason to throw a running turn away.
+        if shared and began - self._confirmed > self._term:
+            self.interrupt()
+        # An answer may take longer than a heartbeat: a slow link or a busy machine has lost no lock.
+        with anyio.move_on_after(self._term), suppress(NoAnswer):
+            await self._wire.request(bell.reply, b"+WPI", timeout=self._term)
+            cursor = await self._cursors.get(self._mailbox)
+            if cursor and cursor.holder == token:
+                self._confirmed = max(self._confirmed, began)
+            elif token == self.token:
+                self.interrupt()
+
+    def interrupt(self) -> None:
+        """Cuts off the running turn, and begins no other until the lock is taken anew."""
+        self._interrupted = True
+        if self._waiting:
+            self._waiting.cancel()
+        if self._claim:
+            self._claim.scope.cancel()
+
+    def wind_down(self) -> None:
+        """Lets the running turn end, and never begins another."""
+        self._interrupted = self._winding_down = True
+        if self._waiting:
+            self._waiting.cancel()
+
+    async def _seize(self, bell: Bell, slot: Slot) -> Verdict | None:
+        """For a bell that no other stands before. None if someone else wrote first."""
+        cursor = self.cursor
+        if self.token:
+            # We lost the lock without noticing, and that turn has to end first.
+            self.interrupt()
+            return Verdict.EARLY
+        if cursor.holder and cursor.bell == bell.seq and await self._is_at_work(cursor.holder):
+            return Verdict.IN_USE
+        token = f"{self._reader}-{next(_takings)}"
+        starts = not cursor.holder and not self._winding_down and slot.try_take()
+        locked = attrs.evolve(
+            cursor,
+            bell=bell.seq,
+            want=max(cursor.want, bell.seq),
+            holder=token,
+            attempts=cursor.attempts + starts,
+        )
+        began = time.monotonic()
+        if await self._replace(locked) or self.cursor.holder == token:
+            self.token, self._bell, self._confirmed = token, bell, began
+            self._interrupted, self._leads = self._winding_down, cursor.bell == 0
+            return Verdict.TAKEN_OVER if cursor.holder else Verdict.TAKEN
+        slot.give_up()
+        return None
+
+    async def _is_at_work(self, token: str) -> bool:
+        """Whether a holder answers for its lock. After an outage, a live one's bell is redelivered too."""
+        subject = self._mailboxes.reader_subject(token.partition("-")[0])
+        try:
+            answer = await self._wire.request(subject, self._mailbox.encode(), timeout=_TIME_TO_SPEAK_UP)
+        except NoAnswer:
+            return False
+        return answer.data == token.encode()
 
     async def _update(self, change: Callable[[Cursor], Cursor]) -> Bell | None:
         """Writes as the holder. Returns our bell if this write let go of the lock."""
@@ -259,7 +241,7 @@ class Holder:
                         return None
                     bell, self.token, self._bell = self._bell, "", None
                     return bell
-        raise _Lost
+        raise LockLost
 
     async def _replace(self, cursor: Cursor) -> bool:
         if revision := await self._cursors.replace(self._mailbox, cursor, self.revision):
@@ -275,5 +257,5 @@ class Holder:
     async def _still_stored(self, seq: int) -> bool:
         if self._bell and self._bell.seq == seq:
             return True
-        stored = await self._reader.streams.next(self._reader.stream, self._subject, seq - 1)
+        stored = await self._mailboxes.next(self._mailbox, seq - 1)
         return stored is not None and stored.seq == seq

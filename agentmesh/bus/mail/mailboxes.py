@@ -9,7 +9,7 @@ from functools import lru_cache
 import attrs
 
 from agentmesh.bus.nats.layout import Layout, Role, token
-from agentmesh.bus.nats.streams import Streams
+from agentmesh.bus.nats.streams import Stored, Streams
 from agentmesh.bus.records.codec import Unreadable
 from agentmesh.bus.records.files import Files
 from agentmesh.bus.records.table import Table
@@ -44,7 +44,7 @@ def chat_mailbox(channel: str, conversation: str) -> str:
 
 @attrs.define(kw_only=True)
 class Cursor:
-    """Numbers are sequences in the mail stream."""
+    """How far a mailbox has been served, and by whom. Numbers are sequences in the mail stream."""
 
     #: The last message that has been dealt with.
     done: int = 0
@@ -64,16 +64,20 @@ class Cursor:
 
 @attrs.frozen
 class Backlog:
+    """How far an owner's consumer has come."""
+
     owner: Owner
     #: Everything up to this sequence has been dealt with.
     floor: int
 
 
 class Mailboxes:
+    """The mail stream and its cursors, as any process may use them without a lock."""
+
     def __init__(self, streams: Streams, files: Files, layout: Layout) -> None:
         self._streams = streams
         self._files = files
-        self._mail = layout.mail
+        self.stream = layout.mail
         self._live = layout.live
         self.cursors = Table(streams, files, layout.state, "cursor", Cursor)
 
@@ -86,11 +90,19 @@ class Mailboxes:
 
     async def post_bytes(self, mailbox: str, data: bytes, *, id: str) -> None:
         # The mailbox is in the id because a chat message may be passed from one bot to another.
-        await self._streams.append(self._mail.subject(mailbox), data, id=digest(mailbox, id))
+        await self._streams.append(self.stream.subject(mailbox), data, id=digest(mailbox, id))
+
+    async def next(self, mailbox: str, after: int) -> Stored | None:
+        return await self._streams.next(self.stream, self.stream.subject(mailbox), after)
+
+    async def last_seq(self, mailbox: str) -> int:
+        """0 if nothing is stored in it."""
+        last = await self._streams.last(self.stream, self.stream.subject(mailbox))
+        return last.seq if last else 0
 
     async def messages(self, pattern: str, after: int) -> AsyncIterator[tuple[int, Envelope]]:
         """What is in these mailboxes past a sequence. Their reader deals with what can't be decoded."""
-        async for stored in self._streams.scan(self._mail, self._mail.subject(pattern), after):
+        async for stored in self._streams.scan(self.stream, self.stream.subject(pattern), after):
             with suppress(Unreadable):
                 yield stored.seq, await self._files.unpack(Envelope, stored.data)
 
@@ -104,45 +116,43 @@ class Mailboxes:
 
     async def reset(self, mailbox: str) -> bool:
         """Starts the session afresh after the messages that are in it now. False if there is no session."""
-        last = await self._streams.last(self._mail, self._mail.subject(mailbox))
+        last = await self.last_seq(mailbox)
 
         async def mark(cursor: Cursor | None) -> Cursor | None:
-            if cursor is None and last is None:
+            if cursor is None and not last:
                 return None
             cursor = cursor or Cursor()
-            return attrs.evolve(
-                cursor, resets=tuple({*cursor.resets, max(cursor.done, last.seq if last else 0)})
-            )
+            return attrs.evolve(cursor, resets=tuple({*cursor.resets, max(cursor.done, last)}))
 
         return await self.cursors.change(mailbox, mark) is not None
 
     async def note_stop(self, mailbox: str) -> None:
         """Makes the holder check the chains of the messages that are in the mailbox now."""
-        last = await self._streams.last(self._mail, self._mail.subject(mailbox))
+        last = await self.last_seq(mailbox)
 
         async def mark(cursor: Cursor | None) -> Cursor | None:
             cursor = cursor or Cursor()
-            return attrs.evolve(cursor, stopped=last.seq) if last and last.seq > cursor.stopped else None
+            return attrs.evolve(cursor, stopped=last) if last > cursor.stopped else None
 
         await self.cursors.change(mailbox, mark)
 
     async def stored_count(self, mailbox: str) -> int:
         """No fewer than are waiting, and cheap."""
-        subject = self._mail.subject(mailbox)
-        return int((await self._streams.state(self._mail, subject)).get("subjects", {}).get(subject, 0))
+        subject = self.stream.subject(mailbox)
+        return int((await self._streams.state(self.stream, subject)).get("subjects", {}).get(subject, 0))
 
     async def waiting_count(self, mailbox: str) -> int:
         """Exact, counting the one that is running. Only a consumer can count from a sequence on."""
         cursor = await self.cursors.get(mailbox) or Cursor()
         config = {
-            "filter_subject": self._mail.subject(mailbox),
+            "filter_subject": self.stream.subject(mailbox),
             "deliver_policy": "by_start_sequence",
             "opt_start_seq": cursor.done + 1,
             "ack_policy": "explicit",
             "mem_storage": True,
             "num_replicas": 1,
         }
-        stream = self._mail.name
+        stream = self.stream.name
         info = await self._streams.api(f"CONSUMER.CREATE.{stream}", {"stream_name": stream, "config": config})
         await self._streams.api(f"CONSUMER.DELETE.{stream}.{info['name']}")
         return int(info["num_pending"])
@@ -151,13 +161,13 @@ class Mailboxes:
         """How many messages wait or run, by ``Owner.key``."""
         totals: dict[str, int] = {}
         for subject, stored in (
-            (await self._streams.state(self._mail, self._mail.subject(">"))).get("subjects", {}).items()
+            (await self._streams.state(self.stream, self.stream.subject(">"))).get("subjects", {}).items()
         ):
-            mailbox = subject.removeprefix(self._mail.prefix + ".")
+            mailbox = subject.removeprefix(self.stream.prefix + ".")
             cursor = await self.cursors.get(mailbox)
             if cursor is None:
                 count = stored
-            elif await self._streams.next(self._mail, subject, cursor.done):
+            elif await self.next(mailbox, cursor.done):
                 count = 1 if stored == 1 else await self.waiting_count(mailbox)
             else:
                 continue
@@ -170,14 +180,14 @@ class Mailboxes:
         config = {
             "durable_name": owner.consumer,
             "description": owner.name,
-            "filter_subject": self._mail.subject(owner.key + ".*"),
+            "filter_subject": self.stream.subject(owner.key + ".*"),
             "deliver_policy": "all",
             "ack_policy": "explicit",
             "ack_wait": int(ack_wait * 10**9),
             "max_ack_pending": -1,
             "max_deliver": -1,
         }
-        stream = self._mail.name
+        stream = self.stream.name
         info = await self._streams.api(
             f"CONSUMER.DURABLE.CREATE.{stream}.{owner.consumer}", {"stream_name": stream, "config": config}
         )
@@ -188,7 +198,7 @@ class Mailboxes:
         found: list[Backlog] = []
         offset = 0
         while True:
-            page = await self._streams.api(f"CONSUMER.LIST.{self._mail.name}", {"offset": offset})
+            page = await self._streams.api(f"CONSUMER.LIST.{self.stream.name}", {"offset": offset})
             consumers = page.get("consumers") or []
             for info in consumers:
                 if name := info["config"].get("description"):
@@ -199,4 +209,4 @@ class Mailboxes:
                 return found
 
     async def trim(self, owner: Owner, through: int) -> None:
-        await self._streams.trim(self._mail, self._mail.subject(owner.key + ".*"), through)
+        await self._streams.trim(self.stream, self.stream.subject(owner.key + ".*"), through)

@@ -1,250 +1,150 @@
-"""Pulls the bells of one agent or channel, and gives each to its mailbox's holder."""
+"""Serves the mailboxes of one agent or channel: hears a bell, takes the lock, and calls the handler."""
 
 from __future__ import annotations
 
-import itertools
-import math
 import secrets
-import time
 from collections.abc import Awaitable, Callable
 
 import anyio
 from anyio.abc import TaskGroup, TaskStatus
 from nats.aio.msg import Msg
 
-from agentmesh.bus.mail.handling import Claim
-from agentmesh.bus.mail.lock import Bell, Holder
+from agentmesh.bus.mail.bells import Bell, Bells
+from agentmesh.bus.mail.handling import Claim, CutOff, Postponed, Slot
+from agentmesh.bus.mail.lock import BEATS_IN_A_TERM, LockLost, MailboxLock, Verdict
 from agentmesh.bus.mail.mailboxes import Cursor, Mailboxes, Owner
-from agentmesh.bus.nats.layout import Stream
-from agentmesh.bus.nats.streams import Streams
-from agentmesh.bus.nats.wire import NoAnswer, Wire, status_of
+from agentmesh.bus.nats.wire import Wire
 from agentmesh.errors import BusError, describe
 from agentmesh.redaction import get_logger
 from agentmesh.tasks import Flag, background
 
 log = get_logger("agentmesh.bus")
 
-# Bells are taken in even when every slot is busy, so that one long backlog can't hide the other mailboxes.
-_INTAKE = 64
 _CURSORS_REMEMBERED = 1024
-_PARKED_REMEMBERED = 4096
 _TIME_TO_HAND_BACK = 3.0
-_TIME_TO_SPEAK_UP = 2.0
 
 
 class Reader:
+    """Gives an owner's messages to a handler: in order within a mailbox, and ``concurrency`` at once."""
+
     def __init__(
         self,
         wire: Wire,
-        streams: Streams,
         mailboxes: Mailboxes,
-        stream: Stream,
         owner: Owner,
         *,
         handler: Callable[[Claim], Awaitable[None]],
         concurrency: int,
         is_shared: Callable[[], bool],
     ) -> None:
-        self.wire = wire
-        self.streams = streams
-        self.mailboxes = mailboxes
-        self.stream = stream
-        self.handler = handler
-        self.places = anyio.Semaphore(concurrency, fast_acquire=True)
+        self._wire = wire
+        self._mailboxes = mailboxes
+        self._owner = owner
+        self._handler = handler
+        self._concurrency = concurrency
         #: Whether another process may serve this owner too.
         self.is_shared = is_shared
         # On a cluster it must outlast an election.
-        self.ack_wait = 15.0 if wire.clustered else 5.0
-        self.heartbeat = self.ack_wait / 5
-        self.stopping = False
-        self.wakes = 0
-        self._owner = owner
-        self._identity = secrets.token_hex(6)
-        self._takings = itertools.count()
-        self._holders: dict[str, Holder] = {}
-        self._known: dict[str, tuple[Cursor, int]] = {}
-        self._parked: dict[int, Bell] = {}
-        self._woken: list[Bell] = []
-        self._deliveries = 0
-        self._unsure_through: float = 0
-        self._intake = 0
-        self._requested = 0
-        self._consumer_in_doubt = False
-        self._beating = False
-        self._pull_due = Flag()
+        self._term = 15.0 if wire.clustered else 5.0
+        self._heartbeat = self._term / BEATS_IN_A_TERM
         self._idle = Flag()
+        self._start_afresh(stopping=False)
+
+    def _start_afresh(self, *, stopping: bool) -> None:
+        """All that belongs to one run. A channel's reader runs again each time it regains its lease."""
+        self._name = secrets.token_hex(6)
+        self._bells = Bells(self._wire, self._mailboxes, self._owner, self._term)
+        self._bells.stopping = stopping
+        self._places = anyio.Semaphore(self._concurrency, fast_acquire=True)
+        #: A lock lives for as long as a bell of its mailbox is in hand.
+        self._locks: dict[str, MailboxLock] = {}
+        self._in_hand: dict[str, int] = {}
+        self._known: dict[str, tuple[Cursor, int]] = {}
+        self._beating = False
 
     async def run(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
-        self._deliveries, self._unsure_through = await self.mailboxes.ensure_consumer(
-            self._owner, self.ack_wait
-        )
-        inbox = self.wire.client.new_inbox()
-        self.wire.on_reconnect.append(self._pull_again)
+        wire, bells = self._wire, self._bells
+        inbox = wire.client.new_inbox()
+        wire.on_reconnect.append(bells.pull_again)
         try:
+            await bells.open()
             async with (
                 background() as tasks,
-                self.wire.subscription(inbox, lambda m: self._receive(tasks, m)),
-                self.wire.subscription(
-                    self.mailboxes.reader_subject(self._identity), lambda m: self._speak_up(tasks, m)
+                wire.subscription(inbox, lambda m: self._receive(tasks, m)),
+                wire.subscription(
+                    self._mailboxes.reader_subject(self._name), lambda m: self._speak_up(tasks, m)
                 ),
             ):
                 task_status.started()
-                await self._pull(inbox)
+                await bells.pull(inbox, self.is_shared)
         finally:
-            self.wire.on_reconnect.remove(self._pull_again)
+            wire.on_reconnect.remove(bells.pull_again)
+            self._start_afresh(stopping=bells.stopping)
 
     async def settle(self, patience: float) -> None:
         """Waits until no mailbox is being served."""
         with anyio.move_on_after(patience):
-            while self._holders:
+            while self._locks:
                 await self._idle.wait(0.05)
 
     def interrupt(self) -> None:
         """Cuts off every running turn. They will be offered again."""
-        for holder in self._holders.values():
-            holder.interrupt()
+        for lock in self._locks.values():
+            lock.interrupt()
 
     async def drain(self, grace: float) -> None:
         """Starts no more turns, lets the running ones go on for ``grace``, and hands everything back."""
-        self.stopping = True
-        for stop, patience in ((Holder.wind_down, grace), (Holder.interrupt, _TIME_TO_HAND_BACK)):
+        self._bells.stopping = True
+        for stop, patience in ((MailboxLock.wind_down, grace), (MailboxLock.interrupt, _TIME_TO_HAND_BACK)):
             with anyio.move_on_after(patience):
-                while self._holders:
-                    for holder in self._holders.values():
-                        stop(holder)
+                while self._locks:
+                    for lock in self._locks.values():
+                        stop(lock)
                     await self._idle.wait(0.2)
         self.wake()
-        await self._ring_woken()
+        await self._bells.ring_woken()
 
     def wake(self) -> None:
         """Ends the wait of the postponed mailboxes."""
-        self.wakes += 1
-        self._woken += self._parked.values()
-        self._parked.clear()
-        self._pull_due.set()
-
-    def new_token(self) -> str:
-        """Unique to one taking of one lock."""
-        return f"{self._identity}-{next(self._takings)}"
-
-    async def is_at_work(self, mailbox: str, token: str) -> bool:
-        """Whether a holder answers for its lock. After an outage, a live one's bell is redelivered too."""
-        subject = self.mailboxes.reader_subject(token.partition("-")[0])
-        try:
-            answer = await self.wire.request(subject, mailbox.encode(), timeout=_TIME_TO_SPEAK_UP)
-        except NoAnswer:
-            return False
-        return answer.data == token.encode()
-
-    def saw_all_after(self, seq: int) -> bool:
-        """Whether every bell past this sequence has come here, in order, and has been admitted."""
-        return seq >= self._unsure_through
-
-    async def acknowledge(self, bell: Bell) -> None:
-        await self.wire.publish(bell.reply)
-
-    async def hand_back(self, bell: Bell, delay: float) -> None:
-        self._unsure_through = math.inf
-        # While we stop, our last pull is still open and would take it straight back.
-        delay = max(delay, 0.2) if self.stopping else delay
-        await self.wire.publish(bell.reply, b'-NAK {"delay":%d}' % (delay * 10**9) if delay else b"-NAK")
-
-    async def park(self, bell: Bell, delay: float) -> None:
-        self._parked[bell.seq] = bell._replace(data=b"")
-        if len(self._parked) > _PARKED_REMEMBERED:
-            del self._parked[next(iter(self._parked))]
-        await self.hand_back(bell, delay)
-
-    async def _pull(self, inbox: str) -> None:
-        subject = f"$JS.API.CONSUMER.MSG.NEXT.{self.stream.name}.{self._owner.consumer}"
-        overdue = 0.0
-        while True:
-            # A pull dies unannounced with a cluster's leader. And while that of a silent node lasts, the
-            # server hands it the very bells that another node should take over.
-            contested = self.wire.clustered or self.is_shared() or self._owner.role == "channel"
-            expires = 4 if contested else 20
-            await self._ring_woken()
-            if self._requested > 0 and time.monotonic() > overdue:
-                self._requested, self._consumer_in_doubt = 0, True
-            if self._consumer_in_doubt:
-                await self._restore_consumer()
-            if self._requested <= 0 and self._intake < _INTAKE and not self.stopping:
-                self._requested, overdue = _INTAKE - self._intake, time.monotonic() + expires + 1
-                await self.wire.publish(
-                    subject, b'{"batch":%d,"expires":%d}' % (self._requested, expires * 10**9), reply=inbox
-                )
-            await self._pull_due.wait(overdue - time.monotonic() if self._requested > 0 else expires)
-
-    async def _restore_consumer(self) -> None:
-        self._unsure_through = math.inf
-        await anyio.sleep(0.2)
-        try:
-            await self.mailboxes.ensure_consumer(self._owner, self.ack_wait)
-            self._consumer_in_doubt = False
-        except BusError as error:
-            log.debug("The consumer of %s is not back yet: %s", self._owner.name, error)
-
-    async def _ring_woken(self) -> None:
-        while self._woken:
-            await self.hand_back(self._woken.pop(), 0)
-
-    def _pull_again(self) -> None:
-        self._requested = 0
-        self._pull_due.set()
-
-    def _speak_up(self, tasks: TaskGroup, question: Msg) -> None:
-        if question.reply:
-            holder = self._holders.get(question.data.decode(errors="replace"))
-            tasks.start_soon(self.wire.publish, question.reply, holder.token.encode() if holder else b"")
+        self._bells.wake()
 
     def _receive(self, tasks: TaskGroup, message: Msg) -> None:
-        if not message.reply:
-            self._consumer_in_doubt = status_of(message) != "408"
-            self._pull_again()
+        bell = self._bells.hear(message)
+        if bell is None:
             return
-        self._requested -= 1
-        self._intake += 1
-        if self._requested <= 0:
-            self._pull_due.set()
-        fields = message.reply.split(".")
-        # Newer servers put a domain and an account hash before the same fields.
-        deliveries, seq, number = map(int, fields[4:7] if len(fields) == 9 else fields[6:9])
-        bell = Bell(seq, deliveries, message.reply, message.data)
-        if number != self._deliveries + 1 or deliveries > 1:
-            # Some bell went elsewhere. A redelivery doesn't say how far those went; the next new one will.
-            self._unsure_through = math.inf if deliveries > 1 else seq
-        elif self._unsure_through == math.inf:
-            self._unsure_through = seq
-        self._deliveries = number
-        self._parked.pop(bell.seq, None)
-        mailbox = message.subject[len(self.stream.prefix) + 1 :]
-        holder = self._holders.get(mailbox)
-        if holder is None:
-            holder = self._holders[mailbox] = Holder(self, mailbox, self._known.pop(mailbox, None))
-        holder.bells_in_hand += 1
-        tasks.start_soon(self._answer, mailbox, holder, bell, name=mailbox)
+        mailbox = bell.mailbox
+        lock = self._locks.get(mailbox)
+        if lock is None:
+            lock = self._locks[mailbox] = MailboxLock(
+                self._wire, self._mailboxes, mailbox, self._name, self._term, self._known.pop(mailbox, None)
+            )
+        self._in_hand[mailbox] = self._in_hand.get(mailbox, 0) + 1
+        tasks.start_soon(self._answer, lock, bell, name=mailbox)
         if not self._beating:
             self._beating = True
             tasks.start_soon(self._beat, tasks)
 
-    async def _answer(self, mailbox: str, holder: Holder, bell: Bell) -> None:
-        in_intake = True
-
-        def admitted() -> None:
-            nonlocal in_intake
-            if in_intake:
-                in_intake = False
-                self._intake -= 1
-                if self._requested <= 0:
-                    self._pull_due.set()
-
+    async def _answer(self, lock: MailboxLock, bell: Bell) -> None:
+        bells, slot, token = self._bells, Slot(self._places), None
         try:
-            if self.stopping:
-                await self.hand_back(bell, 0)
-            else:
-                await holder.answer(bell, admitted)
+            if bells.stopping:
+                await bells.hand_back(bell)
+                return
+            verdict = await lock.take(bell, slot)
+            if verdict is Verdict.SPENT:
+                await bells.acknowledge(bell)
+            elif verdict is Verdict.EARLY:
+                await bells.hand_back(bell, self._heartbeat)
+            elif verdict is not Verdict.IN_USE:
+                token = lock.token
+                if verdict is Verdict.TAKEN_OVER:
+                    # The other may only be slow. This gives it time to see that it has lost the lock.
+                    await anyio.sleep(1.5 * self._heartbeat)
+                await self._serve(lock, bell, slot)
+        except LockLost:
+            pass
         except Exception as error:
-            self._unsure_through = math.inf
+            bells.lose_track()
             log.warning(
                 "%s put a message off; it will be delivered again. %s",
                 self._owner.name,
@@ -252,28 +152,62 @@ class Reader:
                 exc_info=not isinstance(error, BusError),
             )
         finally:
-            admitted()
-            holder.bells_in_hand -= 1
-            if not holder.bells_in_hand:
-                self._retire(mailbox, holder)
+            slot.close()
+            if token:
+                lock.abandon(token)
+            bells.make_room(bell)
+            self._put_down(bell.mailbox)
 
-    def _retire(self, mailbox: str, holder: Holder) -> None:
-        del self._holders[mailbox]
-        self._known[mailbox] = (holder.cursor, holder.revision)
+    async def _serve(self, lock: MailboxLock, bell: Bell, slot: Slot) -> None:
+        """Until the mailbox is empty, or has to be handed back."""
+        bells = self._bells
+        while True:
+            wakes = bells.wakes
+            try:
+                with slot:
+                    if not slot.held:
+                        await lock.begin_attempt(slot)
+                    bells.make_room(bell)
+                    if claim := await lock.claim(slot, missed_no_bell=bells.saw_all_after(lock.cursor.done)):
+                        await self._handler(claim)
+            except Postponed:
+                bell = await lock.release(attempted=False)
+                await (bells.park(bell) if wakes == bells.wakes else bells.hand_back(bell))
+                return
+            except CutOff:
+                await bells.hand_back(await lock.release(attempted=True))
+                return
+            if spent := await lock.advance():
+                await bells.acknowledge(spent)
+                return
+            slot = Slot(self._places)
+
+    def _put_down(self, mailbox: str) -> None:
+        self._in_hand[mailbox] -= 1
+        if self._in_hand[mailbox]:
+            return
+        del self._in_hand[mailbox]
+        lock = self._locks.pop(mailbox)
+        self._known[mailbox] = (lock.cursor, lock.revision)
         if len(self._known) > _CURSORS_REMEMBERED:
             del self._known[next(iter(self._known))]
-        if self.stopping:
+        if self._bells.stopping:
             self._idle.set()
 
+    def _speak_up(self, tasks: TaskGroup, question: Msg) -> None:
+        if question.reply:
+            lock = self._locks.get(question.data.decode(errors="replace"))
+            tasks.start_soon(self._wire.publish, question.reply, lock.token.encode() if lock else b"")
+
     async def _beat(self, tasks: TaskGroup) -> None:
-        async def beat(holder: Holder) -> None:
+        async def beat(lock: MailboxLock) -> None:
             try:
-                await holder.beat()
+                await lock.beat(shared=self.is_shared())
             except BusError as error:
                 log.debug("A heartbeat of %s failed: %s", self._owner.name, error)
 
-        while self._holders:
-            await anyio.sleep(self.heartbeat)
-            for holder in self._holders.values():
-                tasks.start_soon(beat, holder)
+        while self._locks:
+            await anyio.sleep(self._heartbeat)
+            for lock in self._locks.values():
+                tasks.start_soon(beat, lock)
         self._beating = False

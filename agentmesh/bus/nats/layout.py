@@ -29,6 +29,8 @@ def token(name: str) -> str:
 
 @attrs.frozen
 class Stream:
+    """A JetStream stream's name, and what all of its subjects begin with."""
+
     name: str
     prefix: str
 
@@ -37,6 +39,8 @@ class Stream:
 
 
 class Layout:
+    """The names that follow from a mesh's name."""
+
     def __init__(self, mesh: str) -> None:
         self.mesh = mesh
         self.prefix = f"agentmesh.{mesh}"

@@ -21,7 +21,7 @@ async def back_off(conflicts: int) -> None:
 
 
 class Table(Generic[T]):
-    """Keys must be safe in a subject: tokens or digests, joined by dots."""
+    """Records of one class. Keys must be safe in a subject: tokens or digests, joined by dots."""
 
     def __init__(self, streams: Streams, files: Files, stream: Stream, name: str, cls: type[T]) -> None:
         self._streams = streams

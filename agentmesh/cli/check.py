@@ -13,8 +13,7 @@ def check(
     config: options.ConfigPath = None,
 ) -> int:
     """Validate a mesh.toml, without connecting to anything."""
-    from agentmesh.config import load_config
-    from agentmesh.doctor import sharing
+    from agentmesh.config import load_config, shared_sessions
 
     try:
         loaded = load_config(options.one_file(file, config), only=options.names(only))
@@ -24,7 +23,7 @@ def check(
         output.say_json({"valid": False, "problems": error.problems})
         return exits.Code.USAGE
     agents, channels = list(loaded.agents), list(loaded.channels)
-    warnings = [f"{table}: {found.message} {found.cure}" for table, found in sharing.of_file(loaded)]
+    warnings = [f"{table}: {found.message} {found.cure}" for table, found in shared_sessions.of_file(loaded)]
     if as_json:
         report = {
             "valid": True,

@@ -6,8 +6,7 @@ import sys
 
 import pytest
 
-from agentmesh.config import load_config
-from agentmesh.doctor import sharing
+from agentmesh.config import load_config, shared_sessions
 from agentmesh.errors import ConfigError
 
 
@@ -37,13 +36,15 @@ def write(folder, name, policy, identities="", token='token = "channel-token"'):
     ],
 )
 def test_warnings(tmp_path, name, policy, identities, expected):
-    found = list(sharing.of_file(load_config(write(tmp_path, name, policy, identities))))
+    found = list(shared_sessions.of_file(load_config(write(tmp_path, name, policy, identities))))
     for (_, finding), words in zip(found, expected, strict=True):
         assert finding.level == "warning" and words in finding.message
 
 
 def test_a_channel_that_admits_only_agents_is_no_risk(tmp_path):
-    assert not list(sharing.of_file(load_config(write(tmp_path, "api", "per-peer", 'a = ["42"]', token=""))))
+    assert not list(
+        shared_sessions.of_file(load_config(write(tmp_path, "api", "per-peer", 'a = ["42"]', token="")))
+    )
 
 
 def test_the_star_takes_only_whole_channels(tmp_path):

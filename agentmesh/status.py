@@ -11,6 +11,8 @@ State = Literal["up", "down", "standby"]
 
 @attrs.frozen(kw_only=True)
 class ConnectorStatus:
+    """How one agent or channel is doing."""
+
     name: str
     role: Literal["agent", "channel"]
     type: str
@@ -24,6 +26,8 @@ class ConnectorStatus:
 
 @attrs.frozen(kw_only=True)
 class TurnStatus:
+    """A turn that is running."""
+
     id: str
     agent: str
     chain: str
@@ -34,6 +38,8 @@ class TurnStatus:
 
 @attrs.frozen(kw_only=True)
 class NodeStatus:
+    """One process of a mesh, as it describes itself."""
+
     id: str
     host: str
     pid: int
@@ -46,6 +52,8 @@ class NodeStatus:
 
 @attrs.frozen(kw_only=True)
 class MeshStatus:
+    """A whole mesh at one moment: what ``client.status()`` returns."""
+
     name: str
     nodes: tuple[NodeStatus, ...]
     #: Each agent and channel once: up if any node has it up.
@@ -54,6 +62,8 @@ class MeshStatus:
 
 @attrs.frozen(kw_only=True)
 class Session:
+    """One of an agent's sessions, current or ended."""
+
     agent: str
     key: str
     began: float

@@ -17,6 +17,8 @@ _NO_CHAIN = "NONE"
 
 
 class EventLog:
+    """The mesh's events: written to their stream, and read or followed from it."""
+
     def __init__(self, wire: Wire, streams: Streams, layout: Layout) -> None:
         self._wire = wire
         self._streams = streams

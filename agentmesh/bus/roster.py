@@ -32,10 +32,12 @@ class Declaration:
 
 @attrs.frozen
 class _Changed:
-    pass
+    """The signal that the roster should be read again."""
 
 
 class Roster:
+    """This process's copy of the mesh's agents, channels and bounds, kept up to date."""
+
     def __init__(
         self, declarations: Table[Declaration], channels: Table[ChannelCard], signals: Signals
     ) -> None:

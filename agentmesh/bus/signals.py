@@ -23,6 +23,8 @@ log = get_logger("agentmesh.bus")
 
 
 class Signals:
+    """Typed messages and questions on the mesh's live subjects."""
+
     def __init__(self, wire: Wire, layout: Layout) -> None:
         self._wire = wire
         self._layout = layout

@@ -47,7 +47,7 @@ def check_origin(origin: Origin) -> None:
 
 
 class Admission:
-    """Measures now and then, and counts its own messages in between: most cost no round trip."""
+    """The gate for new work. It measures now and then and counts in between, so most cost no round trip."""
 
     def __init__(self, bus: Bus) -> None:
         self._bus = bus

@@ -23,6 +23,8 @@ _TIME_TO_HAND_BACK = 1.0
 
 
 class LogFormat(StrEnum):
+    """The values of ``--log-format``."""
+
     TEXT = "text"
     JSON = "json"
 

@@ -18,7 +18,7 @@ _BEST_FIRST = ("up", "down", "standby")
 
 @attrs.frozen
 class RollCall:
-    pass
+    """The question that each node answers with its status."""
 
 
 async def call_the_roll(bus: Bus, *, linger: float = 0.3) -> list[NodeStatus]:

@@ -34,7 +34,7 @@ _NOTHING_TO_TRY = Finding("ok", "Its keys are valid, and its type has nothing mo
 
 @runtime_checkable
 class ChecksWhileRunning(Protocol):
-    """A running channel's ``check`` is skipped: it could compete for the port, or for messages."""
+    """A channel that can be checked while it runs, where ``check`` could compete for its port or messages."""
 
     async def check_running(self, context: Context) -> list[Finding]:
         """The part of ``check`` that is harmless while a node runs the channel."""
@@ -42,6 +42,8 @@ class ChecksWhileRunning(Protocol):
 
 @attrs.frozen
 class Report:
+    """What the checks found about one part of the configuration."""
+
     #: The table of mesh.toml: "nats", "agents.NAME" or "channels.NAME".
     subject: str
     findings: tuple[Finding, ...]
@@ -57,6 +59,8 @@ async def examine(
 
 @attrs.define
 class _Examination:
+    """One run of all checks, which share what is known of the running nodes."""
+
     config: Config
     state_dir: Path
     timeout: float

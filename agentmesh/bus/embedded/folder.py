@@ -34,6 +34,8 @@ class Address:
 
 
 class Folder:
+    """The paths in a state folder that belong to its server, and the right to use them."""
+
     def __init__(self, state_dir: Path) -> None:
         self.state_dir = state_dir.absolute()
         self.path = self.state_dir / "nats"

@@ -70,7 +70,7 @@ class PortTaken(BusError):
 
 
 async def start(program: Path, folder: Folder, config: str, lock: int) -> tuple[Process, int]:
-    """Returns the keeper's process and the server's port, once the server listens."""
+    """Returns the watchdog's process and the server's port, once the server listens."""
     # The server announces its port in such a file, and leaves the file behind when it is killed.
     for stale in folder.path.glob("*.ports"):
         stale.unlink()
@@ -98,14 +98,14 @@ async def start(program: Path, folder: Folder, config: str, lock: int) -> tuple[
 
 
 async def stop(process: Process) -> None:
-    """Returns once the keeper has ended, even in a cancelled scope."""
+    """Returns once the watchdog has ended, even in a cancelled scope."""
     with anyio.CancelScope(shield=True):
         assert process.stdin is not None
         await process.stdin.aclose()
         with anyio.move_on_after(2 * watchdog.STOP_GRACE):
             await process.wait()
         if process.returncode is None or process.returncode < 0:
-            # The keeper is stuck or was killed, so its server may still be there.
+            # The watchdog is stuck or was killed, so its server may still be there.
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
         await process.aclose()

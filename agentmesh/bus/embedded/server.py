@@ -73,6 +73,8 @@ def running_server(state_dir: Path, settings: NatsSettings) -> NatsSettings:
 
 
 class _Server:
+    """The nats-server of one state folder, through all of its restarts."""
+
     def __init__(self, path: Path, folder: Folder, lock: int, *, sync: bool) -> None:
         self._path = path
         self._folder = folder

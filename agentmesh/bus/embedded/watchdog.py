@@ -1,4 +1,4 @@
-"""Runs nats-server for as long as standard input stays open: ``keeper.py LOG COMMAND...``.
+"""Runs nats-server for as long as standard input stays open: ``watchdog.py LOG COMMAND...``.
 
 The mesh holds the other end of that pipe, so the server ends however the mesh does, kill -9 included.
 PR_SET_PDEATHSIG would exist only on Linux, and fires as soon as the spawning thread ends.

@@ -16,7 +16,8 @@ from nats import errors
 from nats.aio.client import Client
 
 from agentmesh.bus.nats.credentials import client_options
-from agentmesh.bus.nats.fixes import LastingClient
+from agentmesh.bus.nats.fast_path import FastClient
+from agentmesh.bus.nats.fixes import MendedClient
 from agentmesh.bus.nats.versions import OLDEST_CLUSTER, OLDEST_SERVER, parse_version, version_text
 from agentmesh.errors import BusError, ConfigError, NotRunning, describe
 from agentmesh.redaction import get_logger, redact, register_secret
@@ -34,10 +35,14 @@ _RECONNECT_BUFFER = 8 * 2**20
 _NO_JETSTREAM = (10076, 10039)
 
 
+class Connection(MendedClient, FastClient):
+    """nats-py's client with our fixes and our shortcuts. Either works without the other."""
+
+
 @asynccontextmanager
 async def open_connection(
     settings: NatsSettings, *, name: str, on_reconnect: Callable[[], None] | None = None
-) -> AsyncIterator[LastingClient]:
+) -> AsyncIterator[Connection]:
     """Yields a client that reconnects for ever, with its subscriptions.
 
     Raises NotRunning if nothing listens, BusError if a server can't be used, and ConfigError
@@ -84,7 +89,7 @@ class _Watcher:
 
 async def _connect_to_any(
     settings: NatsSettings, name: str, on_reconnect: Callable[[], None] | None
-) -> LastingClient:
+) -> Connection:
     if not settings.url:
         raise ConfigError('[nats] url is missing. Expected one such as "nats://127.0.0.1:4222".')
     places = {url: _place(url) for url in settings.url}
@@ -102,9 +107,9 @@ async def _connect_to_any(
 
 async def _connect(
     urls: list[str], options: dict[str, Any], on_reconnect: Callable[[], None] | None
-) -> LastingClient:
+) -> Connection:
     """Tries the first URL, once. The others are for reconnecting."""
-    client = LastingClient()
+    client = Connection()
     watcher = _Watcher(client, on_reconnect)
     try:
         with anyio.fail_after(2 * CONNECT_TIMEOUT):
@@ -131,14 +136,14 @@ async def _connect(
     return client
 
 
-async def _close(client: LastingClient, timeout: float = _CLOSE_TIMEOUT) -> None:
+async def _close(client: Connection, timeout: float = _CLOSE_TIMEOUT) -> None:
     # Cancelled halfway, close() reports success and leaves the socket open.
     with anyio.move_on_after(timeout, shield=True), suppress(OSError, errors.Error):
         await client.close()
     client.abort()
 
 
-async def _check_server(client: LastingClient) -> None:
+async def _check_server(client: Connection) -> None:
     info = client.server_info
     what, oldest = ("cluster", OLDEST_CLUSTER) if info.get("cluster") else ("server", OLDEST_SERVER)
     if (parse_version(info.get("version", "")) or ()) < oldest:

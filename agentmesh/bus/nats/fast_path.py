@@ -1,6 +1,7 @@
 """Cheaper ways to send and receive than nats-py's own, which cost a turn more than its routing does.
 
-They use nats-py's private parts, as client.py does. Each has a test in test_shortcuts.py.
+They use nats-py's private parts, and correct nothing. Without ``try_publish`` an echo turn takes 10% more
+instructions, and without ``listen`` 7%. test_fast_path.py fails once nats-py's own way is about as cheap.
 """
 
 from __future__ import annotations
@@ -24,7 +25,9 @@ _MOST_BUFFERED = 2**20
 Header = tuple[str, str]
 
 
-class ShortcutClient(Client):
+class FastClient(Client):
+    """A client that can send without a coroutine, and receive without a queue."""
+
     def __init__(self) -> None:
         super().__init__()
         self._listeners: dict[int, Callable[[Msg], object]] = {}
@@ -66,10 +69,12 @@ class ShortcutClient(Client):
             raise
 
     def _remove_sub(self, sid: int, max_msgs: int = 0) -> None:
+        # Every way to unsubscribe ends here, so no listener outlives its subscription.
         self._listeners.pop(sid, None)
         super()._remove_sub(sid, max_msgs)
 
     async def _process_msg(self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes) -> None:
+        # The base parses every header, and hands each message through a queue to a task.
         listener = self._listeners.get(sid)
         if listener is None:
             await super()._process_msg(sid, subject, reply, data, headers)

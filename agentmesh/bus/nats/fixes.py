@@ -1,6 +1,6 @@
 """nats-py's client, mended where a long-lived node would lose its connection for good.
 
-Only this file and shortcuts.py use nats-py's private parts. Each use here has a test in test_connection.py.
+For each fix, test_fixes.py shows the fault in plain nats-py, and so fails once the fix can go.
 """
 
 from __future__ import annotations
@@ -11,18 +11,19 @@ from typing import Any
 from urllib.parse import unquote
 
 from nats import errors
-from nats.aio.client import Srv
-
-from agentmesh.bus.nats.fast_path import ShortcutClient
+from nats.aio.client import Client, Srv
 
 # "NATS/1.0\r\n" before the headers and "\r\n" after them; ": " and "\r\n" in each.
 _HEADER_FRAME = 12
 _HEADER_LINE = 4
 
 
-class LastingClient(ShortcutClient):
+class MendedClient(Client):
+    """A client that comes back from every outage, and whose ``flush`` and size limit are exact."""
+
     @property
     def server_info(self) -> dict[str, Any]:
+        """The server's greeting, of which the base shows only the version."""
         return self._server_info
 
     def abort(self) -> None:
@@ -61,6 +62,7 @@ class LastingClient(ShortcutClient):
             raise errors.Error("unreadable INFO message") from error
 
     async def _attempt_reconnect(self) -> None:
+        # The base first waits for the old socket to send what it holds, which a stalled one never does.
         self.abort()
         await super()._attempt_reconnect()
 

@@ -32,12 +32,16 @@ _PASSING = (10008, 10009, 10118, 10158, 10167)
 
 
 class Stored(NamedTuple):
+    """A message as a stream holds it."""
+
     seq: int
     subject: str
     data: bytes
 
 
 class ApiError(BusError):
+    """JetStream answered with an error. ``code`` is its number for it."""
+
     def __init__(self, error: dict[str, Any]) -> None:
         self.code: int = error.get("err_code", 0)
         super().__init__(
@@ -47,10 +51,12 @@ class ApiError(BusError):
 
 
 class NoStream(ApiError):
-    pass
+    """The stream does not exist."""
 
 
 class Streams:
+    """JetStream's API over one wire: reading, appending, compare-and-set and trimming."""
+
     def __init__(self, wire: Wire) -> None:
         self._wire = wire
 

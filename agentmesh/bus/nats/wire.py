@@ -12,8 +12,8 @@ import anyio
 from nats.aio.msg import Msg
 from nats.errors import Error as NatsError
 
+from agentmesh.bus.nats.connection import Connection
 from agentmesh.bus.nats.fast_path import Header
-from agentmesh.bus.nats.fixes import LastingClient
 from agentmesh.errors import BusError
 
 
@@ -31,16 +31,17 @@ def status_of(message: Msg) -> str | None:
 
 
 class Wire:
-    """A turn makes several requests, so this keeps each far cheaper than the client's own ``request``."""
+    """The mesh's use of a connection. A turn makes several requests, so each is cheaper than nats-py's."""
 
-    def __init__(self, client: LastingClient) -> None:
+    def __init__(self, client: Connection) -> None:
         self.client = client
         self._inbox = client.new_inbox() + "."
         self._numbers = itertools.count()
         self._answers: dict[str, asyncio.Future[Msg | None]] = {}
-        #: By the subject of the answer, with its deadline. One timer serves them all.
-        self._owed_by_server: dict[str, float] = {}
+        #: By the subject of the answer. One timer serves them all, which is cheaper than one each.
+        self._deadlines: dict[str, float] = {}
         self._next_expiry = math.inf
+        self._owed_by_server: set[str] = set()
         self._loop = asyncio.get_running_loop()
         #: Called after each reconnect.
         self.on_reconnect: list[Callable[[], None]] = []
@@ -77,12 +78,10 @@ class Wire:
         reply = f"{self._inbox}{next(self._numbers)}"
         answer: asyncio.Future[Msg | None] = self._loop.create_future()
         self._answers[reply] = answer
-        timer = None
+        self._deadlines[reply] = deadline = self._loop.time() + timeout
+        self._expire_by(deadline)
         if to_server:
-            deadline = self._owed_by_server[reply] = self._loop.time() + timeout
-            self._expire_by(deadline)
-        else:
-            timer = self._loop.call_later(timeout, _settle, answer, None)
+            self._owed_by_server.add(reply)
         try:
             if not self.client.try_publish(subject, data, reply, header):
                 # Buffering it during an outage would only apply it late, after the caller has moved on.
@@ -93,11 +92,8 @@ class Wire:
         except NatsError as error:
             raise NoAnswer(f"Can't send to NATS: {error}") from error
         finally:
-            del self._answers[reply]
-            if timer:
-                timer.cancel()
-            else:
-                del self._owed_by_server[reply]
+            del self._answers[reply], self._deadlines[reply]
+            self._owed_by_server.discard(reply)
         if message is None:
             raise NoAnswer("NATS did not answer in time.")
         if status_of(message) == "503":
@@ -123,7 +119,7 @@ class Wire:
 
     def _expire(self) -> None:
         now, self._next_expiry = self._loop.time(), math.inf
-        for reply, deadline in self._owed_by_server.items():
+        for reply, deadline in self._deadlines.items():
             if deadline <= now:
                 _settle(self._answers[reply], None)
             else:

@@ -1,8 +1,10 @@
 import asyncio
 import contextvars
+import sys
 
 import anyio
 import pytest
+from nats.aio.client import Client
 
 from agentmesh.bus.nats.connection import open_connection
 from agentmesh.bus.nats.wire import NoAnswer, NoResponders, Wire
@@ -74,9 +76,76 @@ async def test_a_listener_keeps_its_context_outlives_its_errors_and_ends(client,
     assert "ZeroDivisionError" in caplog.text
 
 
+async def steps_of(work):
+    """How many lines of Python it takes: a cost that no load on the machine changes."""
+    lines = 0
+
+    def count(frame, event, argument):
+        nonlocal lines
+        lines += event == "line"
+        return count
+
+    before = sys.gettrace()
+    sys.settrace(count)
+    try:
+        await work()
+    finally:
+        sys.settrace(before)
+    return lines
+
+
+async def test_try_publish_is_still_much_cheaper_than_nats_pys_way(client):
+    async def fast():
+        for _ in range(100):
+            assert client.try_publish("bulk", b"data", "back", ("Key", "value"))
+
+    async def plain():
+        for _ in range(100):
+            await Client.publish(unmended, "bulk", b"data", "back", {"Key": "value"})
+
+    unmended = Client()
+    await unmended.connect(client.connected_url.geturl())
+    try:
+        assert await steps_of(plain) > 1.5 * await steps_of(fast)
+    finally:
+        await unmended.close()
+
+
+async def test_listen_is_still_much_cheaper_than_nats_pys_way(client):
+    heard = []
+
+    async def hear(message):
+        heard.append(message)
+
+    async def cost(subscription):
+        async def receive():
+            for _ in range(100):
+                await client._process_msg(subscription._id, b"news", b"", b"data", b"")
+            await anyio.wait_all_tasks_blocked()
+
+        return await steps_of(receive)
+
+    plain = await cost(await client.subscribe(client.new_inbox(), cb=hear))
+    fast = await cost(await client.listen(client.new_inbox(), heard.append))
+    assert len(heard) == 200
+    assert plain > 1.5 * fast
+
+
 async def test_a_request_that_nobody_serves_says_so(wire):
     with pytest.raises(NoResponders):
         await wire.request(wire.client.new_inbox(), timeout=30)
+
+
+async def test_a_reconnect_leaves_a_request_to_another_node_waiting(wire):
+    questions = []
+    async with wire.subscription(subject := wire.client.new_inbox(), questions.append):
+        request = asyncio.create_task(wire.request(subject, timeout=3600))
+        await until(lambda: questions)
+        with pytest.raises(NoAnswer, match="in time"):
+            await wire.request(subject, timeout=0.01)
+        wire.reconnected()
+        await wire.publish(questions[0].reply, b"late")
+        assert (await request).data == b"late"
 
 
 async def test_each_request_to_the_server_has_its_own_deadline(wire):

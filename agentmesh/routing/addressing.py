@@ -12,7 +12,7 @@ from agentmesh.chat import COMMANDS
 from agentmesh.envelope import Origin
 from agentmesh.routing.directory import ChannelCard, Directory
 from agentmesh.routing.handles import WORD_END, handles_of, mention_pattern, spellings
-from agentmesh.routing.markup import prose
+from agentmesh.routing.markup import fold, prose
 from agentmesh.settings import Route
 
 _COMMAND = re.compile(r"\s*+(?:[@＠][^\s/@＠]++[\s,，]*+){0,32}/([A-Za-z]++)(?:@(\w++))?\s*+")
@@ -22,6 +22,8 @@ _OTHERS_MENTIONS = re.compile(r"\s*+(?:@[\w-]++[\s,，、]*+){1,32}")
 
 @attrs.frozen(kw_only=True)
 class Addressed:
+    """Where a person's message goes."""
+
     #: Who gets the message. Empty if nobody does.
     agents: tuple[str, ...] = ()
     #: The message without its trigger.
@@ -71,7 +73,7 @@ def match_trigger(text: str, directory: Directory) -> tuple[str, str] | None:
 
 def fold_trigger(trigger: str) -> str:
     """The form in which triggers are compared."""
-    return trigger.casefold().replace("：", ":")
+    return fold(trigger).replace("：", ":")
 
 
 def parse_command(text: str) -> tuple[str, str] | None:
@@ -91,7 +93,8 @@ def _triggers(directory: Directory) -> tuple[dict[str, str], int]:
         for trigger in directory.agents[name].triggers
         for form in spellings(fold_trigger(trigger.strip()))
     }
-    return triggers, max(map(len, triggers), default=0)
+    # Each underscore or hyphen may come with an escape.
+    return triggers, max((len(form) + form.count("_") + form.count("-") for form in triggers), default=0)
 
 
 def _named(agents: Sequence[str], text: str, channel: ChannelCard) -> Addressed:
@@ -106,17 +109,15 @@ def _named(agents: Sequence[str], text: str, channel: ChannelCard) -> Addressed:
 def _mentioned(words: str, directory: Directory) -> list[str]:
     handles = handles_of(directory)
     if opener := handles.first_mention.match(words):
-        return handles.run_from(opener)[0]
+        return handles.run_from(opener)
     first = handles.mention.search(words)
     if first and _OTHERS_MENTIONS.fullmatch(words, 0, first.start()):
-        return handles.run_from(first)[0]
+        return handles.run_from(first)
     return [handles.agent(first)] if first else []
 
 
 def _mentions_bot(words: str, channel: ChannelCard) -> bool:
-    return bool(
-        words and channel.username and re.search(mention_pattern([channel.username.casefold()]), words)
-    )
+    return bool(words and channel.username and re.search(mention_pattern([fold(channel.username)]), words))
 
 
 def _routed(origin: Origin, routes: Sequence[Route]) -> list[str]:

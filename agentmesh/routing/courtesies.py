@@ -73,6 +73,11 @@ def only_courtesies(words: str) -> bool:
     return len(words) <= _LONGEST and not _SUBSTANCE.search(_TRIMMINGS.sub(" ", _COURTESY.sub(" ", words)))
 
 
+def opens_with_courtesy(words: str) -> bool:
+    """Whether these words of ``markup.prose`` begin with thanks or praise."""
+    return bool(_COURTESY.match(words))
+
+
 def is_courtesy(text: str) -> bool:
     """Whether a whole reply is nothing but thanks, assent or a sign-off. In doubt, it is not."""
     if len(text) > _LONGEST:

@@ -9,7 +9,7 @@ from functools import lru_cache
 from itertools import groupby
 
 from agentmesh.routing.directory import Directory
-from agentmesh.routing.markup import HOLE
+from agentmesh.routing.markup import HOLE, fold
 
 #: Kana, Han and Hangul, as the inside of a character class.
 CJK = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U000323af"
@@ -25,7 +25,7 @@ _NO_DOMAIN_OR_PATH = r"(?![./][a-z0-9])"
 _DECORATION = rf"[^\w\n@{HOLE}]{{0,16}}"
 _LINE_START = rf"{_DECORATION}(?:\d{{1,3}}[.)、]{_DECORATION})?_{{0,3}}"
 # Passes over most lines at little cost.
-_LIKELY_LINE = r"^(?=[^\n@,，]{0,128}+[@,，])"
+_LIKELY_LINE = r"^(?=[^\n@,，]{0,128}+[,，])"
 _BETWEEN_MENTIONS = re.compile(r"(?:[^\w\n@\ufffc]|_|and\b|[和与跟及]){0,16}")
 
 
@@ -52,35 +52,38 @@ def mention_pattern(handles: Collection[str]) -> str:
 
 
 class Handles:
-    """In each pattern, the last group that matched is a key of ``agents``."""
+    """A directory's names as patterns. In each, the last group that matched is a key of ``agents``."""
 
     def __init__(self, directory: Directory) -> None:
+        # A dash stands for a hyphen only inside a name. After one, it is punctuation.
         self.agents = {
-            form: agent for handle, agent in directory.handles.items() for form in spellings(handle)
+            form.replace("-", dash): agent
+            for dash in "—–-"
+            for handle, agent in directory.handles.items()
+            for form in spellings(fold(handle))
         }
-        written = (alias.casefold() for card in directory.agents.values() for alias in card.aliases)
+        written = (fold(alias) for card in directory.agents.values() for alias in card.aliases)
         aliases = {form for alias in written for form in spellings(alias)}
         self.has_aliases = bool(aliases)
         mention = mention_pattern(self.agents)
         self.mention = re.compile(mention)
         self.first_mention = re.compile(rf"\s*+{_LINE_START}{mention}")
-        self.line_opener = re.compile(
-            rf"{_LIKELY_LINE}{_LINE_START}(?:{mention}|({_any_of(aliases)})[*_ ]{{0,4}}[,，])", re.MULTILINE
+        self.opening_alias = re.compile(
+            rf"{_LIKELY_LINE}{_LINE_START}({_any_of(aliases)})(?=[*_ ]{{0,4}}[,，])", re.MULTILINE
         )
 
     def agent(self, match: re.Match[str]) -> str:
         return self.agents[match[match.lastindex or 0]]
 
-    def run_from(self, first: re.Match[str]) -> tuple[list[str], int]:
-        """The agents of this mention and of those right after it, and where the last one ends."""
+    def run_from(self, first: re.Match[str]) -> list[str]:
+        """The agents of this mention and of those right after it."""
         agents: dict[str, None] = {}
         match: re.Match[str] | None = first
         while match:
             agents[self.agent(match)] = None
-            end = match.end()
-            gap = _BETWEEN_MENTIONS.match(first.string, end)
+            gap = _BETWEEN_MENTIONS.match(first.string, match.end())
             match = gap and self.mention.match(first.string, gap.end())
-        return list(agents), end
+        return list(agents)
 
 
 @lru_cache(maxsize=8)

@@ -2,13 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
-from functools import lru_cache
+import re
+from collections.abc import Collection
 
-from agentmesh.routing.courtesies import only_courtesies
+import attrs
+
+from agentmesh.routing import intent
 from agentmesh.routing.directory import Directory
 from agentmesh.routing.handles import Handles, handles_of
 from agentmesh.routing.markup import prose
+
+# So many are judged at each end of a reply. In between, only an agent's first mention is.
+_JUDGED = 100
+_CONTEXT = 240
+_AND = r"(?:and|or|y|und|et|[和与跟及と])"
+_JOINER = re.compile(rf"[ *_,，、&/+]{{0,8}}(?:{_AND}[ *_]{{0,4}})?")
+_COMMA = re.compile(r"[ *_]*[,，][ *_]*")
+_LIST_GOES_ON = re.compile(rf"[ *_]{{0,4}}(?:[,，、] ?)?(?:{_AND}|for |[@.!。！\n]|\Z)")
+
+
+@attrs.define
+class _Run:
+    """Names that stand together, as in "@a and @b", and so share their sentence."""
+
+    start: int
+    end: int
+    agents: list[str]
 
 
 def handovers(
@@ -16,45 +35,59 @@ def handovers(
 ) -> list[str]:
     """The agents that get this reply as a task, in order, once each.
 
-    ``settled`` are the agents whose result the turn answers. Thanking or citing one must not wake it, so
-    it takes a line that opens with its mention and says something more.
+    ``settled`` are the agents whose result the turn answers. It takes more to wake one of those.
     """
     handles = handles_of(directory)
     if "@" not in text and "＠" not in text and not (handles.has_aliases and ("," in text or "，" in text)):
         return []
-    words = _prose(text)
-    positions: dict[str, tuple[int, int]] = {}
-    for mention in handles.mention.finditer(words):
-        if (agent := handles.agents[mention[1]]) not in settled:
-            positions.setdefault(agent, (mention.start(), 0))
-    for start, agents, said in _addressed_lines(words, handles):
-        for place, agent in enumerate(agents):
-            is_first = agent not in positions or start < positions[agent][0]
-            if is_first and not (agent in settled and only_courtesies(said)):
-                positions[agent] = (start, place)
-    return [agent for agent in sorted(positions, key=positions.__getitem__) if agent not in (sender, caller)]
+    words = prose(text)
+    runs = _runs(words, handles)
+    handed: list[str] = []
+    seen: set[str] = set()
+    for place, run in enumerate(runs):
+        if _JUDGED <= place < len(runs) - _JUDGED and seen.issuperset(run.agents):
+            continue
+        seen.update(run.agents)
+        agents = [agent for agent in dict.fromkeys(run.agents) if agent not in (sender, caller, *handed)]
+        if agents:
+            limit = runs[place + 1].start + 1 if place + 1 < len(runs) else len(words)
+            before = words[max(run.start - _CONTEXT, 0) : run.start]
+            use = intent.use_of(before, words[run.end : min(run.end + _CONTEXT, limit)])
+            handed += (agent for agent in agents if use.wakes(has_answered=agent in settled))
+    return handed
 
 
 def passed_over(
     text: str, directory: Directory, *, sender: str, caller: str | None, handed: Collection[str]
 ) -> list[str]:
-    """The agents that this reply mentions and that get no task from it, in order, once each."""
+    """The agents that this reply mentions outside code and that get no task from it, in order, once each."""
     if "@" not in text and "＠" not in text:
         return []
     handles = handles_of(directory)
-    named = dict.fromkeys(handles.agents[name] for name in handles.mention.findall(_prose(text)))
-    return [agent for agent in named if agent not in (sender, caller, *handed)]
+    names = handles.mention.findall(prose(text, keep_quotations=True))
+    named = dict.fromkeys(handles.agents[name] for name in names)
+    return [agent for agent in named if agent not in (sender, caller) and agent not in handed]
 
 
-_prose = lru_cache(maxsize=1)(prose)
+def _runs(words: str, handles: Handles) -> list[_Run]:
+    found = [(match.start(), match.end(), match[1]) for match in handles.mention.finditer(words)]
+    if handles.has_aliases:
+        found += ((*match.span(1), match[1]) for match in handles.opening_alias.finditer(words))
+    runs: list[_Run] = []
+    for start, end, name in sorted(found):
+        if runs and _joins(words, runs[-1], start, end):
+            runs[-1].end = end
+            runs[-1].agents.append(handles.agents[name])
+        else:
+            runs.append(_Run(start, end, [handles.agents[name]]))
+    return runs
 
 
-def _addressed_lines(words: str, handles: Handles) -> Iterator[tuple[int, list[str], str]]:
-    """For each line that opens with agents: where, which, and what it says before it turns to another."""
-    for opener in handles.line_opener.finditer(words):
-        agents, start = handles.run_from(opener)
-        end = words.find("\n", start)
-        end = len(words) if end < 0 else end
-        if another := handles.mention.search(words, start, end):
-            end = another.start()
-        yield opener.start(), agents, words[start:end]
+def _joins(words: str, run: _Run, start: int, end: int) -> bool:
+    if not _JOINER.fullmatch(words, run.end, start):
+        return False
+    # In "Thanks @a, @b please go on", the comma ends a clause.
+    follows_word = words[max(run.start - 4, 0) : run.start].rstrip(" *_,，")[-1:].isalpha()
+    return not (follows_word and _COMMA.fullmatch(words, run.end, start)) or bool(
+        _LIST_GOES_ON.match(words, end)
+    )

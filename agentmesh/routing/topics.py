@@ -7,6 +7,7 @@ from collections.abc import Set
 from itertools import islice
 
 from agentmesh.routing.handles import CJK
+from agentmesh.routing.markup import fold
 
 _CHARACTERS_READ = 4000
 _MOST_TERMS = 200
@@ -40,7 +41,7 @@ _STOP_WORDS = frozenset(
 
 def topic_of(text: str) -> frozenset[str]:
     """The words and CJK bigrams that the text begins with. Empty if it is too short to have a topic."""
-    head = _MENTION.sub(" ", text[:_CHARACTERS_READ].casefold())
+    head = _MENTION.sub(" ", fold(text[:_CHARACTERS_READ]))
     found = dict.fromkeys(match["word"] or match["bigram"] for match in _TERM.finditer(head))
     terms = frozenset(islice((term for term in found if term not in _STOP_WORDS), _MOST_TERMS))
     if any(map(_is_word, terms)) or len(set(_BIGRAM.findall(_CJK_FILLER.sub(" ", head)))) >= 2:

@@ -72,6 +72,18 @@ def test_opening_mentions_all_count_and_otherwise_the_first(text, agents):
     assert addressed(text, GROUP, replied_agent="claw") == Addressed(agents=agents, text=text, explicit=True)
 
 
+@pytest.mark.parametrize(
+    "text", ["@qa\u2011lead test", "@qa\\_team test", "qa\u2011lead: test", "qa\\_team: test"]
+)
+def test_escapes_and_look_alike_hyphens_do_not_change_a_name(text):
+    lead = AgentCard(name="qa-lead", aliases=("qa_team",), triggers=("qa-lead:", "qa_team:"))
+    team = Directory(agents={"qa": AgentCard(name="qa"), "qa-lead": lead})
+    found = address(
+        text, team, origin=DIRECT, channel=CHANNEL, routes=(), require_mention=True, replied_agent=None
+    )
+    assert found.agents == ("qa-lead",)
+
+
 def test_a_reply_beats_a_route_and_needs_no_mention():
     routes = [Route(match=Match(), agent="hermes")]
     assert addressed("hi", routes=routes, replied_agent="poet") == Addressed(agents=("poet",), text="hi")

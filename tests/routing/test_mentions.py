@@ -2,7 +2,7 @@ import pytest
 
 from agentmesh.envelope import MAX_TEXT_BYTES
 from agentmesh.routing.directory import AgentCard, ChannelCard, Directory
-from agentmesh.routing.mentions import handovers
+from agentmesh.routing.mentions import handovers, passed_over
 
 CARDS = [
     AgentCard(name="alpha"),
@@ -164,6 +164,32 @@ def test_each_of_many_agents_is_told_from_the_others():
 
 def test_an_empty_directory_has_no_mentions():
     assert handed("@ @beta", directory=Directory()) == []
+
+
+@pytest.mark.parametrize("dash", ["-", "\\-", *"\u2010\u2011\u2012\u2013\u2014\u2212\ufe63\uff0d"])
+def test_a_look_alike_hyphen_does_not_change_a_name(dash):
+    assert handed(f"@beta{dash}2 test it") == ["beta-2"]
+
+
+def test_an_escape_does_not_change_a_name_and_a_dash_may_end_one():
+    assert handed(r"@gamma\_bot count the rows") == ["gamma"]
+    assert handed(r"@beta\_x and @beta" "\u2011x") == []
+    assert handed("@beta\u2013go on, @gamma\u2014you too") == ["beta", "gamma"]
+
+
+def test_mentions_that_hand_nothing_over_are_named():
+    text = "I, @alpha, heard from @桐香 and `@beta-2`.\n> @gamma said so\nThanks @beta"
+    assert passed_over(text, DIRECTORY, sender="alpha", caller=None, handed=()) == ["beta", "gamma"]
+    assert passed_over(text, DIRECTORY, sender="alpha", caller="beta", handed=("gamma",)) == []
+
+
+def test_a_request_is_found_anywhere_in_a_long_reply():
+    filler = "A line of the report.\n" * 20_000
+    text = f"@beta-2 go\n{filler}@beta go\n{filler}```\n{filler}@gamma go\n{filler}```\n{filler}"
+    assert handed(text) == ["beta-2", "beta"]
+    reports = "- @beta found a bug.\n" * 20_000
+    assert handed(reports, settled={"beta"}) == []
+    assert handed(f"{reports}\nCould you look again, @beta?", settled={"beta"}) == ["beta"]
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,8 @@ def error_text(body: bytes) -> str:
 
 @attrs.define
 class ToolCall:
+    """A call of a tool that the model asks for."""
+
     id: str
     name: str = ""
     #: JSON, as the model wrote it.

@@ -6,7 +6,7 @@ import base64
 import json
 import ssl
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
@@ -24,9 +24,9 @@ from agentmesh.connector import (
     Finding,
     Turn,
     Unavailable,
-    redact,
     register_secret,
 )
+from agentmesh.kit.http import cause, open_client
 
 # Below the store's limit for one value.
 _LARGEST_HISTORY = 400_000
@@ -169,7 +169,7 @@ class OpenAI(AgentConnector):
             # Waiting doesn't heal a certificate or a wrong scheme.
             raise (AgentError if _is_tls(error) else Unavailable)(self._unreachable(error)) from None
         except httpx.HTTPError as error:
-            raise AgentError(f"The connection to the endpoint broke: {_cause(error)}") from None
+            raise AgentError(f"The connection to the endpoint broke: {cause(error)}") from None
         completion.end()
         return completion
 
@@ -180,17 +180,14 @@ class OpenAI(AgentConnector):
             size -= _size(kept.pop(0))
         return kept
 
-    def _client(self) -> httpx.AsyncClient:
-        return httpx.AsyncClient(
+    def _client(self) -> AbstractAsyncContextManager[httpx.AsyncClient]:
+        return open_client(
+            self.base_url,
             headers={"Authorization": f"Bearer {self.api_key}"} if self.api_key else {},
             # The mesh times the turn and counts how many run at once.
             timeout=httpx.Timeout(None, connect=_CONNECT_TIMEOUT),
             # Servers close idle connections after 5 seconds, and a request that crosses that is lost.
             limits=httpx.Limits(max_connections=None, keepalive_expiry=2),
-            # A proxy from the environment can't reach a model on this machine.
-            trust_env=not values.is_loopback(self.base_url),
-            # SSL_CERT_FILE counts either way.
-            verify=httpx.create_ssl_context(),
         )
 
     def _url(self, name: str) -> str:
@@ -198,7 +195,7 @@ class OpenAI(AgentConnector):
         return base._replace(path=f"{base.path.rstrip('/')}/{name}").geturl()
 
     def _unreachable(self, error: Exception) -> str:
-        return f"Can't reach the endpoint at {urlsplit(self.base_url).netloc}: {_cause(error)}"
+        return f"Can't reach the endpoint at {urlsplit(self.base_url).netloc}: {cause(error)}"
 
 
 def _content(turn: Turn) -> str | list[dict[str, Any]]:
@@ -241,10 +238,6 @@ async def _failure(response: httpx.Response) -> Exception:
 
 def _answered(status: int, body: bytes) -> str:
     return f"The endpoint answered {status}: {error_text(body).rstrip('.') or 'no details'}."
-
-
-def _cause(error: Exception) -> str:
-    return redact(str(error)) or type(error).__name__
 
 
 def _is_tls(error: BaseException | None) -> bool:

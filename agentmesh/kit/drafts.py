@@ -1,34 +1,52 @@
-"""Typing, and drafts of the answer in direct chats. They use only what the budget can spare."""
+"""Typing, and drafts of the answer. They use only the calls that a chat can spare."""
 
 from __future__ import annotations
 
-import zlib
+import logging
+from typing import Any, Protocol, TypeVar
 
 from anyio import to_thread
 from anyio.abc import TaskGroup
 
 from agentmesh.connector import ConnectorError, Origin, Progress, Unavailable
-from agentmesh_telegram.api import Json, Refusal
-from agentmesh_telegram.bot import Bot
-from agentmesh_telegram.markdown import render
-from agentmesh_telegram.styled import MAX_UNITS, split
+from agentmesh.kit.pacing import Clock
+
+__all__ = ["Drafts", "Screen"]
+
+_Request = TypeVar("_Request")
 
 _RETRY_SECONDS = 0.5
-# Bounds the work of rendering the whole text for each draft.
-_DRAFT_LENGTH = 4 * MAX_UNITS
-# An answer for the same chat waits for the call to end.
-_PATIENCE_SECONDS = 5
 
 
-class Presence:
-    def __init__(self, bot: Bot, tasks: TaskGroup) -> None:
-        self._bot = bot
+class Screen(Protocol[_Request]):
+    """How one platform shows typing and drafts."""
+
+    def takes_drafts(self, origin: Origin) -> bool:
+        """Whether this chat sees the text so far. If not, it sees only typing."""
+
+    def has_spare(self, origin: Origin) -> bool:
+        """Whether a call now would keep no answer waiting."""
+
+    def compose(self, progress: Progress) -> _Request:
+        """What shows a progress of the kind ``typing`` or ``text``. It runs in a thread."""
+
+    async def show(self, origin: Origin, request: _Request) -> None:
+        """Makes one try, and a short one: an answer for the same chat may be waiting."""
+
+
+class Drafts:
+    """Keeps each conversation's newest progress, and shows it when the chat has a call to spare."""
+
+    def __init__(self, screen: Screen[Any], tasks: TaskGroup, clock: Clock, log: logging.Logger) -> None:
+        self._screen = screen
         self._tasks = tasks
+        self._clock = clock
+        self._log = log
         #: What each conversation should be shown next. An entry lasts as long as the task that shows it.
         self._next: dict[str, Progress | None] = {}
-        self._drafts = True
 
     def show(self, progress: Progress) -> None:
+        """Returns at once."""
         key = progress.origin.conversation
         waiting = self._next.get(key)
         if progress.kind == "idle":
@@ -46,33 +64,23 @@ class Presence:
             self._next[origin.conversation] = None
 
     def _is_draft(self, progress: Progress) -> bool:
-        direct = progress.origin.group is None and not progress.delegated
-        return self._drafts and direct and progress.kind == "text"
+        return (
+            progress.kind == "text" and not progress.delegated and self._screen.takes_drafts(progress.origin)
+        )
 
     async def _keep_showing(self, key: str) -> None:
         try:
             while progress := self._next[key]:
-                address = self._bot.address(progress.origin)
-                if not self._bot.budget.has_spare(address["chat_id"]):
-                    await self._bot.clock.sleep(_RETRY_SECONDS)
+                if not self._screen.has_spare(progress.origin):
+                    await self._clock.sleep(_RETRY_SECONDS)
                     continue
-                method, parameters = await to_thread.run_sync(_request, progress)
+                request = await to_thread.run_sync(self._screen.compose, progress)
                 # The answer may have come meanwhile.
-                if self._next[key] and self._bot.budget.has_spare(address["chat_id"]):
+                if self._next[key] and self._screen.has_spare(progress.origin):
                     if self._next[key] is progress:
                         self._next[key] = None
-                    await self._bot.call_once(method, address | parameters, patience=_PATIENCE_SECONDS)
+                    await self._screen.show(progress.origin, request)
         except (ConnectorError, Unavailable) as error:
-            if isinstance(error, Refusal) and error.code == 404:
-                # A self-hosted server from before drafts.
-                self._drafts = False
-            self._bot.context.log.debug("Progress was not shown: %s", error)
+            self._log.debug("Progress was not shown: %s", error)
         finally:
             del self._next[key]
-
-
-def _request(progress: Progress) -> tuple[str, Json]:
-    if progress.kind == "text" and (chunks := [*split(render(progress.text[:_DRAFT_LENGTH]))]):
-        draft_id = zlib.crc32(progress.turn.encode()) // 2 or 1
-        return "sendMessageDraft", {"draft_id": draft_id, **chunks[-1].parameters()}
-    return "sendChatAction", {"action": "typing"}

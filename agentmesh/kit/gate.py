@@ -2,42 +2,47 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Collection
 from functools import lru_cache
 
-from agentmesh.connector import Inbox
-from agentmesh_telegram.api import Json
-from agentmesh_telegram.bot import Bot
+from agentmesh.connector import Finding, Inbox
+
+__all__ = ["NOBODY", "Gate"]
+
+NOBODY = Finding(
+    "warning",
+    "`allow` is empty, so the bot hears nobody.",
+    "Start the mesh and write to the bot: the log shows your id. Add it to `allow`.",
+)
+
+_LONGEST_ID = 100
 
 
 class Gate:
-    def __init__(self, bot: Bot, inbox: Inbox, people: Collection[str], bots: Collection[str]) -> None:
-        self._bot = bot
-        self._inbox = inbox
-        self._people = people
-        self._bots = bots
-        # A stranger who keeps writing must not fill the log.
-        self._warn_once = lru_cache(maxsize=1024)(bot.context.log.warning)
+    """Admits the senders in ``allow`` and ``allow_bots``, and logs the id of any other for the owner."""
 
-    def admits(self, message: Json) -> bool:
-        chat = message["chat"]
-        if chat["type"] != "private" and self._bot.groups.known_as(chat["id"]) is None:
-            self._warn_once(f"Ignored group {chat['id']:d}. To hear it, add that id to `groups`.")
+    def __init__(
+        self, log: logging.Logger, inbox: Inbox, allow: Collection[str], allow_bots: Collection[str] = ()
+    ) -> None:
+        self._inbox = inbox
+        self._people = allow
+        self._bots = allow_bots
+        # A stranger who keeps writing must not fill the log.
+        self._warn_once = lru_cache(maxsize=1024)(log.warning)
+
+    def admits(self, sender: str, *, bot: bool = False) -> bool:
+        """The mesh's own bots are never admitted."""
+        if sender in self._inbox.own_ids():
             return False
-        # Its `from` is a stand-in that all such senders share.
-        if "sender_chat" in message:
-            self._warn_once(
-                f"Ignored an anonymous admin or a channel in {chat['id']:d}. Only people who write "
-                "under their own name can be allowed."
-            )
-            return False
-        sender = message["from"]
-        if str(sender["id"]) in self._inbox.own_ids():
-            return False
-        kind, key, allowed = (
-            ("bot", "allow_bots", self._bots) if sender["is_bot"] else ("user", "allow", self._people)
-        )
-        if str(sender["id"]) not in allowed:
-            self._warn_once(f"Ignored {kind} {sender['id']:d}. To hear them, add that id to `{key}`.")
-            return False
+        kind, key, allowed = ("bot", "allow_bots", self._bots) if bot else ("user", "allow", self._people)
+        if sender not in allowed:
+            # An id must not pass for a line of the log.
+            shown = repr(sender[:_LONGEST_ID])[1:-1]
+            return self.refuse(f"Ignored {kind} {shown}. To hear them, add that id to `{key}`.")
         return True
+
+    def refuse(self, why: str) -> bool:
+        """Returns False, for a rule of the platform's own. The log gets each reason once."""
+        self._warn_once(why)
+        return False

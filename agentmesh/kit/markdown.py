@@ -1,4 +1,4 @@
-"""Markdown as text and entities. What can't be shown as formatting is shown as it was written."""
+"""Markdown as text and spans. What can't be shown as formatting is shown as it was written."""
 
 from __future__ import annotations
 
@@ -12,16 +12,18 @@ import attrs
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
-from agentmesh_telegram.styled import Span, Styled, printable
+from agentmesh.kit.styled import Span, Style, Styled, printable
 
-_STYLES = {"strong": "bold", "em": "italic", "s": "strikethrough"}
+__all__ = ["parse"]
+
+_STYLES: dict[str, Style] = {"strong": "bold", "em": "italic", "s": "strikethrough"}
 _LANGUAGE = re.compile(r"[\w+#.-]{1,32}", re.ASCII)
-# One link that Telegram dislikes, such as to localhost, fails the whole message.
+# One link that a platform dislikes, such as to localhost, can fail the whole message.
 _PUBLIC_URL = re.compile(r"https?://([a-z0-9-]+\.)+[a-z]{2,}(:\d{1,4})?([/?#]\S{0,500})?", re.I | re.ASCII)
 
 
 class _Parser(MarkdownIt):
-    """Leaves addresses as they were written."""
+    """A parser that leaves addresses as they were written."""
 
     def normalizeLink(self, url: str) -> str:
         return url
@@ -38,7 +40,8 @@ _PARSER = (
 )
 
 
-def render(markdown: str) -> Styled:
+def parse(markdown: str) -> Styled:
+    """Loses no word. Lists keep their marks as text, a heading is bold, and a table is fixed-width text."""
     source = printable(markdown)
     lines, tokens = source.split("\n"), _PARSER.parse(source)
     starts = [(at, token.map[0]) for at, token in enumerate(tokens) if token.level == 0 and token.map]
@@ -61,11 +64,13 @@ def _everything_in(styled: Styled) -> str:
 
 
 class _Writer:
+    """Turns the parser's tokens into text and spans."""
+
     def __init__(self, *, links: bool = True) -> None:
         self._links = links
         self._text = ""
         self._spans: list[Span] = []
-        #: The spans that have begun. None stands for markup that makes no entity.
+        #: The spans that have begun. None stands for markup that makes no span.
         self._open: list[Span | None] = []
 
     def blocks(self, tokens: Sequence[Token]) -> Styled:
@@ -132,16 +137,16 @@ class _Writer:
 
     def _begin_link(self, url: str, token: Token, *, empty: bool) -> str:
         title = f" ({token.attrs['title']})" if "title" in token.attrs else ""
-        if self._links and not empty and _PUBLIC_URL.fullmatch(url) and not self._inside("text_link"):
-            self._begin("text_link", url)
+        if self._links and not empty and _PUBLIC_URL.fullmatch(url) and not self._inside("link"):
+            self._begin("link", url)
             return title
         self._open.append(None)
         return title if token.markup == "autolink" or not url else f" ({url}){title}"
 
-    def _inside(self, kind: str) -> bool:
+    def _inside(self, kind: Style) -> bool:
         return any(span and span.type == kind for span in self._open)
 
-    def _begin(self, kind: str, url: str = "") -> None:
+    def _begin(self, kind: Style, url: str = "") -> None:
         self._open.append(None if self._inside(kind) else Span(kind, len(self._text), 0, url))
 
     def _end(self) -> None:
@@ -155,9 +160,9 @@ class _Writer:
             self._spans.append(attrs.evolve(span, end=len(self._text)))
 
     def _code(self, text: str) -> None:
-        """Telegram allows no code within a link or a style: the link wins, and a style steps aside."""
+        """Not every platform allows code within a link or a style: the link wins, and a style steps aside."""
         start = len(self._text)
-        if self._inside("text_link"):
+        if self._inside("link"):
             self._text += text
             return
         for at, span in enumerate(self._open):

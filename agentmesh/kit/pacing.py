@@ -3,49 +3,82 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Hashable, Sequence
 from contextlib import asynccontextmanager
+from typing import Generic, NamedTuple, TypeVar
 
 import anyio
 import attrs
 
-from agentmesh_telegram.clock import Clock
+__all__ = ["Budget", "Clock", "Pace", "Rate"]
 
-# (calls, seconds). Typing and drafts get only a part, so that an answer finds room.
-_CHAT, _SPARE_CHAT = (3, 3.0), (2, 3.0)
-_GROUP, _SPARE_GROUP = (20, 60.0), (8, 60.0)
-_CALLS_A_SECOND = 30
+_ChatId = TypeVar("_ChatId", bound=Hashable)
+
+
+class Clock:
+    """The source of every wait, so that tests can live through minutes in a moment."""
+
+    def now(self) -> float:
+        return anyio.current_time()
+
+    async def sleep(self, seconds: float) -> None:
+        await anyio.sleep(seconds)
+
+
+class Rate(NamedTuple):
+    """At most so many calls within any span of so many seconds."""
+
+    calls: int
+    seconds: float
+
+
+@attrs.frozen(kw_only=True)
+class Pace:
+    """The rates that hold in one chat."""
+
+    limits: Sequence[Rate]
+    #: The part of them that typing and drafts may use, so that an answer finds room.
+    spare: Sequence[Rate] = ()
 
 
 @attrs.define
 class _Chat:
+    """What one chat has spent."""
+
+    pace: Pace
+    #: When the latest calls ended. The platform counted each of them no later than that.
+    calls: deque[float]
     lock: anyio.Lock = attrs.Factory(anyio.Lock)
-    #: When the latest calls ended. Telegram counted each of them no later than that.
-    calls: deque[float] = attrs.Factory(lambda: deque(maxlen=_GROUP[0]))
     paused_until: float = 0.0
     users: int = 0
 
-    def free_at(self, *limits: tuple[int, float]) -> float:
-        ends = [self.calls[-calls] + seconds for calls, seconds in limits if len(self.calls) >= calls]
+    def free_at(self, *rates: Rate) -> float:
+        ends = [self.calls[-calls] + seconds for calls, seconds in rates if len(self.calls) >= calls]
         return max([self.paused_until, *ends])
 
+    def matters_until(self) -> float:
+        return self.free_at(*(Rate(1, rate.seconds) for rate in (*self.pace.limits, *self.pace.spare)))
 
-class Budget:
-    def __init__(self, clock: Clock) -> None:
+
+class Budget(Generic[_ChatId]):
+    """Spaces a bot's calls so that they keep to each chat's pace and to the bot's overall rate."""
+
+    def __init__(self, clock: Clock, pace_of: Callable[[_ChatId], Pace], overall: Rate) -> None:
         self._clock = clock
-        self._chats: dict[int, _Chat] = {}
+        self._pace_of = pace_of
+        self._overall = overall
+        self._chats: dict[_ChatId, _Chat] = {}
         #: When the latest calls to any chat began.
-        self._calls: deque[float] = deque(maxlen=_CALLS_A_SECOND)
+        self._calls: deque[float] = deque(maxlen=overall.calls)
 
     @asynccontextmanager
-    async def spend(self, chat_id: int) -> AsyncIterator[None]:
+    async def spend(self, chat_id: _ChatId) -> AsyncIterator[None]:
         """Waits until the chat may be called, and keeps other calls from it meanwhile."""
         chat = self._chat(chat_id)
-        limits = (_CHAT, _GROUP) if chat_id < 0 else (_CHAT,)
         chat.users += 1
         try:
             async with chat.lock:
-                while (wait := max(chat.free_at(*limits), self._free_at()) - self._clock.now()) > 0:
+                while (wait := max(chat.free_at(*chat.pace.limits), self._free_at()) - self._clock.now()) > 0:
                     await self._clock.sleep(wait)
                 self._calls.append(self._clock.now())
                 try:
@@ -55,23 +88,25 @@ class Budget:
         finally:
             chat.users -= 1
 
-    def has_spare(self, chat_id: int) -> bool:
+    def has_spare(self, chat_id: _ChatId) -> bool:
         """Whether a call that could be done without would keep no other waiting."""
         chat = self._chat(chat_id)
-        limits = (_SPARE_CHAT, _SPARE_GROUP) if chat_id < 0 else (_SPARE_CHAT,)
-        return not chat.users and max(chat.free_at(*limits), self._free_at()) <= self._clock.now()
+        free_at = max(chat.free_at(*chat.pace.limits, *chat.pace.spare), self._free_at())
+        return not chat.users and free_at <= self._clock.now()
 
-    def pause(self, chat_id: int, seconds: float) -> None:
+    def pause(self, chat_id: _ChatId, seconds: float) -> None:
+        """Holds one chat back, as a platform asks with a 429."""
         self._chat(chat_id).paused_until = self._clock.now() + seconds
 
     def _free_at(self) -> float:
-        return self._calls[0] + 1 if len(self._calls) == _CALLS_A_SECOND else 0.0
+        return self._calls[0] + self._overall.seconds if len(self._calls) == self._overall.calls else 0.0
 
-    def _chat(self, chat_id: int) -> _Chat:
+    def _chat(self, chat_id: _ChatId) -> _Chat:
         if chat_id not in self._chats:
-            now = self._clock.now()
+            now, pace = self._clock.now(), self._pace_of(chat_id)
             self._chats = {
-                key: chat for key, chat in self._chats.items() if chat.users or chat.free_at((1, 60.0)) > now
+                key: chat for key, chat in self._chats.items() if chat.users or chat.matters_until() > now
             }
-            self._chats[chat_id] = _Chat()
+            remembered = max((rate.calls for rate in (*pace.limits, *pace.spare)), default=0)
+            self._chats[chat_id] = _Chat(pace, deque(maxlen=remembered))
         return self._chats[chat_id]

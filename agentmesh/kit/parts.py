@@ -1,17 +1,26 @@
-"""The line that names a message's author. Being in the chat, it tells every bot whom a reply is for."""
+"""A message as the parts that a chat gets: pieces of text under their author's label, then files."""
 
 from __future__ import annotations
 
 import re
+from itertools import islice
 
-from agentmesh.connector import Kind, Outbound
-from agentmesh_telegram.api import Json
-from agentmesh_telegram.styled import Span, Styled, printable
+import attrs
 
+from agentmesh.connector import Attachment, Kind, Outbound
+from agentmesh.kit import markdown
+from agentmesh.kit.styled import Room, Span, Styled, encodable, printable, split
+
+__all__ = ["Part", "author", "label", "parts_of"]
+
+Part = Styled | Attachment
+
+_MAX_PIECES = 10
 _LABEL = re.compile(r"\[([^\s\]]+)(?: → [^\]\n]+)?\](?:\n|$)")
 
 
 def label(message: Outbound) -> Styled:
+    """The line that names a message's author. Being in the chat, it tells every bot whom a reply is for."""
     if message.kind == Kind.TASK and message.recipient:
         text = f"[{message.sender} → {message.recipient}]"
     elif message.labelled and message.kind != Kind.NOTICE:
@@ -22,7 +31,24 @@ def label(message: Outbound) -> Styled:
     return Styled(f"{text}\n", (Span("bold", 0, len(text)),))
 
 
-def author(message: Json) -> str | None:
+def author(text: str) -> str | None:
     """The name in the label of a message that one of our bots posted."""
-    found = _LABEL.match(message.get("text") or message.get("caption") or "")
+    found = _LABEL.match(text)
     return found[1] if found else None
+
+
+def parts_of(message: Outbound, room: Room, *, files: bool = True) -> list[Part]:
+    """Always the same for one message. Long text takes a while, so call it in a thread.
+
+    Where the chat takes ``files``, text that would flood it is its first piece and a file with all of it.
+    """
+    head, start = label(message), message.text[: 2 * _MAX_PIECES * room.length if files else None]
+    styled = Styled(printable(start)) if message.kind == Kind.NOTICE else markdown.parse(start)
+    parts: list[Part] = [*islice(split(styled, room, head), _MAX_PIECES + 1 if files else None)]
+    if files and (len(parts) > _MAX_PIECES or start != message.text):
+        parts[1:] = [Attachment("whole-message.md", encodable(message.text).encode())]
+    for file in message.attachments:
+        name = " ".join(printable(file.name).split())[-200:] or "file"
+        # Platforms take no empty file.
+        parts.append(attrs.evolve(file, name=name) if file.data else head + Styled(f"({name} is empty)"))
+    return parts

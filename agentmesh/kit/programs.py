@@ -10,6 +10,8 @@ from pathlib import Path
 from agentmesh import values
 from agentmesh.connector import ConnectorError, Finding
 
+__all__ = ["find_program", "require_program"]
+
 _INSTALL = "Install it, or give its path in `command`."
 
 

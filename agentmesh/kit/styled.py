@@ -1,28 +1,30 @@
-"""Text with formatting beside it, and how it is cut into messages that Telegram accepts."""
+"""Text with formatting beside it, and how it is cut into messages that a platform accepts."""
 
 from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Iterator
-from typing import Any
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from typing import Literal
 
 import attrs
 
-MAX_UNITS = 4096
-MAX_ENTITIES = 100
+__all__ = ["Room", "Span", "Style", "Styled", "encodable", "printable", "split"]
+
+Style = Literal["bold", "italic", "strikethrough", "code", "pre", "blockquote", "link"]
 
 _SURROGATES = re.compile("[\ud800-\udfff]")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f]")
-# Telegram calls a message of nothing else empty.
+# Platforms call a message of nothing else empty.
 _VISIBLE = re.compile(r"[^\s\u180e\u200b-\u200f\u202a-\u202e\u2060\u2800\u3164\ufeff\ufffc]")
 
 
 @attrs.frozen
 class Span:
-    """One entity. It counts code points; only ``Styled.parameters`` counts as Telegram does."""
+    """One stretch of formatting, counted in code points. It lies within another span or beside it."""
 
-    type: str
+    type: Style
     start: int
     end: int
     url: str = ""
@@ -31,6 +33,8 @@ class Span:
 
 @attrs.frozen
 class Styled:
+    """Text, and the tree of spans over it. Of two spans over the same text, the inner comes first."""
+
     text: str = ""
     spans: tuple[Span, ...] = ()
 
@@ -54,45 +58,58 @@ class Styled:
             text = f"{text[: span.end]} ({span.url}){text[span.end :]}"
         return Styled(text)
 
-    def parameters(self) -> dict[str, Any]:
-        entities = [
-            {
-                "type": span.type,
-                "offset": units(self.text[: span.start]),
-                "length": units(self.text[span.start : span.end]),
-                **({"url": span.url} if span.url else {}),
-                **({"language": span.language} if span.language else {}),
-            }
-            for span in sorted(self.spans, key=lambda span: (span.start, -span.end))
-        ]
-        return {"text": self.text, "entities": entities or None}
+    def render(self, mark: Callable[[Span, str], str], escape: Callable[[str], str]) -> str:
+        """In a platform's markup. ``escape`` gets all text; ``mark`` gets a span and its rendered content."""
+        # The next to begin comes last.
+        ahead = sorted(self.spans, key=lambda span: (-span.start, span.end))
+
+        def between(start: int, end: int) -> str:
+            pieces = []
+            while ahead and ahead[-1].start < end:
+                span = ahead.pop()
+                pieces += [escape(self.text[start : span.start]), mark(span, between(span.start, span.end))]
+                start = span.end
+            return "".join([*pieces, escape(self.text[start:end])])
+
+        return between(0, len(self.text))
 
 
-def units(text: str) -> int:
-    """The length in UTF-16."""
-    return len(text.encode("utf-16-le")) // 2
+@attrs.frozen(kw_only=True)
+class Room:
+    """What one message of a platform holds."""
+
+    length: int
+    #: How the platform counts a text's length. Each character counts for at least one.
+    measure: Callable[[str], int] = len
+    #: None if there is no limit.
+    spans: int | None = None
+
+    def fitting(self, text: str, used: int) -> int:
+        """How many characters fit beside what is used."""
+        ends = range(1, len(text) + 1)
+        return bisect_right(ends, self.length - used, key=lambda end: self.measure(text[:end]))
 
 
 def encodable(text: str) -> str:
+    """Without the halves of surrogate pairs, which JSON can carry and UTF-8 can't."""
     return _SURROGATES.sub("\ufffd", text)
 
 
 def printable(text: str) -> str:
-    """Without the characters that Telegram would refuse, or remove from under the entities."""
+    """Without the characters that a platform would refuse, or remove from under the spans."""
     return _CONTROLS.sub(" ", encodable(text).replace("\r\n", "\n").replace("\r", "\n"))
 
 
-def split(styled: Styled, head: Styled = Styled()) -> Iterator[Styled]:
-    """Messages within Telegram's limits, each opening with ``head``."""
+def split(styled: Styled, room: Room, head: Styled = Styled()) -> Iterator[Styled]:
+    """Messages that fit the room, each opening with ``head``."""
     text, start = styled.text, 0
     while first := _VISIBLE.search(text, start):
         # Blank lines go; the indentation of the first line stays, unless it would fill the message.
         start = max(start, text.rfind("\n", start, first.start()) + 1, first.start() - 200)
-        window = styled.cut(start, start + MAX_UNITS + 1)
-        room = window.text.encode("utf-16-le")[: 2 * (MAX_UNITS - units(head.text))]
-        end = len(room.decode("utf-16-le", "ignore"))
+        window = styled.cut(start, start + room.length + 1)
+        end = max(1, room.fitting(window.text, room.measure(head.text)))
         starts = sorted(span.start for span in window.spans)
-        if excess := starts[MAX_ENTITIES - len(head.spans) :]:
+        if room.spans is not None and (excess := starts[room.spans - len(head.spans) :]):
             end = max(1, min(end, excess[0]))
         if end < len(window.text):
             end = _break_before(window.text, end)

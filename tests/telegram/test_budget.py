@@ -1,7 +1,7 @@
 import anyio
 import pytest
 
-from agentmesh_telegram.budget import Budget
+from agentmesh_telegram.bot import new_budget
 from tests.telegram.clock import FastClock
 
 pytestmark = pytest.mark.anyio
@@ -15,7 +15,7 @@ def clock():
 
 
 async def test_a_bot_makes_thirty_calls_a_second_in_all(clock):
-    budget, called = Budget(clock), []
+    budget, called = new_budget(clock), []
 
     async def call(chat):
         async with budget.spend(chat):
@@ -30,7 +30,7 @@ async def test_a_bot_makes_thirty_calls_a_second_in_all(clock):
 
 
 async def test_typing_leaves_most_of_a_groups_minute_to_answers(clock):
-    budget, calls = Budget(clock), 0
+    budget, calls = new_budget(clock), 0
     for _ in range(29):
         if budget.has_spare(-1):
             async with budget.spend(-1):

@@ -3,14 +3,15 @@ import re
 
 import pytest
 
-from agentmesh_telegram.markdown import render
-from agentmesh_telegram.styled import Span, Styled, split
+from agentmesh.kit.markdown import parse
+from agentmesh.kit.styled import Span, Styled, split
+from agentmesh_telegram.entities import ROOM, text_parameters
 from tests.telegram.fake_rules import check_text, covered
 
 
 def messages(markdown, *head):
     """What would be sent, each checked by Telegram's rules."""
-    sent = [chunk.parameters() for chunk in split(render(markdown), *head)]
+    sent = [text_parameters(chunk) for chunk in split(parse(markdown), ROOM, *head)]
     for message in sent:
         message["entities"] = message["entities"] or []
         check_text(message["text"], message["entities"])

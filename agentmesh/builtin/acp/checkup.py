@@ -11,8 +11,7 @@ from anyio.abc import SocketAttribute, SocketStream
 
 from agentmesh.builtin.acp.client import Client
 from agentmesh.builtin.acp.pool import open_pool
-from agentmesh.connector import AgentError, ConnectorError, Context, Finding
-from agentmesh.errors import innermost
+from agentmesh.connector import AgentError, ConnectorError, Context, Finding, innermost
 
 if TYPE_CHECKING:
     from agentmesh.builtin.acp.agent import AcpAgent

@@ -65,6 +65,8 @@ class _Listener:
 
 
 class Client:
+    """Our side of ACP with one child process."""
+
     def __init__(
         self, child: Child, program: str, dialect: Dialect, *, start_timeout: float, cancel_timeout: float
     ) -> None:

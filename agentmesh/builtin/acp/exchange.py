@@ -16,6 +16,8 @@ _MAX_QUESTIONS = 16
 
 
 class Exchange:
+    """One turn's updates and questions from the agent, and the answer that they add up to."""
+
     def __init__(self, turn: Turn, permission_timeout: float) -> None:
         self._turn = turn
         self._permission_timeout = permission_timeout

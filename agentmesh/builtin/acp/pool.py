@@ -85,6 +85,8 @@ class Worker:
 
 
 class Pool:
+    """An agent's processes, and which of them holds each session."""
+
     def __init__(self, agent: AcpAgent, launch: Launch, log: logging.Logger, tasks: TaskGroup) -> None:
         self._agent = agent
         self._launch = launch

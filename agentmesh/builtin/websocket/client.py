@@ -160,6 +160,8 @@ class Client:
 
 @attrs.define
 class _Question:
+    """An approval that waits for the client's answer."""
+
     settled: anyio.Event = attrs.Factory(anyio.Event)
     allowed: bool = False
 

@@ -26,6 +26,8 @@ _MAX_QUOTE = 500
 
 
 class _Hermes(Dialect):
+    """The dialect of ACP that Hermes speaks."""
+
     places = 4
     takes_http = True
     # After a cancel that meets a running tool or an idle session, prompts are queued and never run.

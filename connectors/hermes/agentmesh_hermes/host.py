@@ -7,7 +7,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from agentmesh.errors import UsageError
+from agentmesh.connector import UsageError
 from agentmesh.hosts import Host, short_path
 from agentmesh_hermes.link import default_home
 

@@ -22,6 +22,8 @@ class ConnectionLost(Exception):
 
 
 class Connection:
+    """One socket to the gateway after its handshake, which pairs answers with requests."""
+
     def __init__(self, socket: ClientConnection, hello: Hello) -> None:
         self.hello = hello
         self.closed = False

@@ -35,6 +35,8 @@ _SOCKET_LOG.setLevel(logging.WARNING)
 
 @attrs.define(kw_only=True)
 class Endpoint:
+    """A gateway's address, and all that it takes to be let in there."""
+
     url: str
     device: Device
     #: ``{"token": …}``, ``{"password": …}`` or nothing.

@@ -21,6 +21,8 @@ _ABORT_SECONDS = 5
 
 
 class Gateway:
+    """The lasting link to a gateway, which outlives any one connection."""
+
     def __init__(self, endpoint: Endpoint, context: Context) -> None:
         self._endpoint = endpoint
         self._context = context

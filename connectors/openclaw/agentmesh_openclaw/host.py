@@ -12,7 +12,7 @@ from websockets.exceptions import InvalidURI
 from websockets.uri import parse_uri
 
 from agentmesh import values
-from agentmesh.errors import UsageError
+from agentmesh.connector import UsageError
 from agentmesh.hosts import Host, Secret, short_path
 from agentmesh_openclaw.installation import Installation, places
 

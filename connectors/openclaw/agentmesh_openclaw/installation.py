@@ -11,7 +11,7 @@ from typing import Any
 import attrs
 
 from agentmesh import values
-from agentmesh.errors import UsageError
+from agentmesh.connector import UsageError
 
 _DEEPEST_INCLUDE = 10
 _VARIABLE = re.compile(r"\$\{([A-Z_][A-Z0-9_]*)\}|^\$([A-Z_][A-Z0-9_]*)$")

@@ -86,6 +86,8 @@ class _Editor:
 
 @attrs.frozen
 class _Link:
+    """The edit of OpenClaw's settings that ``agentmesh link`` offers."""
+
     offer: Offer
     agent: str | None
     plugin: Path

@@ -9,6 +9,8 @@ _LONGEST_ERROR = 1000
 
 
 class Aborted(AgentError):
+    """The error of a turn that was aborted on OpenClaw's side."""
+
     def __init__(self) -> None:
         super().__init__("The turn was aborted in OpenClaw.")
 

@@ -22,6 +22,8 @@ _HISTORY = {"limit": 200, "maxChars": 500_000}
 
 
 class Run:
+    """One turn as a run in the gateway, followed to its end."""
+
     def __init__(self, gateway: Gateway, turn: Turn, session_key: str, run_id: str) -> None:
         self._gateway = gateway
         self._turn = turn

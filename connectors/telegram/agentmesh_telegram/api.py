@@ -3,30 +3,27 @@
 from __future__ import annotations
 
 import json
-import logging
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
-from functools import cache
 from typing import Any
 
 import anyio
 import httpx
 
-from agentmesh import values
 from agentmesh.connector import Attachment, ConnectorError, Unavailable, redact
+from agentmesh.kit.delivery import Unanswered
+from agentmesh.kit.downloads import TooLarge, read_at_most
+from agentmesh.kit.http import open_client, reaching
 
 Json = dict[str, Any]
 
 MAX_DOWNLOAD_BYTES = 20 * 1024 * 1024
 _CONNECT_SECONDS = 10
 _TRANSFER_SECONDS = 120
-_NOT_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
-# Loading them takes a while, so all bots share one set.
-_certificates = cache(httpx.create_ssl_context)
 
 
 class Refusal(ConnectorError):
-    """Telegram said no."""
+    """An answer in which Telegram says no."""
 
     def __init__(self, method: str, code: int, answer: Json) -> None:
         self.code = code
@@ -41,11 +38,9 @@ class Refusal(ConnectorError):
         return any(phrase in self.description.lower() for phrase in phrases)
 
 
-class Unanswered(Unavailable):
-    """The request left and no answer came, so Telegram may have carried it out."""
-
-
 class Api:
+    """The Bot API, as one token sees it."""
+
     def __init__(self, client: httpx.AsyncClient, base_url: str, token: str) -> None:
         self._client = client
         self._base_url = base_url
@@ -68,17 +63,22 @@ class Api:
                 "data": {key: v if isinstance(v, str) else json.dumps(v) for key, v in given.items()},
                 "files": {key: (file.name, file.data) for key, file in files.items()},
             }
-        try:
+        with reaching(self._away):
             response = await self._client.post(
                 f"{self._base_url}/bot{self._token}/{method}",
                 timeout=httpx.Timeout(patience, connect=_CONNECT_SECONDS),
                 **body,
             )
-        except _NOT_SENT as error:
-            raise Unavailable(self._away(_cause(error))) from None
-        except httpx.HTTPError as error:
-            raise Unanswered(self._away(_cause(error))) from None
         return self._result(method, response)
+
+    async def call_at_start(self, method: str, parameters: Json | None = None) -> Any:
+        """A call on which the start depends. After a rate limit, the mesh starts the bot again soon."""
+        try:
+            return await self.call(method, parameters)
+        except Refusal as refusal:
+            if refusal.code == 429:
+                raise Unavailable(str(refusal)) from None
+            raise
 
     def _result(self, method: str, response: httpx.Response) -> Any:
         status, answer = response.status_code, None
@@ -95,23 +95,18 @@ class Api:
         return answer.get("result")
 
     async def download(self, file_id: str) -> bytes:
-        path = (await self.call("getFile", {"file_id": file_id})).get("file_path", "")
-        url = f"{self._base_url}/file/bot{self._token}/{path}"
-        data = bytearray()
         try:
-            with anyio.fail_after(_TRANSFER_SECONDS):
-                async with self._client.stream("GET", url, timeout=30) as response:
-                    if response.status_code >= 500:
-                        raise Unavailable(self._away(f"HTTP {response.status_code}"))
-                    if response.status_code != 200:
-                        raise Refusal("a download", response.status_code, {"description": "no such file"})
-                    async for block in response.aiter_bytes():
-                        data += block
-                        if len(data) > MAX_DOWNLOAD_BYTES:
-                            raise Refusal("a download", 400, {"description": "file is too big"})
-        except (httpx.HTTPError, httpx.InvalidURL, TimeoutError) as error:
-            raise Unavailable(self._away(_cause(error))) from None
-        return bytes(data)
+            path = (await self.call("getFile", {"file_id": file_id})).get("file_path", "")
+        except Refusal as refusal:
+            raise TooLarge(str(refusal)) if refusal.says("too big") else refusal from None
+        url = f"{self._base_url}/file/bot{self._token}/{path}"
+        with reaching(self._away), anyio.fail_after(_TRANSFER_SECONDS):
+            async with self._client.stream("GET", url, timeout=30) as response:
+                if response.status_code >= 500:
+                    raise Unavailable(self._away(f"HTTP {response.status_code}"))
+                if response.status_code != 200:
+                    raise Refusal("a download", response.status_code, {"description": "no such file"})
+                return await read_at_most(response.aiter_bytes(), MAX_DOWNLOAD_BYTES)
 
     def _away(self, cause: str) -> str:
         return redact(
@@ -120,25 +115,7 @@ class Api:
         )
 
 
-def _cause(error: Exception) -> str:
-    return str(error) or type(error).__name__
-
-
-def _hide_secrets(record: logging.LogRecord) -> bool:
-    record.msg, record.args = redact(record.getMessage()), None
-    return True
-
-
 @asynccontextmanager
 async def open_api(base_url: str, token: str, proxy: str | None) -> AsyncIterator[Api]:
-    # httpx logs the URL of every request.
-    logging.getLogger("httpx").addFilter(_hide_secrets)
-    # A proxy from the environment can't reach this machine's loopback, and has no need to see the token.
-    client = httpx.AsyncClient(
-        proxy=proxy, trust_env=not values.is_loopback(base_url), verify=_certificates()
-    )
-    try:
+    async with open_client(base_url, proxy=proxy) as client:
         yield Api(client, base_url, token)
-    finally:
-        with anyio.CancelScope(shield=True):
-            await client.aclose()

@@ -8,24 +8,31 @@ from typing import Any
 import attrs
 
 from agentmesh.connector import Attachment, ConnectorError, Context, Origin
+from agentmesh.kit.pacing import Budget, Clock, Pace, Rate
 from agentmesh_telegram.api import Api, Json, Refusal
-from agentmesh_telegram.budget import Budget
-from agentmesh_telegram.clock import Clock
 from agentmesh_telegram.groups import Groups
 
 # Messages of the General topic are sent with no thread.
 _GENERAL_TOPIC = 1
+_CHAT = Pace(limits=[Rate(3, 3)], spare=[Rate(2, 3)])
+_GROUP = Pace(limits=[*_CHAT.limits, Rate(20, 60)], spare=[*_CHAT.spare, Rate(8, 60)])
+
+
+def new_budget(clock: Clock) -> Budget[int]:
+    return Budget(clock, lambda chat_id: _GROUP if chat_id < 0 else _CHAT, overall=Rate(30, 1))
 
 
 @attrs.frozen(kw_only=True)
 class Bot:
+    """A bot that is signed in, with all that its calls need."""
+
     id: int
     username: str
     api: Api
     context: Context
     clock: Clock
     groups: Groups
-    budget: Budget
+    budget: Budget[int]
 
     def address(self, origin: Origin) -> Json:
         try:

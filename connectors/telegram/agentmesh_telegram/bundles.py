@@ -7,21 +7,25 @@ from collections.abc import Iterable, Mapping
 import attrs
 
 from agentmesh_telegram.api import Json
-from agentmesh_telegram.styled import MAX_UNITS
+from agentmesh_telegram.entities import ROOM
 
 MAX_PIECES = 32
 # Apps cut a paste at a line or a word, as early as half way to the limit.
-_PASTE_LENGTH = MAX_UNITS // 2
+_PASTE_LENGTH = ROOM.length // 2
 _PASTE_GAP_SECONDS = 2
 
 
 @attrs.frozen(kw_only=True)
 class Piece:
+    """One Telegram message from a sender who is heard."""
+
     update: Json
     #: The message's key.
     key: str
-    #: Chat, topic and sender.
-    source: tuple[int, int | None, int]
+    #: Its id as the mesh knows it, which a migration does not change.
+    chat: str
+    #: Topic and sender.
+    source: tuple[int | None, int]
     date: int
     album: str | None
     #: The length of its text in UTF-16, which is 0 for a caption.
@@ -43,6 +47,8 @@ class Piece:
 
 @attrs.define
 class Bundle:
+    """The pieces that make one message for the mesh."""
+
     #: The key of its first piece, which is the id that the mesh de-duplicates by.
     key: str
     pieces: list[Piece]
@@ -59,7 +65,7 @@ def bundle(pieces: Iterable[Piece], settled: Mapping[str, str]) -> list[Bundle]:
     bundles: dict[str, Bundle] = {}
     latest: dict[object, Bundle] = {}
     for piece in pieces:
-        last = latest.get(piece.source)
+        last = latest.get((piece.chat, piece.source))
         if piece.key in settled:
             key = settled[piece.key]
         elif last and last.open and piece.continues(last.pieces[-1]):
@@ -68,7 +74,7 @@ def bundle(pieces: Iterable[Piece], settled: Mapping[str, str]) -> list[Bundle]:
             key = piece.key
         if last:
             last.open = False
-        current = latest[piece.source] = bundles.setdefault(key, Bundle(key, [], open=False))
+        current = latest[piece.chat, piece.source] = bundles.setdefault(key, Bundle(key, [], open=False))
         if all(piece.key != other.key for other in current.pieces):
             current.pieces.append(piece)
         current.open = piece.expects_more and piece.key not in settled and len(current.pieces) < MAX_PIECES

@@ -24,15 +24,17 @@ from agentmesh.connector import (
     Unavailable,
     register_secret,
 )
-from agentmesh_telegram import keys
+from agentmesh.kit.drafts import Drafts
+from agentmesh.kit.gate import NOBODY, Gate
+from agentmesh.kit.http import a_proxy
+from agentmesh.kit.pacing import Clock
+from agentmesh.kit.questions import Questions
+from agentmesh_telegram import delivery, keys
 from agentmesh_telegram.api import Api, Refusal, open_api
-from agentmesh_telegram.bot import Bot
-from agentmesh_telegram.budget import Budget
+from agentmesh_telegram.bot import Bot, new_budget
 from agentmesh_telegram.buttons import Buttons
-from agentmesh_telegram.clock import Clock
-from agentmesh_telegram.delivery import deliver
-from agentmesh_telegram.doctor import NOBODY, examine
-from agentmesh_telegram.gate import Gate
+from agentmesh_telegram.doctor import examine
+from agentmesh_telegram.entities import ROOM
 from agentmesh_telegram.groups import Groups
 from agentmesh_telegram.intake import Intake
 from agentmesh_telegram.polling import poll
@@ -42,10 +44,12 @@ from agentmesh_telegram.reader import Reader
 
 @attrs.frozen
 class _Connection:
+    """What lives while the bot is signed in."""
+
     bot: Bot
     tasks: TaskGroup
-    presence: Presence
-    buttons: Buttons
+    drafts: Drafts
+    questions: Questions
 
 
 @attrs.define(kw_only=True, eq=False)
@@ -62,7 +66,7 @@ class Telegram(ChannelConnector):
     #: The bots outside the mesh that are heard.
     allow_bots: tuple[str, ...] = attrs.field(default=(), converter=keys.user_ids)
     base_url: str = attrs.field(default="https://api.telegram.org", converter=keys.base_url)
-    proxy: str | None = attrs.field(default=None, converter=keys.proxy, repr=False)
+    proxy: str | None = attrs.field(default=None, converter=a_proxy, repr=False)
     #: Where Telegram pushes updates. None means that the bot polls.
     webhook_url: str | None = attrs.field(default=None, converter=keys.webhook_url)
     webhook_listen: str = attrs.field(default="127.0.0.1:8751", converter=keys.address)
@@ -75,7 +79,9 @@ class Telegram(ChannelConnector):
         async with open_api(self.base_url, self.token, self.proxy) as api:
             bot = await self._sign_in(api, context)
             async with anyio.create_task_group() as tasks:
-                self._connection = _Connection(bot, tasks, Presence(bot, tasks), Buttons(bot, tasks))
+                drafts = Drafts(Presence(bot), tasks, bot.clock, context.log)
+                questions = Questions(Buttons(bot), ROOM, tasks, context.log)
+                self._connection = _Connection(bot, tasks, drafts, questions)
                 tasks.start_soon(_register_commands, bot)
                 try:
                     yield
@@ -84,12 +90,7 @@ class Telegram(ChannelConnector):
                     tasks.cancel_scope.cancel()
 
     async def _sign_in(self, api: Api, context: Context) -> Bot:
-        try:
-            me = await api.call("getMe")
-        except Refusal as refusal:
-            if refusal.code == 429:
-                raise Unavailable(str(refusal)) from None
-            raise
+        me = await api.call_at_start("getMe")
         groups = Groups(self.groups, context)
         await groups.load()
         if not self.allow:
@@ -101,37 +102,40 @@ class Telegram(ChannelConnector):
             context=context,
             clock=self._clock,
             groups=groups,
-            budget=Budget(self._clock),
+            budget=new_budget(self._clock),
         )
 
     async def listen(self, inbox: Inbox) -> None:
         connection = self._connected()
         bot = connection.bot
         await inbox.announce(self_id=str(bot.id), username=bot.username, groups=self.groups)
-        gate = Gate(bot, inbox, self.allow, self.allow_bots)
-        intake = Intake(bot, inbox, gate, Reader(bot, inbox, connection.tasks), connection.buttons)
-        await intake.load()
-        if self.webhook_url is None:
-            await poll(bot, inbox, intake)
-        else:
-            from agentmesh_telegram.webhook import Webhook
+        reader = Reader(
+            bot, inbox, Gate(bot.context.log, inbox, self.allow, self.allow_bots), connection.tasks
+        )
+        async with anyio.create_task_group() as downloads:
+            intake = Intake(bot, inbox, reader, connection.questions, downloads)
+            await intake.load()
+            if self.webhook_url is None:
+                await poll(bot, inbox, intake)
+            else:
+                from agentmesh_telegram import webhook
 
-            # Derived, so that it needs no setting and every node has the same.
-            secret = hmac.new(self.token.encode(), b"agentmesh webhook", "sha256").hexdigest()
-            register_secret(secret)
-            await Webhook(bot, intake, secret).serve(self.webhook_url, self.webhook_listen)
+                # Derived, so that it needs no setting and every node has the same.
+                secret = hmac.new(self.token.encode(), b"agentmesh webhook", "sha256").hexdigest()
+                register_secret(secret)
+                await webhook.serve(bot, intake, self.webhook_url, self.webhook_listen, secret)
 
     async def send(self, message: Outbound) -> None:
         connection = self._connected()
-        connection.presence.clear(message.origin)
-        await deliver(connection.bot, message)
+        connection.drafts.clear(message.origin)
+        await delivery.send(connection.bot, message)
 
     async def show_progress(self, progress: Progress) -> None:
         if self._connection:
-            self._connection.presence.show(progress)
+            self._connection.drafts.show(progress)
 
     async def ask_approval(self, approval: Approval) -> bool:
-        return await self._connected().buttons.ask(approval)
+        return await self._connected().questions.ask(approval)
 
     async def check(self, context: Context) -> list[Finding]:
         return await self._examine(may_poll=True)

@@ -6,10 +6,9 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-import attrs
-
+from agentmesh.kit.downloads import File
+from agentmesh.kit.styled import encodable
 from agentmesh_telegram.api import Json
-from agentmesh_telegram.styled import encodable
 
 #: The name and type of each kind of file, where the message gives none. An animation is also a document.
 _FILES = {
@@ -25,14 +24,6 @@ _RICH_KEYS = (
     *("label", "summary", "text", "alternative_text", "expression"),
     *("blocks", "items", "cells", "caption", "credit"),
 )
-
-
-@attrs.frozen
-class File:
-    id: str
-    name: str
-    media_type: str
-    size: int
 
 
 def file_of(message: Json) -> File | None:

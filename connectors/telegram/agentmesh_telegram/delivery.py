@@ -1,94 +1,63 @@
-"""Posts a message as one or more parts, and remembers how far it got."""
+"""Posts a message's parts as Telegram's messages, photos and documents."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import islice
 
-import attrs
 from anyio import to_thread
 
 from agentmesh.connector import Attachment, Kind, Outbound, Unavailable
-from agentmesh_telegram.api import Json, Refusal, Unanswered
+from agentmesh.kit.delivery import deliver
+from agentmesh.kit.parts import Part, label, parts_of
+from agentmesh.kit.styled import Styled, printable, split
+from agentmesh_telegram.api import Json, Refusal
 from agentmesh_telegram.bot import Bot
-from agentmesh_telegram.label import label
-from agentmesh_telegram.markdown import render
-from agentmesh_telegram.styled import MAX_UNITS, Styled, encodable, printable, split
+from agentmesh_telegram.entities import NO_PREVIEW, ROOM, text_parameters
 
-MAX_CHUNKS = 10
 _MAX_PHOTO_BYTES = 10_000_000
-#: How often a part is sent when no answer says whether it was posted.
-_MAX_DOUBTS = 2
 
 
-async def deliver(bot: Bot, message: Outbound) -> None:
-    store, key = bot.context.store, f"sent:{message.id}"
-    parts = await to_thread.run_sync(_parts, message)
-    record = await store.get(key) or {"parts": 0, "doubts": 0}
-    while (done := record["parts"]) < len(parts):
-        if record["doubts"]:
-            # The last try must not be spent on an outage. A refusal is an answer too.
-            with suppress(Refusal):
-                await bot.api.call("getMe")
+async def send(bot: Bot, message: Outbound) -> None:
+    parts = await to_thread.run_sync(parts_of, message, ROOM)
+
+    async def post(number: int, part: Part) -> None:
         address = bot.address(message.origin)
-        if done == 0 and message.origin.group and message.kind in (Kind.REPLY, Kind.NOTICE):
+        if number == 0 and message.origin.group and message.kind in (Kind.REPLY, Kind.NOTICE):
             address["reply_parameters"] = bot.reply_to(message.origin.message_id, address["chat_id"])
+        if isinstance(part, Styled):
+            return await _post_text(bot, address, part)
         try:
-            if isinstance(part := parts[done], Styled):
-                await _post_text(bot, address, part)
-            else:
-                await _post_file(bot, address, part, label(message))
-            record = {"parts": done + 1, "doubts": 0}
+            await _post_file(bot, address, part, label(message))
         except Refusal as refusal:
             # Otherwise the bot that was asked takes the message over.
-            if message.origin.via in (None, "", bot.context.name) and isinstance(parts[done], Attachment):
-                await _tell_of_unsent(bot, address, parts[done:], refusal)
+            if message.origin.via in (None, "", bot.context.name):
+                await _tell_of_unsent(bot, address, parts[number:], refusal)
             raise
-        except Unanswered:
-            record = {"parts": done, "doubts": record["doubts"] + 1}
-            if record["doubts"] == _MAX_DOUBTS:
-                bot.context.log.warning(
-                    "Telegram twice gave no answer to part %d of a message of chain %s. It counts as posted.",
-                    done + 1,
-                    message.chain,
-                )
-                record = {"parts": done + 1, "doubts": 0}
-        await store.put(key, record, expires=True)
 
+    async def probe() -> None:
+        # A refusal is an answer too.
+        with suppress(Refusal):
+            await bot.api.call("getMe")
 
-def _parts(message: Outbound) -> list[Styled | Attachment]:
-    head, start = label(message), message.text[: 2 * MAX_CHUNKS * MAX_UNITS]
-    styled = Styled(printable(start)) if message.kind == Kind.NOTICE else render(start)
-    parts: list[Styled | Attachment] = [*islice(split(styled, head), MAX_CHUNKS + 1)]
-    if len(parts) > MAX_CHUNKS or start != message.text:
-        parts[1:] = [Attachment("whole-message.md", encodable(message.text).encode())]
-    for file in message.attachments:
-        name = " ".join(printable(file.name).split())[-200:] or "file"
-        # Telegram takes no empty file.
-        parts.append(attrs.evolve(file, name=name) if file.data else head + Styled(f"({name} is empty)"))
-    return parts
+    await deliver(bot.context, message, parts, post, probe=probe)
 
 
 async def _post_text(bot: Bot, address: Json, chunk: Styled) -> None:
     try:
-        await bot.call(
-            "sendMessage", {**address, **chunk.parameters(), "link_preview_options": {"is_disabled": True}}
-        )
+        await bot.call("sendMessage", address | text_parameters(chunk) | NO_PREVIEW)
     except Refusal as refusal:
         if not (chunk.spans and refusal.code == 400 and refusal.says("entit", "url")):
             raise
-        for plain in split(chunk.plain()):
+        for plain in split(chunk.plain(), ROOM):
             await _post_text(bot, address, plain)
 
 
-async def _tell_of_unsent(
-    bot: Bot, address: Json, parts: Sequence[Styled | Attachment], refusal: Refusal
-) -> None:
+async def _tell_of_unsent(bot: Bot, address: Json, parts: Sequence[Part], refusal: Refusal) -> None:
     """A chat that takes no files may still take text, and would otherwise miss them unawares."""
     names = ", ".join(part.name for part in parts if isinstance(part, Attachment))
     with suppress(Refusal, Unavailable):
-        for chunk in split(Styled(printable(f"Could not send {names}. {refusal}"))):
+        for chunk in split(Styled(printable(f"Could not send {names}. {refusal}")), ROOM):
             await _post_text(bot, address, chunk)
 
 

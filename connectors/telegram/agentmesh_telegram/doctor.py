@@ -12,12 +12,6 @@ from agentmesh_telegram.polling import RIVAL, RIVAL_CURE, WEBHOOK, WEBHOOK_CURE
 #: How long a rival has to poll again, which is the only sign of it.
 _PROBE_SECONDS = 6
 
-NOBODY = Finding(
-    "warning",
-    "`allow` is empty, so the bot hears nobody.",
-    "Start the mesh and write to the bot: the log shows your id. Add it to `allow`.",
-)
-
 
 async def examine(
     api: Api, groups: Sequence[str], webhook_url: str | None, *, may_poll: bool

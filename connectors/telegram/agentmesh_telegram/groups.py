@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from agentmesh.connector import Context
+from agentmesh_telegram.api import Json
 
 _KEY = "migrations"
 
 
 class Groups:
+    """The allowed groups, and the ids that they have moved to."""
+
     def __init__(self, allowed: Sequence[str], context: Context) -> None:
         self.allowed = allowed
         self._context = context
@@ -25,6 +28,15 @@ class Groups:
 
     def current(self, chat_id: int) -> int:
         return self._moved.get(str(chat_id), chat_id)
+
+    async def follow(self, message: Json) -> bool:
+        """Takes note of a message that tells of a migration, and returns whether it does."""
+        chat_id = int(message["chat"]["id"])
+        old = int(message.get("migrate_from_chat_id", chat_id))
+        tells = "migrate_to_chat_id" in message or "migrate_from_chat_id" in message
+        if tells and self.known_as(old):
+            await self.migrate(old, int(message.get("migrate_to_chat_id", chat_id)))
+        return tells
 
     async def migrate(self, old: int, new: int) -> None:
         if self.current(old) != new:

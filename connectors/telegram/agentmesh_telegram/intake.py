@@ -2,117 +2,168 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
-from agentmesh.connector import Inbox
+import anyio
+from anyio.abc import TaskGroup
+
+from agentmesh.connector import BusError, Inbound, Inbox
+from agentmesh.kit.downloads import File
+from agentmesh.kit.questions import Questions
 from agentmesh_telegram.api import Json
 from agentmesh_telegram.bot import Bot
 from agentmesh_telegram.bundles import Bundle, Piece, bundle
-from agentmesh_telegram.buttons import Buttons
-from agentmesh_telegram.gate import Gate
-from agentmesh_telegram.reader import Reader, topic_of
-from agentmesh_telegram.styled import encodable, units
+from agentmesh_telegram.reader import Reader
 
 #: Telegram remembers the last choice that any program made, so every request states it.
 ALLOWED_UPDATES = ("message", "callback_query")
-#: How long an album or a paste waits for its next piece.
-JOIN_SECONDS = 1.0
 
-_SETTLED_KEY = "bundles"
+#: How long an album or a paste waits for its next piece.
+_JOIN_SECONDS = 1.0
+_RETRY_SECONDS = 5
+_SETTLED_KEY, _KEPT_KEY = "bundles", "waiting"
 # Telegram replays at most one batch, of a hundred updates.
 _SETTLED_PIECES = 500
+_MAX_KEPT_BYTES = 400_000
 
 
 class Intake:
-    def __init__(self, bot: Bot, inbox: Inbox, gate: Gate, reader: Reader, buttons: Buttons) -> None:
+    """The messages on their way in. One waits here for more pieces, or for a download in its own chat."""
+
+    def __init__(
+        self, bot: Bot, inbox: Inbox, reader: Reader, questions: Questions, tasks: TaskGroup
+    ) -> None:
         self._bot = bot
         self._inbox = inbox
-        self._gate = gate
         self._reader = reader
-        self._buttons = buttons
+        self._questions = questions
+        self._tasks = tasks
+        self._store = bot.context.store
         self._settled: dict[str, str] = {}
-        #: When each update of the last call was first seen, or None once it has been dealt with.
-        self._seen: dict[int, float | None] = {}
+        #: What the mesh does not have yet, by update id.
+        self.waiting: dict[int, Piece] = {}
+        #: Those of them that are in the store.
+        self._kept: Collection[int] = ()
+        self._downloading: set[str] = set()
+        self._resting: set[anyio.CancelScope] = set()
+        self._in_order, self._writing = anyio.Lock(), anyio.Lock()
 
     async def load(self) -> None:
-        self._settled = dict(await self._bot.context.store.get(_SETTLED_KEY) or ())
+        self._settled = dict(await self._store.get(_SETTLED_KEY) or ())
+        if kept := await self._store.get(_KEPT_KEY):
+            for update in kept:
+                await self.add(update)
+            await self.keep()
 
-    async def take(self, updates: Sequence[Json], *, wait: bool = True) -> list[Json]:
-        """Stores the updates in the mesh, except for those that it returns.
-
-        They wait for more pieces: keep them safe, and offer them again after ``JOIN_SECONDS``.
-        """
-        now = self._bot.clock.now()
-        self._seen = {update["update_id"]: self._seen.get(update["update_id"], now) for update in updates}
-        pieces = []
-        for update in updates:
-            if (seen := self._seen[update["update_id"]]) is None:
-                continue
-            piece = None
+    async def add(self, update: Json) -> None:
+        """Deals with the update or, if it is a message that is to be heard, leaves it for ``advance``."""
+        async with self._in_order:
             with self._skipping(update):
-                piece = await self._sort(update, seen)
-            if piece:
-                pieces.append(piece)
-            else:
-                self._seen[update["update_id"]] = None
-        waiting: set[str] = set()
-        for each in bundle(pieces, self._settled):
-            if wait and each.open and now - each.pieces[-1].seen < JOIN_SECONDS:
-                waiting.update(piece.key for piece in each.pieces)
-            else:
-                await self._submit(each)
-                self._seen.update((piece.update["update_id"], None) for piece in each.pieces)
-        return [piece.update for piece in pieces if piece.key in waiting]
+                if piece := await self._sort(update):
+                    self.waiting.setdefault(update["update_id"], piece)
 
-    async def _sort(self, update: Json, seen: float) -> Piece | None:
-        """Deals with all but the messages that are to be heard."""
+    async def advance(self) -> None:
+        """Submits what need not wait, and begins the downloads. Call it again after ``rest``."""
+        async with self._in_order:
+            now = self._bot.clock.now()
+            pieces = [piece for piece in self.waiting.values() if piece.chat not in self._downloading]
+            for each in bundle(pieces, self._settled):
+                last = each.pieces[-1]
+                if last.chat not in self._downloading and not (each.open and now - last.seen < _JOIN_SECONDS):
+                    await self._take(each)
+
+    async def rest(self) -> None:
+        """Waits until another piece may have come, or a download has ended."""
+        with anyio.CancelScope() as scope:
+            self._resting.add(scope)
+            try:
+                await self._bot.clock.sleep(_JOIN_SECONDS)
+            finally:
+                self._resting.remove(scope)
+
+    def is_unstored(self, update: Json) -> bool:
+        """Whether a crash would lose it, so that it must not be confirmed."""
+        return update["update_id"] in self.waiting and update["update_id"] not in self._kept
+
+    def awaits_download(self, update: Json) -> bool:
+        return self.waiting[update["update_id"]].chat in self._downloading
+
+    async def keep(self) -> bool:
+        """Puts all that waits in the store, if it fits, so that it can be confirmed."""
+        async with self._writing:
+            if fits := len(json.dumps([piece.update for piece in self.waiting.values()])) < _MAX_KEPT_BYTES:
+                await self._write_kept([*self.waiting])
+            return fits
+
+    async def _write_kept(self, ids: Sequence[int]) -> None:
+        await self._store.put(_KEPT_KEY, [self.waiting[id].update for id in ids])
+        self._kept = ids
+
+    async def _sort(self, update: Json) -> Piece | None:
         if "callback_query" in update:
-            self._buttons.press(update["callback_query"])
-            return None
-        if "message" not in update:
+            query = update["callback_query"]
+            answer = {"callback_query_id": query["id"]}
+            self._questions.press(
+                query.get("data", ""),
+                str(query["from"]["id"]),
+                lambda text: self._bot.api.call("answerCallbackQuery", answer | {"text": text}),
+            )
+        elif "message" not in update:
             self._bot.context.log.info("Skipped update %s: it is not a new message.", update["update_id"])
-            return None
-        message = update["message"]
-        chat_id = int(message["chat"]["id"])
-        if "migrate_to_chat_id" in message or "migrate_from_chat_id" in message:
-            old = int(message.get("migrate_from_chat_id", chat_id))
-            if self._bot.groups.known_as(old):
-                await self._bot.groups.migrate(old, int(message.get("migrate_to_chat_id", chat_id)))
-            return None
-        if not self._gate.admits(message):
-            return None
-        text = encodable(message.get("text", ""))
-        return Piece(
-            update=update,
-            key=self._bot.message_key(message, update["update_id"]),
-            source=(chat_id, topic_of(message), int(message["from"]["id"])),
-            date=int(message["date"]),
-            album=message.get("media_group_id"),
-            length=units(text),
-            command=any(e["type"] == "bot_command" and not e["offset"] for e in message.get("entities", ())),
-            seen=seen,
-        )
+        elif not await self._bot.groups.follow(update["message"]):
+            return self._reader.piece(update)
+        return None
 
-    async def _submit(self, joined: Bundle) -> None:
-        inbound = None
-        with self._skipping(joined.pieces[0].update):
-            inbound = await self._reader.read(
+    async def _take(self, joined: Bundle) -> None:
+        inbound, first = None, joined.pieces[0]
+        with self._skipping(first.update):
+            inbound, files = self._reader.read(
                 joined.key, [piece.update["message"] for piece in joined.pieces]
             )
             if inbound is None:
                 self._bot.context.log.info(
-                    "Skipped update %s: it holds nothing that an agent could read.",
-                    joined.pieces[0].update["update_id"],
+                    "Skipped update %s: it holds nothing that an agent could read.", first.update["update_id"]
                 )
-        if inbound is None:
-            return
-        if joined.pieces[0].expects_more:
-            settled = {**self._settled, **{piece.key: joined.key for piece in joined.pieces}}
-            latest = list(settled.items())[-_SETTLED_PIECES:]
-            await self._bot.context.store.put(_SETTLED_KEY, latest, expires=True)
-            self._settled = dict(latest)
-        await self._inbox.submit(inbound)
+        if inbound and files:
+            self._downloading.add(first.chat)
+            self._tasks.start_soon(self._download, joined, inbound, files)
+        else:
+            await self._submit(joined, inbound)
+
+    async def _download(self, joined: Bundle, inbound: Inbound, files: Sequence[File]) -> None:
+        whole = None
+        with self._skipping(joined.pieces[0].update):
+            whole = await self._reader.with_files(inbound, files)
+        while True:
+            try:
+                await self._submit(joined, whole)
+                break
+            except BusError as error:
+                self._bot.context.log.warning("A message with files is not stored yet. %s", error)
+                await self._bot.clock.sleep(_RETRY_SECONDS)
+        self._downloading.remove(joined.pieces[0].chat)
+        for scope in self._resting:
+            scope.cancel()
+
+    async def _submit(self, joined: Bundle, inbound: Inbound | None) -> None:
+        if inbound and joined.pieces[0].expects_more:
+            async with self._writing:
+                settled = {**self._settled, **{piece.key: joined.key for piece in joined.pieces}}
+                latest = list(settled.items())[-_SETTLED_PIECES:]
+                await self._store.put(_SETTLED_KEY, latest, expires=True)
+                self._settled = dict(latest)
+        if inbound:
+            await self._inbox.submit(inbound)
+        async with self._writing:
+            # By key, since a message that came twice is in its bundle once.
+            keys = {piece.key for piece in joined.pieces}
+            done = {id for id, piece in self.waiting.items() if piece.key in keys}
+            if not done.isdisjoint(self._kept):
+                await self._write_kept([id for id in self._kept if id not in done])
+            for id in done:
+                del self.waiting[id]
 
     @contextmanager
     def _skipping(self, update: Json) -> Iterator[None]:

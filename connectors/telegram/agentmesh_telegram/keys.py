@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from urllib.parse import urlsplit
 
 from agentmesh import values
 from agentmesh.connector import register_secret
+from agentmesh.kit.http import a_url
 
 Ids = Iterable[int | str] | int | str
 
@@ -41,28 +41,14 @@ def group_ids(given: Ids) -> tuple[str, ...]:
 
 
 def base_url(value: str) -> str:
-    return _url(value, "https", "http").rstrip("/")
-
-
-def proxy(value: str | None) -> str | None:
-    return _url(value, "http", "https", "socks5", "socks5h") if value else None
+    return a_url(value).rstrip("/")
 
 
 def webhook_url(value: str | None) -> str | None:
     # A self-hosted Bot API server also delivers over plain HTTP.
-    return _url(value, "https", "http") if value else None
+    return a_url(value) if value else None
 
 
 def address(value: str) -> str:
     values.host_and_port(str(value))
     return str(value)
-
-
-def _url(value: str, *schemes: str) -> str:
-    try:
-        parts = urlsplit(value if isinstance(value, str) else "")
-        if parts.scheme in schemes and parts.hostname and parts.port != 0 and value.isprintable():
-            return value
-    except ValueError:
-        pass
-    raise ValueError(f"expected a URL that begins with {' or '.join(f'{s}://' for s in schemes)}")

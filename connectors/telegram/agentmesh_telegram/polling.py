@@ -5,7 +5,7 @@ from __future__ import annotations
 from agentmesh.connector import BusError, Inbox, Unavailable
 from agentmesh_telegram.api import Refusal
 from agentmesh_telegram.bot import Bot
-from agentmesh_telegram.intake import ALLOWED_UPDATES, JOIN_SECONDS, Intake, is_update
+from agentmesh_telegram.intake import ALLOWED_UPDATES, Intake, is_update
 
 RIVAL = "Another program is polling this bot, and each gets only some of its messages."
 RIVAL_CURE = (
@@ -18,13 +18,16 @@ WEBHOOK_CURE = (
 )
 
 _POLL_SECONDS = 50
+_FULL_BATCH = 100
 _LONGEST_PAUSE = 60
 
 
 async def poll(bot: Bot, inbox: Inbox, intake: Intake) -> None:
     # No offset is kept on disk: Telegram knows what was confirmed, and may restart its numbers lower.
     offset: int | None = None
-    timeout, failures = _POLL_SECONDS, 0
+    timeout, failures = 0 if intake.waiting else _POLL_SECONDS, 0
+    #: Behind an update that is not confirmed, those that were dealt with come again.
+    added: set[int] = set()
     while True:
         try:
             parameters = {"offset": offset, "timeout": timeout, "allowed_updates": ALLOWED_UPDATES}
@@ -32,7 +35,15 @@ async def poll(bot: Bot, inbox: Inbox, intake: Intake) -> None:
             updates = [update for update in batch if is_update(update)]
             if len(updates) < len(batch):
                 bot.context.log.warning("Skipped an update that has no id.")
-            waiting = await intake.take(updates)
+            added &= {update["update_id"] for update in updates}
+            for update in updates:
+                if update["update_id"] not in added:
+                    await intake.add(update)
+                    added.add(update["update_id"])
+            await intake.advance()
+            if len(batch) >= _FULL_BATCH and any(map(intake.is_unstored, updates)):
+                # Telegram shows nothing further until these are confirmed.
+                await intake.keep()
         except (Refusal, Unavailable, BusError) as error:
             pause, problem = min(2**failures, _LONGEST_PAUSE), str(error)
             # A short poll shows at once that the trouble is over, but it would never meet a rival.
@@ -52,8 +63,9 @@ async def poll(bot: Bot, inbox: Inbox, intake: Intake) -> None:
         if failures:
             bot.context.report(None)
             inbox.wake()
-        timeout, failures = _POLL_SECONDS, 0
+        timeout, failures = 0 if intake.waiting else _POLL_SECONDS, 0
         if updates:
-            offset = waiting[0]["update_id"] if waiting else updates[-1]["update_id"] + 1
-        if waiting or (batch and not updates):
-            await bot.clock.sleep(JOIN_SECONDS)
+            unstored = (update["update_id"] for update in updates if intake.is_unstored(update))
+            offset = next(unstored, updates[-1]["update_id"] + 1)
+        if intake.waiting or (batch and not updates):
+            await intake.rest()

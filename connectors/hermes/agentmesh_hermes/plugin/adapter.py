@@ -26,6 +26,8 @@ _REFERENCE = re.compile(r"(?<=@)(?=(?:file|folder|git|url):|(?:diff|staged)\b)")
 
 
 class Adapter(BasePlatformAdapter):  # type: ignore[misc]  # Hermes has no types here.
+    """The mesh as one of Hermes's platforms, over which late answers come in and posts go out."""
+
     # Or Hermes cuts a job's output short.
     splits_long_messages = True
 

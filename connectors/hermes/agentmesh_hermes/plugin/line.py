@@ -30,6 +30,8 @@ class Unreachable(MeshError):
 
 @dataclass(frozen=True)
 class Line:
+    """The way from inside Hermes to the mesh's WebSocket channel."""
+
     url: str
     token: str = field(repr=False)
     timeout: float

@@ -26,6 +26,8 @@ def defuse(text: str) -> str:
 
 
 class Exchange:
+    """One turn in a session: the prompt, and Hermes's events up to its answer."""
+
     def __init__(self, session: Session, turn: Turn, history_length: int) -> None:
         self._session = session
         self._turn = turn

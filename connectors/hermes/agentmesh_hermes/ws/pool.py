@@ -16,6 +16,8 @@ from agentmesh_hermes.ws.session import Session
 
 @attrs.define
 class _Resting:
+    """A session that is kept open between turns."""
+
     session: Session
     scope: anyio.CancelScope
     done: anyio.Event = attrs.Factory(anyio.Event)
@@ -23,6 +25,8 @@ class _Resting:
 
 
 class Pool:
+    """The open sessions. One that has been idle for too long, or is one too many, is closed."""
+
     def __init__(
         self, server: Server, log: logging.Logger, tasks: TaskGroup, *, idle_close: float, max_idle: int
     ) -> None:

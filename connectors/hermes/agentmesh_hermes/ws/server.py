@@ -27,6 +27,8 @@ _WIRE_LOG.setLevel(logging.WARNING)
 
 
 class Misconfigured(ConnectorError):
+    """A mistake in the keys, with its cause and its cure apart for ``doctor``."""
+
     def __init__(self, cause: str, cure: str) -> None:
         super().__init__(f"{cause} {cure}")
         self.cause, self.cure = cause, cure
@@ -46,6 +48,8 @@ def base_url(value: str) -> str:
 
 
 class Server:
+    """A Hermes server's address and credentials, from which connections are made."""
+
     def __init__(
         self, url: str, *, token: str | None, user: str | None, password: str | None, tls_ca: Path | None
     ) -> None:

@@ -21,6 +21,8 @@ _FAREWELL = 5.0
 
 
 class Session:
+    """One Hermes session, on a connection of its own."""
+
     def __init__(self, server: Server, log: logging.Logger) -> None:
         self._server = server
         self._log = log

@@ -1,0 +1,55 @@
+"""Posts a message as one or more parts, and remembers how far it got."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
+
+from agentmesh.connector import Context, Outbound, Unavailable
+
+__all__ = ["Unanswered", "deliver"]
+
+_Part = TypeVar("_Part")
+
+#: How often a part is sent when no answer says whether it was posted.
+_MAX_DOUBTS = 2
+
+
+class Unanswered(Unavailable):
+    """The request left and no answer came, so the platform may have carried it out."""
+
+
+async def deliver(
+    context: Context,
+    message: Outbound,
+    parts: Sequence[_Part],
+    post: Callable[[int, _Part], Awaitable[object]],
+    *,
+    probe: Callable[[], Awaitable[object]] | None = None,
+) -> None:
+    """Calls ``post(number, part)`` for each part that no earlier try has posted, on any node.
+
+    ``probe`` is for a platform that can't tell a repeat from a new message. It raises ``Unavailable`` while
+    the platform is away. With it, an ``Unanswered`` part is sent only once more.
+    """
+    key = f"sent:{message.id}"
+    record = await context.store.get(key) or {"parts": 0, "doubts": 0}
+    while (done := record["parts"]) < len(parts):
+        if record["doubts"] and probe:
+            # The last try must not be spent on an outage.
+            await probe()
+        try:
+            await post(done, parts[done])
+            record = {"parts": done + 1, "doubts": 0}
+        except Unanswered:
+            if probe is None:
+                raise
+            record = {"parts": done, "doubts": record["doubts"] + 1}
+            if record["doubts"] == _MAX_DOUBTS:
+                context.log.warning(
+                    "Part %d of a message of chain %s twice got no answer. It counts as posted.",
+                    done + 1,
+                    message.chain,
+                )
+                record = {"parts": done + 1, "doubts": 0}
+        await context.store.put(key, record, expires=True)

@@ -37,7 +37,7 @@ def _command(value: str | Sequence[str]) -> tuple[str, ...]:
 
 @attrs.define(kw_only=True, eq=False)
 class Command(AgentConnector):
-    """Gives a program the prompt, and answers with its standard output."""
+    """An agent that gives a program the prompt, and answers with its standard output."""
 
     traits: ClassVar[AgentTraits] = AgentTraits(workspace=True, streaming=True)
 

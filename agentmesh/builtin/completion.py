@@ -46,7 +46,7 @@ class ToolCall:
 
 @attrs.define
 class Completion:
-    """Takes server-sent events or, from a server that doesn't stream, one JSON document."""
+    """A model's answer, put together from server-sent events or from one JSON document."""
 
     streamed: bool
     text: str = ""

@@ -64,7 +64,7 @@ def _own_parameters(instance: object, field: object, value: Mapping[str, Any]) -
 
 @attrs.define(kw_only=True, eq=False)
 class OpenAI(AgentConnector):
-    """Calls ``/chat/completions``, and keeps each session's history on the bus."""
+    """An agent that calls ``/chat/completions``, and keeps each session's history on the bus."""
 
     traits: ClassVar[AgentTraits] = AgentTraits(sessions="shared", attachments="images", streaming=True)
 

@@ -35,7 +35,7 @@ class Screen(Protocol[_Request]):
 
 
 class Drafts:
-    """Keeps each conversation's newest progress, and shows it when the chat has a call to spare."""
+    """Each conversation's newest progress, which is shown when the chat has a call to spare."""
 
     def __init__(self, screen: Screen[Any], tasks: TaskGroup, clock: Clock, log: logging.Logger) -> None:
         self._screen = screen

@@ -20,7 +20,7 @@ _LONGEST_ID = 100
 
 
 class Gate:
-    """Admits the senders in ``allow`` and ``allow_bots``, and logs the id of any other for the owner."""
+    """The check of a sender against ``allow`` and ``allow_bots``. It logs a stranger's id for the owner."""
 
     def __init__(
         self, log: logging.Logger, inbox: Inbox, allow: Collection[str], allow_bots: Collection[str] = ()

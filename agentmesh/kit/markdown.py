@@ -64,7 +64,7 @@ def _everything_in(styled: Styled) -> str:
 
 
 class _Writer:
-    """Turns the parser's tokens into text and spans."""
+    """The text and spans that the parser's tokens have added up to so far."""
 
     def __init__(self, *, links: bool = True) -> None:
         self._links = links

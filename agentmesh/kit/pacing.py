@@ -61,7 +61,7 @@ class _Chat:
 
 
 class Budget(Generic[_ChatId]):
-    """Spaces a bot's calls so that they keep to each chat's pace and to the bot's overall rate."""
+    """A bot's allowance of calls, which keeps them to each chat's pace and to an overall rate."""
 
     def __init__(self, clock: Clock, pace_of: Callable[[_ChatId], Pace], overall: Rate) -> None:
         self._clock = clock

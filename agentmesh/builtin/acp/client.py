@@ -29,7 +29,7 @@ _MAX_QUOTE = 400
 
 
 class Rejected(AgentError):
-    """The program answered a call with an error."""
+    """An error with which the program answered a call."""
 
 
 class _Listener:

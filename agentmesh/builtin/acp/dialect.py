@@ -38,7 +38,7 @@ class Answer:
 
 
 class Dialect:
-    """A program that keeps to the protocol."""
+    """The ways in which a program departs from ACP. The defaults are for one that keeps to it."""
 
     #: How many prompts one process runs at once.
     places: int = 64

@@ -48,7 +48,7 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 
 @attrs.define(kw_only=True, eq=False)
 class HermesCli(HermesProgram):
-    """Runs ``hermes chat -Q``, and resumes the session that the last turn left."""
+    """The agent that runs ``hermes chat -Q``, and resumes the session that the last turn left."""
 
     traits: ClassVar[AgentTraits] = AgentTraits(
         sessions="local", attachments="images", workspace=True, mcp=True, concurrency=4

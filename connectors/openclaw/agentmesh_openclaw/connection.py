@@ -18,7 +18,7 @@ from agentmesh_openclaw.handshake import Hello
 
 
 class ConnectionLost(Exception):
-    """The socket closed. The gateway may or may not have got the request."""
+    """The loss of the socket. The gateway may or may not have got the request."""
 
 
 class Connection:

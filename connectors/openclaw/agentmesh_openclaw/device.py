@@ -16,7 +16,7 @@ from agentmesh.connector import ConnectorError, register_secret
 
 
 class Device:
-    """Loads the key in this folder, or makes one."""
+    """Our identity for the gateway: the key in this folder, which is made if there is none."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

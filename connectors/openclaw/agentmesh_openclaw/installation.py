@@ -33,7 +33,7 @@ def places(named: Path | None) -> tuple[Path, Path]:
 
 @attrs.define(slots=False)
 class Installation:
-    """Reads as OpenClaw does: JSON5, ``$include``, variables and references to them."""
+    """OpenClaw's settings on disk, read as it reads them: JSON5, ``$include`` and variables."""
 
     config: Path
     state: Path

@@ -43,7 +43,7 @@ def plan(offer: Offer, agent: str | None) -> Plan:
 
 @attrs.define
 class _Editor:
-    """Changes a configuration, and notes what it sets. A path is keys joined by dots."""
+    """An editor of a configuration, which notes what it sets. A path is keys joined by dots."""
 
     config: Table
     #: Lists are here in full, since merging replaces them.

@@ -31,7 +31,7 @@ def _replied_to(message: Json) -> Json:
 
 
 class Reader:
-    """Decides who is heard, and reads what they sent."""
+    """The reader of a bot's messages, which also decides whose are heard."""
 
     def __init__(self, bot: Bot, inbox: Inbox, gate: Gate, tasks: TaskGroup) -> None:
         self._bot = bot

@@ -21,11 +21,11 @@ _NO_LOG = logging.Logger(__name__, logging.CRITICAL + 1)
 
 
 class MeshError(Exception):
-    """The text is for a model or a log."""
+    """A failure to use the mesh, whose text is for a model or a log."""
 
 
 class Unreachable(MeshError):
-    """There was no connection, so nothing was sent."""
+    """A failure to connect, so that nothing was sent."""
 
 
 @dataclass(frozen=True)

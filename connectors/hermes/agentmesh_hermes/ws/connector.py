@@ -22,7 +22,7 @@ from agentmesh_hermes.ws.server import Misconfigured, Server, base_url
 
 @attrs.define(kw_only=True, eq=False)
 class HermesWs(AgentConnector):
-    """Talks to a ``hermes serve`` that runs by itself, here or on another machine."""
+    """An agent of a ``hermes serve`` that runs by itself, here or on another machine."""
 
     traits: ClassVar[AgentTraits] = AgentTraits(sessions="shared", attachments="images", streaming=True)
 

@@ -22,11 +22,11 @@ _MAX_BACKLOG = 10_000
 
 
 class Dropped(Unavailable):
-    """The socket closed, or Hermes stopped answering on it."""
+    """The loss of a socket: it closed, or Hermes stopped answering on it."""
 
 
 class Rejected(AgentError):
-    """Hermes answered a call with an error."""
+    """An error with which Hermes answered a call."""
 
     def __init__(self, method: str, error: Json) -> None:
         super().__init__(f"Hermes refused {method}: {error.get('message')}")
@@ -45,7 +45,10 @@ class Event:
 
 
 class Link:
-    """One task at a time reads, by ``call`` or ``receive``. Any task may ``post`` or ``respond``."""
+    """One socket to Hermes.
+
+    One task at a time reads, by ``call`` or ``receive``. Any task may ``post`` or ``respond``.
+    """
 
     def __init__(self, socket: ClientConnection) -> None:
         self._socket = socket

@@ -35,7 +35,7 @@ async def decline(link: Link, event: Event) -> None:
 
 
 class Approvals:
-    """Puts requests for approval to the turn's person, while the turn's events keep being read.
+    """A turn's requests for approval, which are put to its person while its events keep being read.
 
     An answer in the event style names no request: it goes to the oldest one that Hermes still has. So a
     yes is sent only while it can mean no other command than the one that the person saw.

@@ -19,7 +19,7 @@ from websockets.asyncio.server import ServerConnection, serve
 from websockets.http11 import Request, Response
 
 from agentmesh import values
-from agentmesh.builtin.websocket.client import AgentClient, Client, ProgramClient
+from agentmesh.builtin.websocket.client import AgentClient, Client, Connection, ProgramClient
 from agentmesh.builtin.websocket.frames import MAX_FRAME_BYTES, Frame, FrameError, Source, address
 from agentmesh.connector import (
     Approval,
@@ -122,6 +122,7 @@ class WebSocket(ChannelConnector):
             partial(self._serve, inbox),
             sock=self._socket.dup(),
             process_request=partial(self._admit, inbox),
+            create_connection=Connection,
             max_size=MAX_FRAME_BYTES,
             max_queue=4,
             compression=None,
@@ -225,7 +226,7 @@ class WebSocket(ChannelConnector):
         return bool(own) and hmac.compare_digest(given, own)
 
     async def _serve(self, inbox: Inbox, connection: ServerConnection) -> None:
-        assert connection.request is not None
+        assert isinstance(connection, Connection) and connection.request is not None
         token = _token(connection.request)
         client: Client
         if self._is_own(token):

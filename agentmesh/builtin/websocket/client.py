@@ -25,9 +25,11 @@ from agentmesh.builtin.websocket.frames import (
     Source,
     encode,
 )
-from agentmesh.connector import BusError, Context, Inbound, Inbox, redact
+from agentmesh.connector import BusError, Context, Inbound, Inbox, Unavailable, redact
 
 MAX_CALLS = 64
+#: Each holds one of the places in which the mesh delivers all of the channel's chats.
+MAX_DELIVERIES = 64
 MAX_PEERS = 10_000
 PING_TIMEOUT = 20.0
 _WRITE_TIMEOUT = 120.0
@@ -40,11 +42,32 @@ _IGNORED = frozenset(
 )
 
 
+class Connection(ServerConnection):
+    """A socket that can be dropped, and that drops a client which sends pings and reads no answers."""
+
+    #: Whether we gave up on the client, which has then not read all that was written.
+    dropped = False
+    _unread_pongs = 0
+
+    def drop(self) -> None:
+        self.dropped = True
+        self.transport.abort()
+
+    def data_received(self, data: bytes) -> None:
+        # The library answers pings here, however full the buffer is.
+        before = self.transport.get_write_buffer_size()
+        super().data_received(data)
+        added = self.transport.get_write_buffer_size() - before
+        self._unread_pongs = self._unread_pongs + added if before else added
+        if self._unread_pongs > _MAX_UNREAD_BYTES:
+            self.drop()
+
+
 @attrs.define(kw_only=True, eq=False)
 class Client:
     """What the connections of programs and of agents have in common."""
 
-    socket: ServerConnection
+    socket: Connection
     context: Context
     inbox: Inbox
     id: str = attrs.field(init=False, factory=lambda: secrets.token_hex(6))
@@ -53,6 +76,10 @@ class Client:
     peers: dict[str, int] = attrs.field(init=False, factory=dict)
     scope: anyio.CancelScope = attrs.field(init=False, factory=anyio.CancelScope)
     _errors: int = attrs.field(init=False, default=0)
+    #: One frame at a time, so that the socket's buffer holds no more than that.
+    _writing: anyio.Lock = attrs.field(init=False, factory=lambda: anyio.Lock(fast_acquire=True))
+    _deliveries: int = attrs.field(init=False, default=0)
+    _has_put_off: bool = attrs.field(init=False, default=False)
 
     async def serve(self, query: Frame) -> None:
         """Runs until the client hangs up. What it sent before that is still taken."""
@@ -89,16 +116,34 @@ class Client:
 
     async def write(self, kind: str, fields: Mapping[str, Any]) -> bool:
         """Returns whether the frame was written. A client that has stopped reading is dropped."""
-        with suppress(ConnectionClosed):
-            with anyio.move_on_after(_WRITE_TIMEOUT):
-                await self.socket.send(encode(kind, fields))
-                return True
-            self.socket.transport.abort()
+        async with self._writing:
+            with suppress(ConnectionClosed):
+                with anyio.move_on_after(_WRITE_TIMEOUT):
+                    await self.socket.send(encode(kind, fields))
+                    # A send that waits for room also returns when the connection ends.
+                    return not self.socket.transport.is_closing()
+                self.socket.drop()
         return False
 
     async def deliver(self, kind: str, fields: Mapping[str, Any]) -> bool:
-        """Writes after a round trip, since a write alone succeeds on a link that has died unnoticed."""
-        return await self._is_alive() and await self.write(kind, fields)
+        """Writes between two round trips, since a write alone succeeds where nobody reads it.
+
+        Raises ``Unavailable`` if too many are under way, and has them offered again when those have ended.
+        """
+        if self._deliveries >= MAX_DELIVERIES:
+            self._has_put_off = True
+            raise Unavailable("The client is behind with its replies.")
+        self._deliveries += 1
+        try:
+            if not (await self._is_alive() and await self.write(kind, fields)):
+                return False
+            # Many a client hangs up as soon as it has its reply, and must not get that again next time.
+            return await self._is_alive() or not self.socket.dropped
+        finally:
+            self._deliveries -= 1
+            if self._has_put_off and not self._deliveries:
+                self._has_put_off = False
+                self.inbox.wake()
 
     def offer(self, kind: str, fields: Mapping[str, Any]) -> None:
         """Writes without waiting, unless the client is behind."""
@@ -137,7 +182,7 @@ class Client:
                     # While we are behind with its frames, the answer is stuck behind them through our fault.
                     if self.socket.transport.is_reading() or self.socket.transport.is_closing():
                         waited += step
-            self.socket.transport.abort()
+            self.socket.drop()
         return False
 
     async def _receive(self, data: str | bytes, tasks: TaskGroup) -> None:
@@ -258,7 +303,8 @@ class AgentClient(Client):
             call = frame.required_id()
             if call in self._calls:
                 raise FrameError('A call with this "id" is still running.')
-            if len(self._calls) >= MAX_CALLS:
+            # A call whose result waits to be written still counts.
+            if len(self._calls) + self._writing.statistics().tasks_waiting >= MAX_CALLS:
                 raise FrameError(f"{MAX_CALLS} calls are running. Wait for one to end.", "busy")
             self._calls[call] = anyio.CancelScope()
             tasks.start_soon(self._call, call, frame)

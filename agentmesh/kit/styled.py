@@ -84,11 +84,6 @@ class Room:
     #: None if there is no limit.
     spans: int | None = None
 
-    def fitting(self, text: str, used: int) -> int:
-        """How many characters fit beside what is used."""
-        ends = range(1, len(text) + 1)
-        return bisect_right(ends, self.length - used, key=lambda end: self.measure(text[:end]))
-
 
 def encodable(text: str) -> str:
     """Without the halves of surrogate pairs, which JSON can carry and UTF-8 can't."""
@@ -107,7 +102,7 @@ def split(styled: Styled, room: Room, head: Styled = Styled()) -> Iterator[Style
         # Blank lines go; the indentation of the first line stays, unless it would fill the message.
         start = max(start, text.rfind("\n", start, first.start()) + 1, first.start() - 200)
         window = styled.cut(start, start + room.length + 1)
-        end = max(1, room.fitting(window.text, room.measure(head.text)))
+        end = max(1, _fitting(window.text, room.length - room.measure(head.text), room.measure))
         starts = sorted(span.start for span in window.spans)
         if room.spans is not None and (excess := starts[room.spans - len(head.spans) :]):
             end = max(1, min(end, excess[0]))
@@ -116,6 +111,11 @@ def split(styled: Styled, room: Room, head: Styled = Styled()) -> Iterator[Style
         if _VISIBLE.search(kept := window.text[:end].rstrip()):
             yield head + window.cut(0, len(kept))
         start += end
+
+
+def _fitting(text: str, length: int, measure: Callable[[str], int]) -> int:
+    """How many of its characters are within the length."""
+    return bisect_right(range(1, len(text) + 1), length, key=lambda end: measure(text[:end]))
 
 
 def _break_before(text: str, limit: int) -> int:

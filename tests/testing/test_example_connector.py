@@ -1,12 +1,15 @@
 """The package in examples/connector passes both contracts, and works when installed."""
 
 import hmac
+import html
 import importlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+import textwrap
 import threading
 import time
 import uuid
@@ -66,9 +69,17 @@ class ChatService(ChannelDriver):
         self.http = http
         self.port = free_port()
         self.chats = defaultdict(deque)
+        self.posted = []
+        #: The numbers of the calls that meet an outage.
+        self.failing, self.calls = set(), 0
 
     def take(self, message):
-        self.chats[message["user"]].append(message["text"])
+        self.calls += 1
+        text = html.unescape(re.sub("<[^>]*>", "", message["html"]))
+        if self.calls in self.failing or len(text) > 2000:
+            return 503 if self.calls in self.failing else 400, "text/plain", "no"
+        self.posted.append(message)
+        self.chats[message["user"]].append(text)
         return 200, "text/plain", "ok"
 
     async def post(self, body, secret=SECRET, age=0):
@@ -115,6 +126,29 @@ class TestWebhook(ChannelContract):
             assert await driver.post(body) == 200
         assert await driver.post("x" * (1024 * 1024 + 1)) == 413
         assert await scene.rest() == []
+
+    async def test_markdown_becomes_html_and_all_else_stays_text(self, scene, driver):
+        await scene.say('**a *b*** <script> `1 < 2` [c](https://example.org/?d="&e)')
+        await scene.read()
+        assert driver.posted[0]["html"] == (
+            "heard <b>a <i>b</i></b> &lt;script&gt; <code>1 &lt; 2</code> "
+            '<a href="https://example.org/?d=&quot;&amp;e">c</a>'
+        )
+
+    async def test_after_an_outage_a_reply_goes_on_at_the_part_that_failed(self, scene, driver):
+        driver.failing = {2}
+        await scene.say("\n\n".join(letter * 1500 for letter in "abc"))
+        assert [text[-1] for text in await scene.rest()] == ["a", "b", "c"]
+        assert len({message["id"] for message in driver.posted}) == len(driver.posted)
+
+
+def test_the_page_shows_the_examples_own_code():
+    page = (EXAMPLE.parents[1] / "docs/how-to/write-a-connector.md").read_text()
+    source = (EXAMPLE / "agentmesh_example/webhook.py").read_text()
+    blocks = re.findall(r"```python\n(.*?)```", page.partition("## A channel")[2], re.DOTALL)
+    assert blocks
+    for block in blocks:
+        assert any(textwrap.indent(block, " " * depth) in source for depth in (0, 4, 8)), block
 
 
 @pytest.mark.slow

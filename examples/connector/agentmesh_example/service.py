@@ -8,10 +8,13 @@ import attrs
 import httpx
 
 from agentmesh.connector import AgentConnector, AgentError, AgentTraits, Context, Turn, Unavailable
+from agentmesh.kit.http import open_client
 
 
 @attrs.define(kw_only=True)
 class Service(AgentConnector):
+    """An agent whose sessions the service keeps."""
+
     traits: ClassVar[AgentTraits] = AgentTraits(sessions="shared")
 
     url: str
@@ -20,7 +23,7 @@ class Service(AgentConnector):
     @asynccontextmanager
     async def running(self, context: Context) -> AsyncIterator[None]:
         # The mesh cancels a turn that takes too long.
-        async with httpx.AsyncClient(timeout=httpx.Timeout(None, connect=10)) as self._http:
+        async with open_client(self.url, timeout=httpx.Timeout(None, connect=10)) as self._http:
             yield
 
     async def take_turn(self, turn: Turn) -> str:

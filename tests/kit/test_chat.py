@@ -1,0 +1,198 @@
+"""The parts that stand between the mesh and a platform's calls."""
+
+import logging
+from types import SimpleNamespace
+
+import anyio
+import pytest
+
+from agentmesh.connector import Approval, ConnectorError, Inbound, Origin, Progress, Unavailable
+from agentmesh.kit.delivery import Unanswered, deliver
+from agentmesh.kit.downloads import Downloads, File, TooLarge, naming
+from agentmesh.kit.drafts import Drafts
+from agentmesh.kit.gate import Gate
+from agentmesh.kit.pacing import Budget, Pace, Rate
+from agentmesh.kit.questions import Questions
+from agentmesh.kit.styled import Room
+from tests.waiting import until
+
+pytestmark = pytest.mark.anyio
+
+LOG = logging.getLogger("kit")
+ANN = Origin(peer="ann")
+
+
+class JumpingClock:
+    """A clock that is at the end of each wait at once."""
+
+    time = 1000.0
+
+    def now(self):
+        return self.time
+
+    async def sleep(self, seconds):
+        self.time += seconds
+        await anyio.lowlevel.checkpoint()
+
+
+class Store(dict):
+    async def get(self, key):
+        return super().get(key)
+
+    async def put(self, key, value, *, expires):
+        self[key] = value
+
+
+async def test_a_budget_keeps_to_a_chats_rates_and_pauses_and_remembers_them_while_they_matter():
+    clock, times = JumpingClock(), []
+    budget = Budget(clock, lambda chat: Pace(limits=[Rate(2, 1), Rate(3, 600)]), Rate(100, 1))
+
+    async def call(chat):
+        async with budget.spend(chat):
+            times.append(clock.now() - 1000)
+
+    for _ in range(3):
+        await call("!room")
+    await clock.sleep(99)
+    await call("!other")
+    await call("!room")
+    budget.pause("!room", 50)
+    assert (budget.has_spare("!room"), budget.has_spare("!other")) == (False, True)
+    await call("!room")
+    assert times == [0, 0, 1, 100, 600, 650]
+
+
+@pytest.mark.parametrize(
+    ("error", "probing", "expected"),
+    [(Unavailable, True, "abbbbc"), (Unanswered, False, "abbbbc"), (Unanswered, True, "ab?bc")],
+)
+async def test_delivery_goes_on_at_the_part_that_failed(error, probing, expected):
+    context, message = SimpleNamespace(store=Store(), log=LOG), SimpleNamespace(id="m", chain="c")
+    calls = []
+
+    async def post(number, part):
+        calls.append(part)
+        if number == 1 and calls.count(part) <= 3:
+            raise error("away")
+
+    async def probe():
+        calls.append("?")
+
+    for _ in range(6):
+        try:
+            await deliver(context, message, "abc", post, probe=probe if probing else None)
+        except Unavailable:
+            continue
+    assert "".join(calls) == expected
+
+
+def test_the_gate_keeps_its_lists_apart_and_logs_a_stranger_once_on_one_line(caplog):
+    gate = Gate(LOG, SimpleNamespace(own_ids=lambda: {"ours"}), ["ann", "ours"], ["robot"])
+    assert [gate.admits("ann"), gate.admits("robot", bot=True)] == [True, True]
+    assert [gate.admits("ann", bot=True), gate.admits("robot"), gate.admits("ours")] == [False] * 3
+    caplog.clear()
+    assert [gate.admits("a\n%s") for _ in range(2)] == [False] * 2
+    assert caplog.messages == ["Ignored user a\\n%s. To hear them, add that id to `allow`."]
+
+
+async def test_files_that_cannot_be_had_are_named_and_the_others_arrive():
+    tries = []
+
+    async def fetch(id):
+        tries.append(id)
+        if id == "flaky" and tries.count(id) == 3:
+            return b"data"
+        raise {"flaky": Unavailable, "gone": ConnectorError, "lying": TooLarge}[id]("no")
+
+    downloads = Downloads(platform="Chat", max_bytes=2**20, fetch=fetch, clock=JumpingClock(), log=LOG)
+    files = [
+        *(File(id, f"{id}.txt") for id in ("flaky", "gone", "lying")),
+        File("big", "big.txt", size=2**21),
+    ]
+    inbound = Inbound(text="see", peer="ann", id="1")
+    whole, notice = await downloads.attach(inbound, files)
+    assert tries == ["flaky"] * 3 + ["gone"] * 3 + ["lying"]
+    assert [(file.name, file.media_type, file.data) for file in whole.attachments] == [
+        ("flaky.txt", "text/plain", b"data")
+    ]
+    assert notice.text.splitlines() == [
+        "gone.txt was left out: Chat did not hand it over, so please send it again.",
+        "lying.txt was left out: Chat lets a bot fetch at most 1 MB.",
+        "big.txt was left out: Chat lets a bot fetch at most 1 MB.",
+    ]
+    assert whole.quoted.splitlines() == [f"[{line}]" for line in notice.text.splitlines()]
+    assert (await downloads.attach(Inbound(text="", peer="robot", bot=True), files[3:]))[1] is None
+    assert naming(inbound, files[:1]).quoted == "[flaky.txt]"
+
+
+class Screen:
+    def __init__(self):
+        self.spare, self.shown = False, []
+
+    def takes_drafts(self, origin):
+        return True
+
+    def has_spare(self, origin):
+        return self.spare
+
+    def compose(self, progress):
+        return progress.text or progress.kind
+
+    async def show(self, origin, request):
+        self.shown.append((origin.peer, request))
+
+
+async def test_a_chat_with_no_call_to_spare_later_sees_only_the_newest_draft_and_none_after_the_answer():
+    screen, bob = Screen(), Origin(peer="bob")
+    async with anyio.create_task_group() as tasks:
+        drafts = Drafts(screen, tasks, JumpingClock(), LOG)
+        for origin in (ANN, bob):
+            turn = {"agent": "poet", "turn": "t", "chain": "c", "origin": origin}
+            drafts.show(Progress(kind="text", text="Once", **turn))
+            drafts.show(Progress(kind="text", text="Once upon", **turn))
+            drafts.show(Progress(kind="text", text="for a colleague", delegated=True, **turn))
+            drafts.show(Progress(kind="typing", **turn))
+        drafts.clear(bob)
+        screen.spare = True
+    assert screen.shown == [("ann", "Once upon")]
+
+
+class Board:
+    def __init__(self):
+        self.texts, self.buttons = [], None
+
+    async def tell(self, notice):
+        self.texts.append(notice.text)
+
+    async def post(self, origin, text, buttons):
+        self.texts.append(text)
+        self.buttons = buttons
+        return len(self.texts) - 1
+
+    async def close(self, posted, verdict):
+        self.texts[posted] += f" {verdict}"
+
+
+@pytest.mark.parametrize(("label", "verdict"), [("Allow", "Allowed."), ("Deny", "Denied.")])
+async def test_only_the_first_press_of_the_asker_counts_and_a_long_question_is_shown_whole(label, verdict):
+    board, answers, replies = Board(), [], []
+    approval = Approval(id="a", agent="poet", chain="c", origin=ANN, question="x" * 150)
+
+    async def ask():
+        answers.append(await questions.ask(approval))
+
+    async def reply(text):
+        replies.append(text)
+
+    async with anyio.create_task_group() as tasks:
+        questions = Questions(board, Room(length=200), tasks, LOG)
+        tasks.start_soon(ask)
+        buttons = await until(lambda: board.buttons)
+        for presser, pressed in [("bob", "Allow"), ("ann", label), ("ann", "Allow")]:
+            questions.press(buttons[pressed], presser, reply)
+    assert answers == [label == "Allow"]
+    assert replies == ["Only the person who asked can answer this.", verdict, "This question is closed."]
+    assert board.texts == [
+        f"poet asks for approval:\n{approval.question}",
+        f"poet asks for approval of the above. {verdict}",
+    ]

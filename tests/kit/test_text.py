@@ -1,0 +1,93 @@
+"""Markdown, splitting and parts, with other limits and markup than Telegram's."""
+
+from xml.etree import ElementTree
+from xml.sax.saxutils import escape
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from agentmesh.connector import Attachment, Kind, Origin, Outbound
+from agentmesh.kit.markdown import parse
+from agentmesh.kit.parts import author, parts_of
+from agentmesh.kit.styled import Room, Span, Styled, split
+
+MARKS = [
+    "*",
+    "**",
+    "~~",
+    "`",
+    "\n```\n",
+    "\n> ",
+    "\n- ",
+    "\n# ",
+    "\n\n",
+    " ",
+    "[",
+    "](https://a.org)",
+    "<",
+    "&",
+]
+texts = st.lists(st.sampled_from([*MARKS, "word", "中文", "😀"]), max_size=60).map("".join)
+
+
+def as_xml(styled):
+    return styled.render(lambda span, content: f"<{span.type}>{content}</{span.type}>", escape)
+
+
+def outbound(text, kind=Kind.REPLY, **fields):
+    return Outbound(
+        id="m", chain="c", kind=kind, sender="poet", text=text, origin=Origin(peer="ann"), **fields
+    )
+
+
+@pytest.mark.parametrize(
+    ("markdown", "xml"),
+    [
+        ("**a *b*** < c", "<bold>a <italic>b</italic></bold> &lt; c"),
+        ("> ```\n> a\n> ```", "<blockquote><pre>a</pre></blockquote>"),
+        ("[**a**](https://a.org)", "<link><bold>a</bold></link>"),
+        ("**a `b` c**", "<bold>a </bold><code>b</code><bold> c</bold>"),
+    ],
+)
+def test_spans_are_rendered_as_a_tree(markdown, xml):
+    assert as_xml(parse(markdown)) == xml
+
+
+@settings(deadline=None, max_examples=150, database=None)
+@given(texts, st.integers(12, 60), st.sampled_from([len, lambda text: len(text.encode())]))
+def test_pieces_fit_any_room_and_lose_nothing(markdown, length, measure):
+    whole, head = parse(markdown), Styled("[a]\n", (Span("bold", 0, 3),))
+    pieces = [*split(whole, Room(length=length, measure=measure), head)]
+    for piece in pieces:
+        assert measure(piece.text) <= length
+        tree = ElementTree.fromstring(f"<all>{as_xml(piece)}</all>")
+        assert "".join(tree.itertext()) == piece.text
+        assert len([*tree.iter()]) == 1 + len(piece.spans)
+    joined = "".join(piece.text.removeprefix(head.text) for piece in pieces)
+    assert "".join(joined.split()) == "".join(whole.text.split())
+
+
+def test_a_room_with_few_spans_takes_more_messages():
+    pieces = split(parse("*a* *b* *c*"), Room(length=100, spans=2))
+    assert [*map(as_xml, pieces)] == ["<italic>a</italic> <italic>b</italic>", "<italic>c</italic>"]
+
+
+def test_a_flood_is_a_file_only_where_the_chat_takes_files():
+    text, room = " ".join(f"w{number:03}" for number in range(300)), Room(length=50)
+    first, file = parts_of(outbound(text), room)
+    assert text.startswith(first.text)
+    assert file.data.decode() == text
+    assert " ".join(part.text for part in parts_of(outbound(text), room, files=False)) == text
+
+
+def test_each_piece_names_its_author():
+    parts = parts_of(outbound("word " * 20, Kind.TASK, recipient="critic"), Room(length=50))
+    assert len(parts) > 1
+    assert {author(part.text) for part in parts} == {"poet"}
+    assert author("[poet] said so") is None
+
+
+def test_a_notice_is_plain_and_an_empty_file_is_named():
+    message = outbound("*.py*", Kind.NOTICE, attachments=[Attachment("a\n.txt", b"")])
+    assert parts_of(message, Room(length=50)) == [Styled("*.py*"), Styled("(a .txt is empty)")]

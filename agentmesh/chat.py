@@ -120,8 +120,11 @@ class Inbox(Protocol):
     def is_agent_name(self, name: str) -> bool:
         """Whether this is a name or an alias of one of the mesh's agents."""
 
-    def wake(self) -> None:
-        """Offers again, now, the messages for which ``send`` raised ``Unavailable``."""
+    def wake(self, peer: str | None = None) -> None:
+        """Offers again, now, the messages for which ``send`` raised ``Unavailable``: all, or one peer's.
+
+        A channel that names a peer should name each one that returns, since the others are then tried rarely.
+        """
 
     def agent_for_token(self, token: str) -> str | None:
         """The agent whose token this is, if any."""

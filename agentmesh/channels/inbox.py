@@ -9,6 +9,7 @@ from typing import Any
 
 import attrs
 
+from agentmesh import values
 from agentmesh.bus.mail.mailboxes import chat_mailbox
 from agentmesh.calls.sources import call_digest, locate
 from agentmesh.chains.admission import clean
@@ -43,7 +44,7 @@ class ChannelInbox:
         config: Config,
         card: ChannelCard,
         options: ChannelOptions,
-        wake: Callable[[], None],
+        wake: Callable[[str | None], None],
     ) -> None:
         self._services = services
         self._config = config
@@ -53,7 +54,10 @@ class ChannelInbox:
         self._minute = 0
         self._counts: dict[str, int] = {}
         self.card = card
-        self.wake = wake
+        self._wake = wake
+
+    def wake(self, peer: str | None = None) -> None:
+        self._wake(None if peer is None else values.an_id(peer))
 
     async def submit(self, message: Inbound) -> str | None:
         message = attrs.evolve(message, text=clean(message.text), quoted=clean(message.quoted))

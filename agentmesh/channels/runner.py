@@ -184,7 +184,10 @@ class ChannelRunner(Runner):
                 if is_cancellation(raised):
                     raise
                 cause = innermost(raised)
-                if isinstance(cause, Unavailable | BusError):
+                if isinstance(cause, Unavailable):
+                    expires = message.time + self._context.config.mesh.retention
+                    raise Postponed(message.origin.peer, expires - time.time()) from None
+                if isinstance(cause, BusError):
                     raise Postponed from None
                 if isinstance(cause, ConnectorError) or tries == _MOST_TRIES:
                     raise ConnectorError(describe(cause)) from None

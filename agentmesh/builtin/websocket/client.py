@@ -233,7 +233,7 @@ class ProgramClient(Client):
         if user is not None:
             self._user, self._user_name = user, name
             if self.remember(user):
-                self.inbox.wake()
+                self.inbox.wake(user)
         return {}
 
     async def handle(self, kind: str, frame: Frame, tasks: TaskGroup) -> None:
@@ -280,7 +280,7 @@ class ProgramClient(Client):
             bot=frame.flag("bot") or self.bot or any(map(self.inbox.is_agent_name, claims)),
         )
         if self.remember(user):
-            self.inbox.wake()
+            self.inbox.wake(user)
         return message
 
 

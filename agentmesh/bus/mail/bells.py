@@ -15,6 +15,7 @@ from typing import NamedTuple
 import anyio
 from nats.aio.msg import Msg
 
+from agentmesh.bus.mail.handling import Postponed
 from agentmesh.bus.mail.mailboxes import Mailboxes, Owner
 from agentmesh.bus.nats.wire import Wire, status_of
 from agentmesh.errors import BusError
@@ -25,8 +26,10 @@ log = get_logger("agentmesh.bus")
 
 # Bells are taken in even when every slot is busy, so that one long backlog can't hide the other mailboxes.
 _INTAKE = 64
-_PARKED_REMEMBERED = 4096
+_PARKED_REMEMBERED = 65_536
+# A process that takes over knows nothing of what was parked, and hears of it only when it rings.
 _LONGEST_POSTPONEMENT = 15.0
+_LONGEST_REST = 300.0
 
 
 class Bell(NamedTuple):
@@ -39,6 +42,14 @@ class Bell(NamedTuple):
     data: bytes
 
 
+class _Parked(NamedTuple):
+    """The bell of a postponed mailbox, the peer that it waits for, and when it is worth another try."""
+
+    bell: Bell
+    peer: str | None
+    rests_until: float
+
+
 class Bells:
     """Pulls an owner's bells, answers them, and knows whether any went elsewhere."""
 
@@ -49,7 +60,8 @@ class Bells:
         self._term = term
         self.stopping = False
         self.wakes = 0
-        self._parked: dict[int, Bell] = {}
+        self._parked: dict[int, _Parked] = {}
+        self._told_who_returns = False
         self._woken: list[Bell] = []
         self._deliveries = 0
         self._unsure_through: float = 0
@@ -108,7 +120,6 @@ class Bells:
         elif self._unsure_through == math.inf:
             self._unsure_through = seq
         self._deliveries = number
-        self._parked.pop(seq, None)
         mailbox = message.subject[len(self._mailboxes.stream.prefix) + 1 :]
         return Bell(mailbox, seq, deliveries, message.reply, message.data)
 
@@ -135,17 +146,29 @@ class Bells:
         delay = max(delay, 0.2) if self.stopping else delay
         await self._wire.publish(bell.reply, b'-NAK {"delay":%d}' % (delay * 10**9) if delay else b"-NAK")
 
-    async def park(self, bell: Bell) -> None:
+    async def park(self, bell: Bell, why: Postponed) -> None:
         """Hands a bell back for longer each time, or until ``wake``."""
-        self._parked[bell.seq] = bell._replace(data=b"")
+        # Where we are told who returns, tries are only a safeguard: about one a second, for all together.
+        rest = min(len(self._parked), why.patience, _LONGEST_REST) if self._told_who_returns else 0
+        self._parked[bell.seq] = _Parked(bell._replace(data=b""), why.peer, time.monotonic() + rest)
         if len(self._parked) > _PARKED_REMEMBERED:
             del self._parked[next(iter(self._parked))]
-        await self.hand_back(bell, min(0.25 * 2 ** min(bell.deliveries, 8), _LONGEST_POSTPONEMENT))
+        await self.hand_back(bell, min(max(0.25 * 2 ** min(bell.deliveries, 8), rest), _LONGEST_POSTPONEMENT))
 
-    def wake(self) -> None:
+    async def let_rest(self, bell: Bell) -> bool:
+        """Hands back a parked bell that has rung before its time. False for any other."""
+        parked = self._parked.pop(bell.seq, None)
+        if parked is None or (rest := parked.rests_until - time.monotonic()) <= 0:
+            return False
+        self._parked[bell.seq] = parked._replace(bell=bell._replace(data=b""))
+        await self.hand_back(bell, min(rest, _LONGEST_POSTPONEMENT))
+        return True
+
+    def wake(self, peer: str | None) -> None:
         self.wakes += 1
-        self._woken += self._parked.values()
-        self._parked.clear()
+        self._told_who_returns |= peer is not None
+        due = [seq for seq, parked in self._parked.items() if peer is None or parked.peer in (None, peer)]
+        self._woken += [self._parked.pop(seq).bell for seq in due]
         self._pull_due.set()
 
     async def ring_woken(self) -> None:

@@ -66,7 +66,14 @@ class Claim:
 
 
 class Postponed(Exception):
-    """From a handler: nothing was done, so offer the message again later."""
+    """From a handler: nothing was done, so offer the message again later.
+
+    With a ``peer``, it waits for that peer's return, and is worth waiting for ``patience`` more seconds.
+    """
+
+    def __init__(self, peer: str | None = None, patience: float = 0.0) -> None:
+        self.peer = peer
+        self.patience = patience
 
 
 class CutOff(Exception):

@@ -104,9 +104,9 @@ class Reader:
         self.wake()
         await self._bells.ring_woken()
 
-    def wake(self) -> None:
-        """Ends the wait of the postponed mailboxes."""
-        self._bells.wake()
+    def wake(self, peer: str | None = None) -> None:
+        """Ends the wait of the postponed mailboxes: of all, or of those that wait for this peer."""
+        self._bells.wake(peer)
 
     def _receive(self, tasks: TaskGroup, message: Msg) -> None:
         bell = self._bells.hear(message)
@@ -129,6 +129,8 @@ class Reader:
         try:
             if bells.stopping:
                 await bells.hand_back(bell)
+                return
+            if bell.deliveries > 1 and await bells.let_rest(bell):
                 return
             verdict = await lock.take(bell, slot)
             if verdict is Verdict.SPENT:
@@ -170,9 +172,9 @@ class Reader:
                     bells.make_room(bell)
                     if claim := await lock.claim(slot, missed_no_bell=bells.saw_all_after(lock.cursor.done)):
                         await self._handler(claim)
-            except Postponed:
+            except Postponed as why:
                 bell = await lock.release(attempted=False)
-                await (bells.park(bell) if wakes == bells.wakes else bells.hand_back(bell))
+                await (bells.park(bell, why) if wakes == bells.wakes else bells.hand_back(bell))
                 return
             except CutOff:
                 await bells.hand_back(await lock.release(attempted=True))

@@ -20,7 +20,7 @@ _ENGLISH = r"""
   | (?:that['’]s\ |that\ is\ )?(?:exactly|just|all)\ (?:what\ )?(?:i|we)\ (?:needed|wanted|need)
   | got\ (?:it|that)|gotcha|will\ do|well\ done|nicely\ done|all\ (?:set|done)
   | makes\ sense|good\ to\ know|(?:glad|happy)\ (?:to\ help|i\ could\ help|you\ like\ it)
-  | (?:i\ )?hope\ (?:that|this|it)\ helps|(?:there|here)\ you\ (?:go|are)|enjoy|any\ ?time
+  | (?:i\ )?hope\ (?:that|this|it)\ helps|(?:there|here)\ you\ (?:go|are)|enjoy|love\ it|any\ ?time
   | let\ me\ know\ if\ you\ need\ anything(?:\ else|\ more)?|have\ a\ (?:good|great|nice)\ (?:day|one)
   | (?:roger|copy)\ that|no\ (?:problem|worries)|you(?:['’]re|\ are)\ (?:very\ )?(?:welcome|the\ best)
   | my\ pleasure|see\ you|o+k+(?:ay)?|kk|alright|noted|received|understood|acknowledged|ack|agreed|done

@@ -65,10 +65,12 @@ _COMMANDS = _cues(
     explain export file find finish fix generate give go have~a improve investigate keep list look make
     prepare proceed proofread re-?(?:check|count|do|draw|read|run|test|try|view|work|write) remove revise run
     send shorten sort start summari[sz]e take tell test translate try update use validate verify write
-    one~more another again
+    one~more another again address adjust calculate change delete describe edit fetch fill follow~up
+    include polish pull re-[a-z]{3,}(?<!ed) research search share show simplify
     añade busca comprueba corrige cuenta dibuja escribe haz prueba revisa vuelve (?:prob|revis)ar
     ergänze mache? prüfe? schau schreibe? suche? teste zeichne""",
-    "再 重新 重[做写画试] 继续 把 改 查一下 [\u4e00-\u9fff]{1,2}一[下遍次]",
+    "再 重新 重[做写画试] 继续 把 改 补 检查 [复重]测 [^了，。]{1,8}一[下遍次点]"
+    " (?:测试|验证|审核|统计|修[复改]|导出|[画写查])(?!.*(?:[了完到]|通过|结果|正常|没有|发现))",
     # With one of these after it, the word is a noun: "test results", "review complete".
     then=r"(?! (?:results?|done|complete|ready|is|was|of|\w+ed\b(?! \w))|[:：])",
 )
@@ -77,6 +79,7 @@ _VERB_AND_OBJECT = re.compile(
     r"(?!(?:all|both|for|in|on|at|to|of|with|from|by|and|but|not|about|only|here|let|enjoy)\b)"
     r"(?!\w+(?:ed|ing|[^s]s)\b)[a-z-]+ (?:the|it|them|this|these|those|an?|another|your|my|me)\b"
 )
+_YOU = _cues("you your you're du dein[a-z]* tú tu", "[你您]")
 _AGAIN = _cues("again another re-?(?:check|run|test|verify)", "再 重新 复测")
 _OBJECTS = _cues("but however wrong missing too~[a-z]+ pero aber", "但 不过 不对")
 _IS_TO = _cues(
@@ -85,7 +88,7 @@ _IS_TO = _cues(
 )
 _HANDS_ON = _cues(
     r"""(?:i'll|i~will|we'll|let~me|let's|i'm~going~to)(?:~[a-z]+){0,4}~(?:ask|have|get|let|to|with|in|on)
-    i~need i'd~like (?:have|get|need|want|like)(?:~[a-z]+){1,3}ed~by ask(?:ing)? ping(?:ing)?
+    i~need to~need i'd~like (?:have|get|need|want|like)(?:~[a-z]+){1,3}ed~by ask(?:ing)? ping(?:ing)?
     (?:over|back)~to (?:send|hand|pass|forward)ing(?:~[a-z]+){0,4}~to (?:task|question)~for
     (?:pido|pediré|paso|devuelvo)~a ich~(?:frage|bitte) zurück~an""",
     "(?<![已经刚才申邀])[请請让讓] 麻烦 (?<![已经])交给 交回",
@@ -111,10 +114,12 @@ _DID = _cues(
 _DOES = _cues(
     r"""(?!(?:yes|this|its|pls|plus|less|does|is~(?:it|this|that|there)|[a-z]+(?:ss|us|eed))\b)[a-z]{2,}(?:ed|s)
     agreed? is are were has have(?!~a) had doesn't can't cannot kept left put(?!~(?:it|them)) wants?(?!~to)
-    broke hit spent felt knew chose lost met began brought rewrote reran will
+    dug shook stood held led won paid sought understood konnte sieht gibt
+    (?:no|nicht|never)~[a-zñ]+ó broke hit spent felt knew chose lost met began brought rewrote reran will
     a~[a-zé]+(?:é|it|u|is) [a-z]{3,}ou [а-яё]+л[аи]?(?![а-яё])
     está están cree coinciden recomienda ist sind haben empfiehlt""",
-    "[的がはの] 发现 [查找]到 负责 建议 觉得 同意 确认(?!一下) 报告 [\u4e00-\u9fff]{1,4}了",
+    "[的がはの] 发现 [查找]到 负责 反馈 给出 回复 那边"
+    " 建议 觉得 同意 确认(?!一下) 报告 [\u4e00-\u9fff]{1,4}了",
 )
 _OUTCOME = _cues(
     r"pass(?:ed|es)? failed found approved done completed? no~(?:issues|problems|bugs|objections)",
@@ -129,7 +134,7 @@ _CREDITS = _cues(
     r"""according~to per (?:credits?|kudos|shout-?out|props|thanks)(?:~goes)?~to courtesy~of
     (?<!be~)(?:[a-z]+ed|drawn|made|written|found|done)~by
     según gracias~a laut dank""",
-    "根据 (?<![数证收票单])据 正如 多亏了? 已经?由",
+    "根据 上次 (?<![数证收票单])据 正如 多亏了? 已经?由",
     then=r"[ *_]*+\Z",
 )
 _THANKS = _cues(
@@ -145,6 +150,8 @@ _OFFERS = _cues(
     you~(?:can|could|may)(?:~always|~also|~just)?~(?:ask|try|ping|mention|tag|contact|reach|tell|get|talk)
     (?:would|do)~you~(?:like|want) want~me~to (?:should|shall)~i let~me~know~if~(?:i~should|you~would)
     i~(?:can|could)~(?:also~)?(?:ask|have|get)
+    happy~to~(?:ask|bring|loop|get|have) if~[^,]*would~(?:help|be~(?:useful|helpful)) the~one~to~ask
+    si~te~interesa bei~bedarf möchte(?:st~du|n~sie)
     tip: for~more~(?:details?|information|info)(?!.*\bi(?:'ll|'m|~will))
     si~(?:quieres?|necesitas?|deseas?|prefieres) quieres~que (?:también|siempre)~puedes no~dudes
     (?:wenn|falls)~(?:du|sie|ihr)~[^,]*(?:möchte|will|brauch|woll)[a-z]* soll~ich du~kannst sie~können""",
@@ -154,7 +161,7 @@ _OFFERS = _cues(
 _COMMITS = _cues("i'll i~will we'll let~me let's i'm i've over~to [a-z]+ing", "我")
 _DECLINES = _cues(
     r"""no~need~(?:to|for) (?:won't|will~not|don't~need~to|didn't)~(?:ask|bother|involve|need|ping|wake|call)
-    no~hace~falta""",
+    (?:rather~than|instead~of|without)~[a-z]+ing no~hace~falta""",
     "不用 不必 无需 不需要",
     then=r"[^,，:：—@]{0,16}\Z",
 )
@@ -281,9 +288,11 @@ def _opens_request(at: _Setting) -> bool:
         return at.said.rstrip(".!\n").isalpha() and at.follows_up
     if at.is_label:
         return at.next_mark == "|" and at.commands
-    if at.commands or at.follows_up:
+    if at.commands or at.follows_up or _YOU.match(at.said) or at.next_mark in (",", "，"):
         return True
-    # A line that opens with a name is taken to speak to it, whatever it says.
+    # A plain line that opens with a name is taken to speak to it. In a list, a sentence mostly reports.
+    if _LAID_OUT.match(at.line):
+        return len(at.said.split()) < 3 and at.said.isascii() and not _OUTCOME.search(at.said)
     is_result = _AS_LABEL.match(at.rest) and _OUTCOME.search(at.rest)
     return bool(_NO_WORDS.fullmatch(at.line)) and not is_result and not only_courtesies(at.rest)
 
@@ -295,10 +304,16 @@ def _is_in_request(at: _Setting) -> bool:
         is_put_to_it = at.is_question and re.search(r"\byou\b", at.lead)
         if is_put_to_it or _ASKS.search(at.lead) or (at.is_set_off and at.follows_up):
             return True
+    if at.lead.rstrip(" *_").endswith((",", "，")) and _commands(at.said):
+        return True
     if at.next_mark in (",", "，", ":", "：") and not at.is_set_off:
         return at.asks
     return at.is_set_off and bool(
-        at.asks or at.commands or _ASKS.search(at.lead) or _commands(at.lead) or _OBJECTS.search(at.rest)
+        at.asks
+        or at.commands
+        or _ASKS.search(at.lead)
+        or any(map(_commands, _CLAUSE_END.split(at.lead, 4)))
+        or _OBJECTS.search(at.rest)
     )
 
 

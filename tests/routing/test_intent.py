@@ -29,6 +29,16 @@ def replies(name):
             yield text, set(meant.split()), set(woken(text, answered.split()))
 
 
+@pytest.mark.parametrize("name", ["tuning", "held-out"])
+def test_the_manual_gives_the_figures_that_the_rules_reach(name):
+    outcomes = list(replies(name))
+    right = sum(len(meant & woke) for _, meant, woke in outcomes)
+    woke = sum(len(woke) for _, _, woke in outcomes)
+    meant = sum(len(meant) for _, meant, _ in outcomes)
+    precision, recall = (f"{right / total:.1%} ({right} of {total})" for total in (woke, meant))
+    assert f"| {name} | {len(outcomes)} | {precision} | {recall} |" in PAGE.read_text(encoding="utf-8")
+
+
 @pytest.mark.parametrize(
     ("text", "answered", "agents"),
     [

@@ -48,6 +48,8 @@ class NodeStatus:
     url: str | None = None
     connectors: tuple[ConnectorStatus, ...] = ()
     turns: tuple[TurnStatus, ...] = ()
+    #: Why the mesh takes no new messages, if this node's embedded server is short of disk.
+    problem: str = ""
 
 
 @attrs.frozen(kw_only=True)

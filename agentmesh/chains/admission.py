@@ -5,6 +5,8 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 
+import attrs
+
 from agentmesh.bus.bus import Bus
 from agentmesh.envelope import MAX_FILE_BYTES, MAX_FILES, MAX_ID_LENGTH, MAX_TEXT_BYTES, Attachment, Origin
 from agentmesh.errors import Reason, Refused, UsageError
@@ -46,21 +48,37 @@ def check_origin(origin: Origin) -> None:
             raise Refused(f"The {field} is longer than {MAX_ID_LENGTH} characters.", reason=Reason.TOO_LARGE)
 
 
+@attrs.frozen
+class DiskReport:
+    """Both the question to the node that runs the embedded server, and its answer."""
+
+    problem: str = ""
+
+
 class Admission:
     """The gate for new work. It measures now and then and counts in between, so most cost no round trip."""
 
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
         self._measured = -_REMEASURE_AFTER
+        self._far_disk = DiskReport()
         self._bytes = 0
         self._messages = 0
         self._room: dict[str, int] = {}
 
     async def admit(self, mailboxes: Sequence[str], size: int) -> None:
-        roster = self._bus.roster
+        roster, disk = self._bus.roster, self._bus.wire.client.disk
+        if disk and (problem := disk.problem(size)):
+            disk.spend_reserve_if_needed()  # The refusal is itself stored, as an event and for a chat.
+            raise Refused(problem, reason=Reason.STORAGE_FULL)
         if time.monotonic() - self._measured > _REMEASURE_AFTER:
             self._measured, self._room = time.monotonic(), {}
             self._bytes, self._messages = await self._bus.usage()
+            if disk is None:
+                answer = await self._bus.signals.ask("disk", DiskReport(), DiskReport, timeout=1)
+                self._far_disk = answer or DiskReport()
+        if self._far_disk.problem:
+            raise Refused(self._far_disk.problem, reason=Reason.STORAGE_FULL)
         if self._bytes + size > roster.max_storage:
             raise Refused(
                 f"The mesh's storage is full (max_storage = {roster.max_storage} bytes). "

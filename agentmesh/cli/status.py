@@ -33,6 +33,8 @@ def _show(mesh: MeshStatus, now: float) -> None:
             ((n.id, n.host, str(n.pid), output.span(now - n.began), n.url or "") for n in mesh.nodes),
         )
         output.say()
+    for problem in filter(None, (node.problem for node in mesh.nodes)):
+        output.say((problem, _STYLES["down"]), "\n")
     output.table(
         ("NAME", "ROLE", "TYPE", "STATE", "RUNNING", "WAITING", "PROBLEM"),
         (

@@ -16,7 +16,9 @@ from agentmesh.bus.bus import open_bus
 from agentmesh.bus.embedded import program
 from agentmesh.bus.embedded.server import running_server
 from agentmesh.bus.nats.connection import open_connection
+from agentmesh.bus.nats.disk import Disk
 from agentmesh.bus.nats.versions import version_text
+from agentmesh.bus.nats.wire import DiskFull
 from agentmesh.config.model import AgentEntry, ChannelEntry, Config
 from agentmesh.connector import Context, Finding
 from agentmesh.control.presence import call_the_roll
@@ -91,7 +93,10 @@ class _Examination:
         if not (self.config.nats.url and findings[0].level == "error"):
             findings += await self._guarded(self._find_nodes)
         self._nodes_known.set()
-        return findings
+        # A full disk is found both here and by asking the mesh.
+        disk = [] if self.config.nats.url else [Disk(self.state_dir.absolute()).problem()]
+        problems = [*disk, *(node.problem for node in self._nodes)]
+        return findings + [Finding("error", problem) for problem in problems if problem][:1]
 
     async def _embedded(self) -> list[Finding]:
         path = program.find_server()
@@ -109,7 +114,7 @@ class _Examination:
                 running_server(self.state_dir, self.config.nats), self.config.mesh.name
             ) as bus:
                 self._nodes = await call_the_roll(bus)
-        except NotRunning:
+        except (NotRunning, DiskFull):
             return []
         return [Finding("ok", f"The mesh is running on {n.host} (process {n.pid}).") for n in self._nodes]
 

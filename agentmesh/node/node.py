@@ -8,7 +8,7 @@ import socket
 import tempfile
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -19,16 +19,22 @@ from agentmesh.agents.agent import Agent
 from agentmesh.agents.oversight import Oversight
 from agentmesh.agents.runner import AgentRunner
 from agentmesh.bus.bus import Bus, open_bus
+from agentmesh.bus.embedded.folder import Folder
 from agentmesh.bus.embedded.server import embedded_server
 from agentmesh.bus.mail.mailboxes import Owner
+from agentmesh.bus.nats.streams import NoStream
+from agentmesh.bus.records.codec import Unreadable
+from agentmesh.chains.admission import DiskReport
 from agentmesh.channels.runner import ChannelRunner
 from agentmesh.config.model import Config
 from agentmesh.control.presence import RollCall
+from agentmesh.errors import ConfigError, Reason
 from agentmesh.hosting.context import ConnectorContext
 from agentmesh.hosting.services import Services
 from agentmesh.hosting.store import BusStore
 from agentmesh.hosting.supervisor import Supervisor
 from agentmesh.node import declaration
+from agentmesh.node.inspection import Inspection
 from agentmesh.node.janitor import Janitor
 from agentmesh.redaction import get_logger
 from agentmesh.settings import MeshSettings
@@ -46,7 +52,7 @@ _TURNS_IN_STATUS = 200
 class Node:
     """The runners of one process, its answer to roll calls, and its share of the housekeeping."""
 
-    def __init__(self, config: Config, root: Path, services: Services) -> None:
+    def __init__(self, config: Config, root: Path, services: Services, inspection: Inspection) -> None:
         self.config = config
         self.services = services
         #: Each is called with every event that this process makes.
@@ -59,6 +65,8 @@ class Node:
         self.agents: dict[str, AgentRunner] = {}
         self.channels: dict[str, ChannelRunner] = {}
         self._root = root
+        self._inspection = inspection
+        self._disk = services.bus.wire.client.disk
         self._began = time.time()
         self._janitor = Janitor(services, self.id, config.mesh.retention)
         self._oversight = Oversight(services.bus, self.agents)
@@ -75,6 +83,7 @@ class Node:
             pid=os.getpid(),
             began=self._began,
             url=self.url,
+            problem=self._disk.problem() if self._disk else "",
             connectors=tuple(runner.status() for runner in self._runners),
             turns=tuple(
                 TurnStatus(
@@ -93,8 +102,10 @@ class Node:
     async def running(self) -> AsyncIterator[None]:
         signals = self.services.bus.signals
         await self._declare()
+        await self._inspection.end_chains(self.services.engine)
         self._make_runners()
         async with (
+            signals.serve(["disk"] if self._disk else [], DiskReport, self._report_disk),
             signals.serve(["nodes", f"node.{self.id}"], RollCall, self._answer_roll),
             self._oversight.running(),
             background() as tasks,
@@ -176,6 +187,9 @@ class Node:
     async def _answer_roll(self, _: RollCall) -> NodeStatus:
         return self.status()
 
+    async def _report_disk(self, _: DiskReport) -> DiskReport:
+        return DiskReport(self._disk.problem() if self._disk else "")
+
 
 @asynccontextmanager
 async def open_node(config: Config, *, connectors_in: Path | None = None) -> AsyncIterator[Node]:
@@ -192,10 +206,24 @@ async def open_node(config: Config, *, connectors_in: Path | None = None) -> Asy
             nats = await stack.enter_async_context(
                 embedded_server(root, nats, durable=config.mesh.state_dir is not None)
             )
-        bus = await stack.enter_async_context(
-            open_bus(nats, config.mesh.name, prepare=partial(_provision, config))
-        )
-        yield Node(config, connectors_in or root, await Services.on(bus))
+        inspection = Inspection(None if config.nats.url else Folder(root))
+
+        async def prepare(bus: Bus) -> None:
+            # First, so that a newer release's mesh is refused before any of its settings is changed.
+            with suppress(NoStream):
+                await bus.roster.refresh()
+            await _provision(config, bus)
+            await inspection.mend_streams(bus)
+
+        try:
+            bus = await stack.enter_async_context(open_bus(nats, config.mesh.name, prepare=prepare))
+            services = await Services.on(bus)
+        except Unreadable as error:
+            if error.reason != Reason.NEWER_FORMAT:
+                raise
+            # No restart cures it, and this error's exit code tells a service manager so.
+            raise ConfigError(f"The mesh {config.mesh.name!r} was run by a newer release. {error}") from None
+        yield Node(config, connectors_in or root, services, inspection)
 
 
 async def _together(calls: Iterable[Callable[[], Coroutine[None, None, None]]]) -> None:

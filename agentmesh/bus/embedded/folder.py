@@ -5,13 +5,16 @@ from __future__ import annotations
 import fcntl
 import json
 import os
+import shutil
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 import anyio
 import attrs
 
+from agentmesh.bus.embedded import blocks, checksums
+from agentmesh.bus.nats.disk import Disk
 from agentmesh.errors import ConfigError
 
 FORMAT = 1
@@ -38,6 +41,7 @@ class Folder:
 
     def __init__(self, state_dir: Path) -> None:
         self.state_dir = state_dir.absolute()
+        self.disk = Disk(self.state_dir)
         self.path = self.state_dir / "nats"
         self.config = self.path / "server.conf"
         self.log = self.path / "server.log"
@@ -45,6 +49,7 @@ class Folder:
         self.key = self.path / "key.pem"
         self._format = self.state_dir / "format"
         self._address = self.path / "address.json"
+        self._comparison = self.path / "comparison.json"
         self._owner_lock = self.path / "owner.lock"
         self._store_lock = self.path / "store.lock"
 
@@ -113,6 +118,35 @@ class Folder:
 
     def write_address(self, address: Address) -> None:
         write_private(self._address, json.dumps(attrs.asdict(address)).encode())
+
+    def compare_checksums(self) -> None:
+        """Before the server starts. Damage stays noted until a node has dealt with it."""
+        unmended = {stream: files for stream, files in self.read_comparison().items() if files}
+        compared = checksums.compare(self.path)
+        self.write_comparison(compared | unmended)
+        for stream, files in compared.items():
+            for block in [self.path / name for name in files if name.endswith(".blk")]:
+                with suppress(FileNotFoundError):
+                    shutil.copy(block, self.path / f"{stream}.{block.stem}.damaged")
+                    blocks.cut_short(block)
+        checksums.forget(self.path)
+
+    def read_comparison(self) -> dict[str, list[str]]:
+        """For each stream that had checksums at this start, its damaged files."""
+        try:
+            return dict(json.loads(self._comparison.read_bytes()))
+        except (FileNotFoundError, ValueError, TypeError):
+            return {}
+
+    def write_comparison(self, streams: dict[str, list[str]]) -> None:
+        if streams:
+            write_private(self._comparison, json.dumps(streams).encode())
+        else:
+            self._comparison.unlink(missing_ok=True)
+
+    def salvage(self, stream: str) -> Path:
+        """Where the messages of a damaged stream are while it is written anew."""
+        return self.path / f"{stream}.salvage"
 
     def unusable(self, error: OSError) -> ConfigError:
         return ConfigError(

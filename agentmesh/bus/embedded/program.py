@@ -106,9 +106,14 @@ async def stop(process: Process) -> None:
             await process.wait()
         if process.returncode is None or process.returncode < 0:
             # The watchdog is stuck or was killed, so its server may still be there.
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
+            kill(process)
         await process.aclose()
+
+
+def kill(process: Process) -> None:
+    """Ends the watchdog and its server at once."""
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
 
 
 def _announced_port(folder: Folder) -> int | None:

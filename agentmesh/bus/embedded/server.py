@@ -7,6 +7,7 @@ import secrets
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -14,10 +15,12 @@ import attrs
 from anyio.abc import Process
 
 from agentmesh import values
-from agentmesh.bus.embedded import program
+from agentmesh.bus.embedded import program, upkeep, watchdog
 from agentmesh.bus.embedded.folder import Address, Folder, write_private
 from agentmesh.bus.embedded.program import find_server
-from agentmesh.bus.nats.credentials import PinnedSettings, load_identity
+from agentmesh.bus.nats.credentials import load_identity
+from agentmesh.bus.nats.disk import EmbeddedSettings
+from agentmesh.bus.nats.wire import DiskFull
 from agentmesh.errors import BusError, ConfigError, NotRunning, describe
 from agentmesh.redaction import get_logger, register_secret
 from agentmesh.settings import NatsSettings
@@ -30,6 +33,8 @@ logger = get_logger(__name__)
 _ANY_PORT = -1
 _FIRST_PAUSE = 0.1
 _LONGEST_PAUSE = 10.0
+# The server's own bound is three quarters of what is free when it starts, however much is freed later.
+_NO_BOUND = 2**60
 _FIRST_WITH_SYNC = (2, 10, 0)
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
@@ -46,13 +51,23 @@ async def embedded_server(
     path = find_server()
     sync = await program.version_of(path) >= _FIRST_WITH_SYNC and durable
     folder = Folder(state_dir)
+    try:
+        folder.check_format()
+    except OSError as error:
+        raise folder.unusable(error) from None
+    folder.disk.spend_reserve_if_needed()
+    _require_room(folder)
     async with folder.claimed() as lock:
         server = _Server(path, folder, lock, sync=sync)
         try:
             address = await server.start(settings, host, port)
+            if durable:
+                folder.disk.restore_reserve()
+            reach = _settings_for(address, folder)
             async with background() as tasks:
+                tasks.start_soon(partial(upkeep.keep_up, reach, keep_reserve=durable, on_stuck=server.kill))
                 tasks.start_soon(server.restart_when_it_dies, address)
-                yield _settings_for(address, folder)
+                yield reach
         finally:
             await server.stop()
 
@@ -69,7 +84,13 @@ def running_server(state_dir: Path, settings: NatsSettings) -> NatsSettings:
         raise folder.unusable(error) from None
     if address is None:
         raise NotRunning(f"No mesh is running on {folder.state_dir}. Start one with `agentmesh up`.")
+    _require_room(folder)
     return _settings_for(address, folder)
+
+
+def _require_room(folder: Folder) -> None:
+    if folder.disk.is_exhausted():
+        raise DiskFull(folder.disk.problem())
 
 
 class _Server:
@@ -81,6 +102,7 @@ class _Server:
         self._lock = lock
         self._sync = sync
         self._process: Process | None = None
+        self._stuck = False
 
     async def start(self, settings: NatsSettings, host: str, port: int) -> Address:
         # Reusing the last run's port and token lets its clients reconnect.
@@ -95,6 +117,7 @@ class _Server:
             tls=settings.listen is not None,
         )
         try:
+            await anyio.to_thread.run_sync(self._folder.compare_checksums)
             if address.tls and settings.tls_cert and settings.tls_key:
                 # Copies, so that a renewal can't part the server from the clients that pin it.
                 write_private(self._folder.certificate, settings.tls_cert.read_bytes())
@@ -116,16 +139,33 @@ class _Server:
             if self._process is not None:
                 started = anyio.current_time()
                 status = await self._process.wait()
-                logger.warning("nats-server ended with status %s; starting it again", status)
+                if status == watchdog.WRITE_FAILED or self._stuck:
+                    logger.error(
+                        "nats-server could not write to the disk that holds %s. It starts again once there "
+                        "is room.",
+                        self._folder.state_dir,
+                    )
+                else:
+                    logger.warning("nats-server ended with status %s; starting it again", status)
+                self._stuck = False
                 await self.stop()
                 if anyio.current_time() - started > _LONGEST_PAUSE:
                     pause = _FIRST_PAUSE
             await anyio.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
+            self._folder.disk.spend_reserve_if_needed()
+            while self._folder.disk.is_exhausted():
+                await anyio.sleep(upkeep.LOOK_EVERY)
             try:
                 await self._launch(address)
             except (BusError, OSError) as error:
                 logger.error("%s Trying again in %g s.", describe(error), pause)
+
+    def kill(self) -> None:
+        """For a server that stores nothing more. It is started again like one that died."""
+        if self._process is not None and self._process.returncode is None:
+            self._stuck = True
+            program.kill(self._process)
 
     async def stop(self) -> None:
         process, self._process = self._process, None
@@ -138,7 +178,7 @@ class _Server:
 
     def _config(self, address: Address) -> str:
         folder = self._folder
-        jetstream = {"store_dir": str(folder.path)}
+        jetstream = {"store_dir": str(folder.path), "max_file_store": _NO_BOUND}
         if self._sync:
             jetstream["sync_interval"] = "always"
         config = {
@@ -171,10 +211,11 @@ def _listening_address(settings: NatsSettings) -> tuple[str, int]:
         raise ConfigError(f"[nats] listen: {error}") from None
 
 
-def _settings_for(address: Address, folder: Folder) -> NatsSettings:
+def _settings_for(address: Address, folder: Folder) -> EmbeddedSettings:
     register_secret(address.token)
     host = _LOOPBACK_OF.get(address.host, address.host)
     place = f"[{host}]:{address.port}" if ":" in host else f"{host}:{address.port}"
-    if address.tls:
-        return PinnedSettings(url=f"tls://{place}", token=address.token, tls_ca=folder.certificate)
-    return NatsSettings(url=f"nats://{place}", token=address.token)
+    scheme, certificate = ("tls", folder.certificate) if address.tls else ("nats", None)
+    return EmbeddedSettings(
+        url=f"{scheme}://{place}", token=address.token, tls_ca=certificate, disk=folder.disk
+    )

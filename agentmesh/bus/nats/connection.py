@@ -16,6 +16,7 @@ from nats import errors
 from nats.aio.client import Client
 
 from agentmesh.bus.nats.credentials import client_options
+from agentmesh.bus.nats.disk import Disk, EmbeddedSettings
 from agentmesh.bus.nats.fast_path import FastClient
 from agentmesh.bus.nats.fixes import MendedClient
 from agentmesh.bus.nats.versions import OLDEST_CLUSTER, OLDEST_SERVER, parse_version, version_text
@@ -38,6 +39,9 @@ _NO_JETSTREAM = (10076, 10039)
 class Connection(MendedClient, FastClient):
     """nats-py's client with our fixes and our shortcuts. Either works without the other."""
 
+    #: Where the server stores, if it is the embedded one and on this machine.
+    disk: Disk | None = None
+
 
 @asynccontextmanager
 async def open_connection(
@@ -49,6 +53,7 @@ async def open_connection(
     for settings that can't work with any server.
     """
     client = await _connect_to_any(settings, name, on_reconnect)
+    client.disk = settings.disk if isinstance(settings, EmbeddedSettings) else None
     try:
         await _check_server(client)
         yield client

@@ -9,19 +9,13 @@ from typing import Any
 
 import nkeys  # type: ignore[import-untyped]
 
+from agentmesh.bus.nats.disk import EmbeddedSettings
 from agentmesh.errors import ConfigError
 from agentmesh.redaction import register_secret
 from agentmesh.settings import NatsSettings
 
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----.+?-----END CERTIFICATE-----", re.DOTALL)
 _CREDS = re.compile(r"BEGIN NATS USER JWT-+\s+(\S+).*BEGIN USER NKEY SEED-+\s+(\S+)", re.DOTALL)
-
-
-class PinnedSettings(NatsSettings):
-    """Reaches our own shared server, whose certificate names its public address and not loopback.
-
-    ``tls_ca`` is that very certificate. It alone is trusted, whatever names it holds.
-    """
 
 
 def client_options(settings: NatsSettings) -> dict[str, Any]:
@@ -72,7 +66,7 @@ def load_identity(context: ssl.SSLContext, settings: NatsSettings) -> None:
 def _tls_context(settings: NatsSettings) -> ssl.SSLContext | None:
     if not (settings.tls_ca or settings.tls_cert or settings.tls_key):
         return None
-    pinned = isinstance(settings, PinnedSettings)
+    pinned = isinstance(settings, EmbeddedSettings)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = not pinned
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN

@@ -12,7 +12,7 @@ import orjson
 
 from agentmesh.bus.nats.fast_path import Header
 from agentmesh.bus.nats.layout import Stream
-from agentmesh.bus.nats.wire import NoAnswer, Wire
+from agentmesh.bus.nats.wire import DiskFull, NoAnswer, Wire
 from agentmesh.errors import BusError, Reason
 
 _TIMEOUT = 3.0
@@ -166,3 +166,5 @@ class Streams:
             if time.monotonic() > deadline:
                 raise NoAnswer(f"{problem} Gave up after {_PATIENCE:g} s.") from problem
             await anyio.sleep(0.2)
+            if (disk := self._wire.client.disk) and disk.is_exhausted():
+                raise DiskFull(disk.problem()) from problem

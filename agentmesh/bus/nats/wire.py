@@ -14,7 +14,7 @@ from nats.errors import Error as NatsError
 
 from agentmesh.bus.nats.connection import Connection
 from agentmesh.bus.nats.fast_path import Header
-from agentmesh.errors import BusError
+from agentmesh.errors import BusError, Reason, Refused
 
 
 class NoAnswer(BusError):
@@ -23,6 +23,12 @@ class NoAnswer(BusError):
 
 class NoResponders(NoAnswer):
     """Nobody listens on the subject."""
+
+
+class DiskFull(NoAnswer, Refused):
+    """The embedded server is down until its disk has room: a refusal to a sender, an outage to the rest."""
+
+    reason = Reason.STORAGE_FULL
 
 
 def status_of(message: Msg) -> str | None:

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import json
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import cattrs
 import orjson
 
 from agentmesh.errors import BusError, Reason, describe
+from agentmesh.redaction import get_logger
+
+log = get_logger("agentmesh.bus")
 
 FORMAT = 1
 
@@ -45,14 +49,19 @@ def encode(record: object) -> bytes:
         return json.dumps(fields, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
 
 
+@lru_cache(maxsize=64)
+def _report_newer(kind: str, format: int) -> str:
+    """Logs it once, since many readers pass over such a record, or take it for an outage."""
+    text = f"A record ({kind.lstrip('_')}) has format {format}; this agentmesh reads {FORMAT}. Upgrade it."
+    log.warning("%s", text)
+    return text
+
+
 def decode(cls: type[T], data: bytes) -> T:
     try:
         fields = orjson.loads(data)
         if fields["format"] > FORMAT:
-            raise Unreadable(
-                f"A record has format {fields['format']}; this agentmesh reads {FORMAT}. Upgrade it.",
-                reason=Reason.NEWER_FORMAT,
-            )
+            raise Unreadable(_report_newer(cls.__name__, fields["format"]), reason=Reason.NEWER_FORMAT)
         return _converter.structure(fields, cls)
     except Unreadable:
         raise

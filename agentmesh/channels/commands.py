@@ -17,7 +17,13 @@ async def run_command(services: Services, command: str, origin: Origin, channel:
         # Each stopped chain sends a notice of its own.
         return None if await services.stops.conversation(origin) else "Nothing is running here."
     if command == "new":
-        await sessions.reset_origin(services.bus, origin, everyone)
+        # What the others were told on this chat's behalf goes too, unless everybody shares that session.
+        own = [
+            card
+            for card in everyone
+            if card in reachable or card.session != "main" or origin.group is not None
+        ]
+        await sessions.reset_origin(services.bus, origin, own)
         return "The next message starts a fresh session."
     if command == "agents":
         return "\n".join(map(_introduction, reachable)) or "No agent can be reached from here."

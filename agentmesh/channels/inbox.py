@@ -33,11 +33,20 @@ class Mark:
     """A record whose only meaning is that it exists."""
 
 
+@attrs.frozen
+class _Command:
+    """A command that has been seen. While it is being carried out, it names the channel that does so."""
+
+    begun_by: str | None = None
+
+
 def current_minute() -> int:
     return int(time.time() // 60)
 
 
 class ChannelInbox:
+    """The mesh's ``Inbox`` for one channel."""
+
     def __init__(
         self,
         services: Services,
@@ -50,7 +59,7 @@ class ChannelInbox:
         self._config = config
         self._options = options
         self._conversations = Conversations(services.bus)
-        self._commands_seen = services.bus.expiring("command", Mark)
+        self._commands_seen = services.bus.expiring("command", _Command)
         self._minute = 0
         self._counts: dict[str, int] = {}
         self.card = card
@@ -202,11 +211,12 @@ class ChannelInbox:
             return
         if command != "stop":
             await self._count(message)
-        # A replayed /stop or /new would hit what came after it.
-        if await self._commands_seen.replace(id, Mark(), 0) and (
-            answer := await run_command(self._services, command, origin, self.card)
-        ):
-            await self._tell(origin, answer, id, None)
+        # A replayed /stop or /new would hit what came after it. One that an error cut short is done again.
+        ours = _Command(begun_by=self.card.name)
+        if await self._commands_seen.replace(id, ours, 0) or await self._commands_seen.get(id) == ours:
+            if answer := await run_command(self._services, command, origin, self.card):
+                await self._tell(origin, answer, id, None)
+            await self._commands_seen.put(id, _Command())
 
     async def _note(self, message: Inbound, origin: Origin, id: str, agents: Sequence[str]) -> int:
         line = Line(

@@ -154,6 +154,8 @@ class AgentTraits:
     announces_calls: bool = False
     #: How many turns one process runs at once, unless the user says otherwise.
     concurrency: int = 8
+    #: How many seconds a cancelled turn may keep its session while it tidies up.
+    time_to_stop: float = 60.0
 
 
 class AgentConnector(Connector):

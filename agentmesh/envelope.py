@@ -134,10 +134,25 @@ class Answer:
     detail: str = ""
     #: In place of the text and files: the id of the result, in the chain's log, that holds them.
     held_by: str | None = None
+    #: The turns whose failure this outcome reports.
+    failures: tuple[str, ...] = ()
 
     @property
     def given(self) -> bool:
         return bool(self.text or self.files)
+
+
+@attrs.frozen(kw_only=True)
+class Remark:
+    """Where the chain's log holds something that an agent said."""
+
+    number: int
+    id: str
+    #: The revision of the entry before the one that holds it.
+    after: int
+    speakers: tuple[str, ...]
+    recipient: str = ""
+    parent: str | None = None
 
 
 @attrs.frozen(kw_only=True)
@@ -170,6 +185,14 @@ class Envelope:
     line: int | None = None
     #: For a chat, the message to show before this one.
     after: str | None = None
+    #: Whether the origin's agent wrote this while it handed over.
+    interim: bool = False
+    #: For a reply: whether the chat has had these words already, as interim ones.
+    shown: bool = False
+    #: For a task: what other agents have said since its recipient's last turn.
+    context: tuple[Remark, ...] = ()
+    #: On a first message with no record: whether the client shows what is said on the way.
+    watched: bool = False
 
     @property
     def starts_turn(self) -> bool:

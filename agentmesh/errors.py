@@ -32,6 +32,9 @@ class Reason(StrEnum):
     UNKNOWN_AGENT = "unknown_agent"
     NOT_ADDRESSED = "not_addressed"
     OWN_MESSAGE = "own_message"
+    NOT_HANDED_OVER = "not_handed_over"
+    FILE_LEFT_OUT = "file_left_out"
+    FALLBACK = "fallback"
     DUPLICATE = "duplicate"
     ABANDONED = "abandoned"
     RATE_LIMITED = "rate_limited"
@@ -96,9 +99,16 @@ class ConnectorError(MeshError):
 
 
 class Unavailable(MeshError):
-    """The other side is away and nothing was started. The message waits and is offered again."""
+    """The other side is away and nothing was started. The message waits and is offered again.
+
+    ``retry_after`` is the number of seconds that the other side asked for, if it said "try later".
+    """
 
     reason = Reason.AGENT_DOWN
+
+    def __init__(self, message: str, *, reason: str | None = None, retry_after: float | None = None) -> None:
+        super().__init__(message, reason=reason)
+        self.retry_after = retry_after
 
 
 def nearest(name: str, valid: Iterable[str]) -> str:

@@ -29,6 +29,8 @@ class Message:
     time: float
     #: The names of its files.
     files: tuple[str, ...]
+    #: Whether the origin's agent wrote this while it handed over.
+    interim: bool = False
 
 
 @attrs.frozen(kw_only=True)
@@ -44,7 +46,7 @@ class Report:
 
 @attrs.frozen(kw_only=True)
 class Result:
-    """Comes when a chain has ended, and never changes. ``timeout`` says only that the waiter gave up."""
+    """How a chain ended. It never changes; only ``timeout`` says no more than that the waiter gave up."""
 
     status: Status
     #: The first cause of a stop or a failure.
@@ -63,8 +65,13 @@ class Result:
     def notices(self) -> tuple[Message, ...]:
         return tuple(message for message in self.transcript if message.kind is Kind.NOTICE)
 
+    @property
+    def interim(self) -> tuple[Message, ...]:
+        """What the origin's agent wrote while it handed over."""
+        return tuple(message for message in self.transcript if message.interim)
+
     def to_json(self) -> dict[str, Any]:
         """The fields as JSON values. Files are described, without their content."""
         fields = attrs.asdict(self, filter=lambda field, _: field.name != "attachments")
         files = [{"name": a.name, "media_type": a.media_type, "size": len(a.data)} for a in self.attachments]
-        return fields | {"attachments": files}
+        return fields | {"attachments": files, "interim": [attrs.asdict(m) for m in self.interim]}

@@ -12,6 +12,14 @@ from agentmesh import values
 SessionPolicy = Literal["main", "per-peer", "per-channel-peer", "per-account-channel-peer"]
 
 
+class _Unwritten(float):
+    """A default that can be told from the same number in a user's file."""
+
+
+def _seconds(value: float | str) -> float:
+    return value if isinstance(value, _Unwritten) else values.seconds(value)
+
+
 @attrs.frozen(kw_only=True)
 class MeshSettings:
     """``[mesh]``"""
@@ -74,7 +82,14 @@ class AgentOptions:
     #: None means all others.
     may_call: tuple[str, ...] | None = attrs.field(default=None, converter=values.optional_strings)
     may_post: tuple[str, ...] = attrs.field(default=(), converter=values.strings)
-    timeout: float = attrs.field(default=600.0, converter=values.seconds)
+    timeout: float = attrs.field(default=_Unwritten(2 * 3600), converter=_seconds)
+    #: None means ten minutes; or, where ``timeout`` is written, no limit but that.
+    idle_timeout: float | None = attrs.field(default=None, converter=values.optional_seconds)
+    briefing: Literal["full", "task"] = "full"
+    handover: Literal["mention", "tools"] = "mention"
+    #: None means what suits its type.
+    hear_failures: bool | None = None
+    fallback: tuple[str, ...] = attrs.field(default=(), converter=values.strings)
     #: None means the mesh's policy.
     session: SessionPolicy | None = None
     #: None means the number that suits the connector.
@@ -87,6 +102,11 @@ class AgentOptions:
     instructions: str = ""
     deliverables: tuple[str, ...] = attrs.field(default=(), converter=values.strings)
     results_dir: Path | None = attrs.field(default=None, converter=values.optional_path)
+
+    @property
+    def longest_idle(self) -> float:
+        """The seconds for which a turn may give no sign of work."""
+        return self.idle_timeout or (600.0 if isinstance(self.timeout, _Unwritten) else self.timeout)
 
 
 @attrs.frozen(kw_only=True)

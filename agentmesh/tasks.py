@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from typing import ClassVar, Generic, TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
@@ -13,6 +14,8 @@ from agentmesh.errors import BusError
 from agentmesh.redaction import get_logger
 
 log = get_logger("agentmesh")
+
+T = TypeVar("T")
 
 
 @asynccontextmanager
@@ -45,6 +48,57 @@ def is_cancellation(error: BaseException) -> bool:
     """Whether this task is being cancelled. Awaiting some other task that was raises the same error."""
     task = asyncio.current_task()
     return isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling() > 0
+
+
+class Apart(Generic[T]):
+    """Work in a task of its own, which can be left behind, and which only ``cancel`` interrupts."""
+
+    # The loop keeps only weak references to its tasks.
+    _running: ClassVar[set[asyncio.Task[None]]] = set()
+
+    def __init__(self, work: Callable[[], Awaitable[T]], on_end: Callable[[], None] = lambda: None) -> None:
+        self.has_ended = False
+        self._scope = anyio.CancelScope()
+        self._error: BaseException | None = None
+        self._on_end = on_end
+        self._task = asyncio.create_task(self._run(work))
+        self._running.add(self._task)
+
+    def result(self) -> T:
+        """Of work that has ended, and was not cancelled."""
+        if self._error is not None:
+            raise self._error
+        return self._value
+
+    async def cancel(self, patience: float | None) -> None:
+        """Waits so long for its end, even in a cancelled scope."""
+        self._scope.cancel()
+        with anyio.CancelScope(shield=True):
+            await asyncio.wait([self._task], timeout=patience)
+
+    @classmethod
+    async def run(cls, work: Callable[[], Awaitable[T]]) -> T:
+        """For work that tidies up behind a shield: asyncio's own cancellation goes through anyio's."""
+        apart = cls(work)
+        try:
+            await asyncio.wait([apart._task])
+        except asyncio.CancelledError:
+            await apart.cancel(None)
+            raise
+        return apart.result()
+
+    async def _run(self, work: Callable[[], Awaitable[T]]) -> None:
+        try:
+            with self._scope:
+                self._value = await work()
+        except (KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:
+            self._error = error
+        finally:
+            self.has_ended = True
+            self._running.discard(self._task)
+            self._on_end()
 
 
 class Flag:

@@ -8,6 +8,7 @@ from typing import Any, Literal, Protocol
 import attrs
 
 from agentmesh.envelope import Attachment, Kind, Origin
+from agentmesh.result import Message
 
 
 class Store(Protocol):
@@ -24,6 +25,8 @@ class Store(Protocol):
 
 @attrs.frozen
 class ToolSpec:
+    """A mesh tool, as a model is offered it."""
+
     name: str
     description: str
     #: A JSON Schema.
@@ -54,6 +57,12 @@ class TurnTools(Protocol):
         """Says that this turn is making this call, for hosts whose calls carry only the agent's token."""
 
 
+class ReplyText(str):
+    """Another agent's answer: its text, with its files as ``attachments``."""
+
+    attachments: tuple[Attachment, ...] = ()
+
+
 class TurnHost(Protocol):
     """The mesh's side of a turn."""
 
@@ -63,7 +72,7 @@ class TurnHost(Protocol):
     @property
     def tools(self) -> TurnTools: ...
 
-    async def ask(self, agent: str, text: str, attachments: Sequence[Attachment]) -> str: ...
+    async def ask(self, agent: str, text: str, attachments: Sequence[Attachment]) -> ReplyText: ...
 
     async def send(self, agent: str, text: str, attachments: Sequence[Attachment]) -> None: ...
 
@@ -82,6 +91,8 @@ class Reply:
 
 @attrs.frozen(kw_only=True)
 class Turn:
+    """One run of one agent on one message."""
+
     #: The same on a rerun, and unique otherwise.
     id: str
     #: 1, or more if the turn was cut off before.
@@ -100,8 +111,10 @@ class Turn:
     chain: str
     #: How many more turns may follow this one in a row.
     hops_left: int
-    #: Seconds after which the mesh cancels this turn.
+    #: The most seconds that this turn may work. Waiting for an agent or a person doesn't count.
     timeout: float
+    #: The message that began the chain.
+    request: Message
     _host: TurnHost = attrs.field(repr=False, eq=False)
 
     @property
@@ -113,7 +126,7 @@ class Turn:
     def tools(self) -> TurnTools:
         return self._host.tools
 
-    async def ask(self, agent: str, text: str, *, attachments: Sequence[Attachment] = ()) -> str:
+    async def ask(self, agent: str, text: str, *, attachments: Sequence[Attachment] = ()) -> ReplyText:
         """Waits for another agent's answer; "" if it stays silent.
 
         Raises ``Refused`` at a limit, ``AgentError`` if the other fails, and ``UnknownAgent``.
@@ -128,7 +141,10 @@ class Turn:
         await self._host.send(agent, text, attachments)
 
     async def progress(self, text: str, *, kind: Literal["text", "tool"] = "text") -> None:
-        """Shows the origin the whole answer so far, or a line about a tool. Best effort, and cheap."""
+        """Shows the origin the whole answer so far, or a line about a tool. Best effort, and cheap.
+
+        Each call is a sign of work, also one with no text, which shows nothing.
+        """
         await self._host.progress(text, kind)
 
     async def approve(self, question: str) -> bool:

@@ -10,6 +10,7 @@ from agentmesh.connector import AgentConnector
 from agentmesh.hosting.context import ConnectorContext
 from agentmesh.hosting.services import Services
 from agentmesh.hosting.supervisor import Supervisor
+from agentmesh.hosting.workspace import Workspace
 from agentmesh.routing.directory import AgentCard
 from agentmesh.settings import AgentOptions
 
@@ -29,3 +30,10 @@ class Agent:
     @property
     def options(self) -> AgentOptions:
         return self.context.options
+
+    @property
+    def workspace(self) -> Workspace | None:
+        """None unless it works on this machine's disk."""
+        if self.connector.traits.workspace or self.options.workspace is not None:
+            return Workspace(self.context.workspace_path, private=self.context.root)
+        return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from contextlib import nullcontext
 from functools import partial
 
 import anyio
@@ -10,29 +11,32 @@ import attrs
 from anyio import to_thread
 
 from agentmesh.agents.agent import Agent
-from agentmesh.agents.briefing import Briefing
+from agentmesh.agents.briefing import brief
+from agentmesh.agents.replies import tidy
 from agentmesh.agents.running import RunningTurn
 from agentmesh.bus.mail.handling import CutOff, Postponed
 from agentmesh.bus.nats.wire import NoAnswer
 from agentmesh.bus.records.codec import Unreadable
 from agentmesh.chains.admission import clean
-from agentmesh.chains.conversations import Conversations
 from agentmesh.chains.engine import Head
+from agentmesh.envelope import Kind
 from agentmesh.errors import BusError, MeshError, Reason, Unavailable, describe, innermost
+from agentmesh.hosting import courier
+from agentmesh.hosting.handout import hand_out
 from agentmesh.hosting.result_files import TaskFiles
 from agentmesh.hosting.store import BusStore
 from agentmesh.redaction import redact
 from agentmesh.result import Report
 from agentmesh.routing import fresh_starts, notices, router
-from agentmesh.routing.prompt import build_prompt
 from agentmesh.routing.step import Step
 from agentmesh.tasks import is_cancellation
-from agentmesh.turn import Reply, Turn
-from agentmesh.values import duration_text
+from agentmesh.turn import Reply
 
 
 @attrs.frozen
 class _Failure:
+    """Why a turn failed."""
+
     reason: str
     cause: str
 
@@ -42,9 +46,11 @@ _Outcome = Reply | _Failure | None
 
 
 class Attempt:
-    def __init__(self, agent: Agent, running: RunningTurn) -> None:
+    """One run of a connector on one message, up to the storing of its outcome."""
+
+    def __init__(self, agent: Agent, running: RunningTurn, head: Head) -> None:
+        self._head = head
         self._agent = agent
-        self._briefing = Briefing(agent.services.bus, agent.connector.traits, agent.context)
         self._services = agent.services
         self._running = running
         self._message = message = running.message
@@ -59,8 +65,9 @@ class Attempt:
             TaskFiles((agent.context.base_dir / folder).absolute(), message) if folder else None
         )
         self._began: float | None = None
+        self._left_out: dict[str, list[str]] = {}
 
-    async def make(self, head: Head) -> None:
+    async def make(self) -> None:
         claim, session = self._claim, self._session
         outcome = await self._run()
         if outcome is None:
@@ -73,63 +80,42 @@ class Attempt:
             await self._ended("answered" if outcome.text or outcome.attachments else "silent")
         report = await self._conclude(self._task_files, outcome) if self._task_files else None
         if outcome is not None:
-            await self._commit(outcome, report, head)
+            await self._commit(outcome, report)
         if claim.session and claim.session.life.number != session.life.number:
             await BusStore(self._services.bus, "session", claim.session.key_of(claim.session.life)).clear()
         claim.session = fresh_starts.leave(session, self._message, time.time())
 
     async def _run(self) -> _Outcome:
-        agent, running, scope = self._agent, self._running, self._claim.scope
+        running = self._running
         try:
-            with running.scope():
-                agent.supervisor.require_running()
-                turn = await self._brief()
-                await self._start()
-                return await self._briefing.tidy(await agent.connector.take_turn(turn))
-            if scope.cancelled_caught:
-                return None
-            timeout = duration_text(agent.options.timeout)
-            return _Failure(Reason.TURN_TIMEOUT, f"no answer within its timeout of {timeout}.")
+            return await running.run(self._take_turn)
         except BaseException as raised:
             error = innermost(raised)
             if is_cancellation(error) or isinstance(error, KeyboardInterrupt | GeneratorExit):
                 raise
             # An outage of NATS is not the agent's error.
-            return None if scope.cancel_called or isinstance(error, NoAnswer) else await self._failure(error)
+            is_cut_off = self._claim.scope.cancel_called or isinstance(error, NoAnswer)
+            return None if is_cut_off else await self._failure(error)
         finally:
             if self._began and self._message.origin.via:
                 await running.show("idle")
 
-    async def _brief(self) -> Turn:
-        agent, message = self._agent, self._message
-        attachments, notes = await self._briefing.files(message) if message.files else ((), [])
-        notes += self._briefing.standing_notes()
-        if self._task_files:
-            notes.append(await to_thread.run_sync(self._task_files.prepare))
-        context = []
-        if message.line is not None:
-            context = await Conversations(self._services.bus).context(
-                message.origin, message.recipient, after=self._session.line, before=message.line
-            )
-        hops_left, directory = message.hops_left - 1, self._services.engine.directory
-        return Turn(
-            id=message.id,
-            attempt=self._claim.attempt,
-            agent=message.recipient,
-            kind=message.kind,
-            sender=message.sender,
-            text=message.text,
-            prompt=build_prompt(
-                message, agent.card, directory, hops_left=hops_left, context=context, notes=notes
-            ),
-            attachments=attachments,
-            origin=message.origin,
-            session_key=self._running.session_key,
-            chain=message.chain,
-            hops_left=hops_left,
-            timeout=agent.options.timeout,
-            host=self._running,
+    async def _take_turn(self) -> Reply:
+        agent, message, bus = self._agent, self._message, self._services.bus
+        agent.supervisor.require_running()
+        workspace, takes = agent.workspace, agent.connector.traits.attachments
+        handout = await hand_out(
+            bus.files, message.files, takes=takes, workspace=workspace, occasion=message.id
         )
+        # A result's files go on to whoever asked, whether this agent can read them or not.
+        self._left_out = {} if message.kind is Kind.RESULT else handout.left_out
+        notes = [await to_thread.run_sync(self._task_files.prepare)] if self._task_files else []
+        turn = await brief(
+            agent, self._running, self._head[0], handout, seen_line=self._session.line, notes=notes
+        )
+        async with courier.serving(bus, workspace, turn.agent, turn.id) if workspace else nullcontext():
+            await self._start()
+            return await tidy(await agent.connector.take_turn(turn), workspace)
 
     async def _start(self) -> None:
         if self._claim.scope.cancel_called:
@@ -151,9 +137,10 @@ class Attempt:
         if isinstance(error, Unavailable):
             if self._began:
                 await self._ended("postponed")
+            is_down = error.retry_after is None
             # Where a replica may take it, the janitor tells the origin if all of them are down.
-            if not self._agent.is_shared():
-                delay = partial(router.delay, turn_id=message.id, cause=cause)
+            if not (is_down and self._agent.is_shared()):
+                delay = partial(router.delay, turn_id=message.id, cause=cause, may_pass_on=is_down)
                 await self._services.engine.advance(message.chain, delay, known=message)
             raise Postponed from None
         # An error's text may quote the message.
@@ -176,11 +163,12 @@ class Attempt:
             self._agent.context.log.error("A result file could not be written: %s", problem)
             return None
 
-    async def _commit(self, outcome: Reply | _Failure, report: Report | None, head: Head | None) -> None:
+    async def _commit(self, outcome: Reply | _Failure, report: Report | None) -> None:
         """Outlasts any outage, since giving up would run a finished turn again."""
         message, engine = self._message, self._services.engine
         attachments = outcome.attachments if isinstance(outcome, Reply) else ()
-        had_sent = False
+        head: Head | None = self._head
+        had_sent, files = False, None
 
         def apply(step: Step) -> None:
             nonlocal had_sent
@@ -190,15 +178,20 @@ class Attempt:
             had_sent = message.id in step.chain.joins
             if not any(caller.turn for caller in message.callers):
                 step.entry.report = report
+            for cause, names in self._left_out.items() if turn else ():
+                why = notices.left_out(message.recipient, ", ".join(names), cause)
+                step.notify(Reason.FILE_LEFT_OUT, why, about=why)
             if isinstance(outcome, Reply):
-                router.finish(step, message.id, outcome.text, files)
+                router.finish(step, message.id, outcome.text, files or ())
             else:
                 why = notices.failed(message.recipient, outcome.cause)
-                router.fail(step, message.id, outcome.reason, why, ran=True)
+                draft = self._running.draft if outcome.reason == Reason.TURN_TIMEOUT else ""
+                router.fail(step, message.id, outcome.reason, why, ran=True, unfinished=draft)
 
         while True:
             try:
-                files = await engine.bus.files.save(attachments) if attachments else ()
+                if attachments and files is None:
+                    files = await engine.bus.files.save(attachments, await engine.files_of(message))
                 step = await engine.advance(message.chain, apply, known=message, head=head)
                 # Another process committed this turn, or sent its tasks, and may have died before publishing.
                 if step and (had_sent or not step.changed):

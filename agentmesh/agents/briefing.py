@@ -1,73 +1,89 @@
-"""Prepares the turn that a connector gets, and tidies the reply that it gives."""
+"""Prepares the turn that a connector gets: its prompt, its context and its files."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import partial
-
-from anyio import to_thread
-
+from agentmesh.agents.agent import Agent
+from agentmesh.agents.running import RunningTurn
 from agentmesh.bus.bus import Bus
-from agentmesh.chains.admission import check_size, clean, too_long
-from agentmesh.connector import AgentTraits
-from agentmesh.envelope import Attachment, Envelope
-from agentmesh.errors import AgentError
-from agentmesh.hosting import workspace
-from agentmesh.hosting.context import ConnectorContext
-from agentmesh.routing.silence import spoken
-from agentmesh.turn import Reply
-
-_KEPT_OF_OVERLONG_REPLY = 20_000
+from agentmesh.chains.conversations import Conversations
+from agentmesh.chains.results import transcribed
+from agentmesh.envelope import Envelope, Kind
+from agentmesh.hosting.handout import Handout
+from agentmesh.routing import prompt
+from agentmesh.routing.chain import Entry
+from agentmesh.turn import Turn
 
 
-class Briefing:
-    def __init__(self, bus: Bus, traits: AgentTraits, context: ConnectorContext) -> None:
-        self._bus = bus
-        self._traits = traits
-        self._context = context
-        self._is_local = traits.workspace or context.options.workspace is not None
+async def brief(
+    agent: Agent,
+    running: RunningTurn,
+    head: Entry | None,
+    handout: Handout,
+    *,
+    seen_line: int,
+    notes: list[str],
+) -> Turn:
+    """``seen_line`` is the last of its group's messages that the session has been shown."""
+    message, bus = running.message, agent.services.bus
+    request = message if head is None else await _request(bus, head) or message
+    turn = head.chain.open[message.id] if head else None
+    context = []
+    if message.line is not None:
+        lines = await Conversations(bus).context(
+            message.origin, message.recipient, after=seen_line, before=message.line
+        )
+        context.append(prompt.group_context(lines))
+    # An agent that gets its own result remembers the request, unless it is new to the work.
+    is_new_to_it = message.kind is Kind.TASK or (
+        message.kind is Kind.RESULT and (agent.options.mode == "run" or (turn and turn.stand_in))
+    )
+    if is_new_to_it and agent.options.briefing == "full" and message.parent != request.parent:
+        context.append(prompt.chain_context(request, await _remarks(bus, message)))
+    if head and turn:
+        context += prompt.situation(message, turn, watched=head.chain.watched)
+    notes = [*context, *handout.notes, *_standing_notes(agent, message), *notes]
+    hops_left, directory = message.hops_left - 1, agent.services.engine.directory
+    return Turn(
+        id=message.id,
+        attempt=running.claim.attempt,
+        agent=message.recipient,
+        kind=message.kind,
+        sender=message.sender,
+        text=message.text,
+        prompt=prompt.build_prompt(message, agent.card, directory, hops_left=hops_left, notes=notes),
+        attachments=tuple(handout.taken),
+        origin=message.origin,
+        session_key=running.session_key,
+        chain=message.chain,
+        hops_left=hops_left,
+        timeout=float(agent.options.timeout),
+        request=transcribed(request),
+        host=running,
+    )
 
-    def standing_notes(self) -> list[str]:
-        options, notes = self._context.options, []
-        if options.instructions:
-            notes.append(f"[Standing instructions] {options.instructions}")
-        if options.workspace:
-            notes.append(f"[mesh] Your workspace is {self._context.workspace}.")
-        if options.deliverables:
-            notes.append(f"[mesh] Deliverables: {'; '.join(options.deliverables)}")
-        return notes
 
-    async def files(self, message: Envelope) -> tuple[Sequence[Attachment], list[str]]:
-        """The files that the agent takes itself, and what it is told of the others."""
-        taken: list[Attachment] = []
-        others: list[Attachment] = []
-        for file in await self._bus.files.load(message.files):
-            takes = self._traits.attachments == "all" or (
-                self._traits.attachments == "images" and file.is_image
-            )
-            (taken if takes else others).append(file)
-        if others and self._is_local:
-            paths = await to_thread.run_sync(workspace.save, self._context.workspace, message.id, others)
-            return taken, [f"[mesh] An attached file is saved at {path}" for path in paths]
-        names = (workspace.safe_name(file.name) for file in others)
-        return taken, [
-            f"[mesh] The attached file {name} was left out: you can't take such files." for name in names
-        ]
+async def _request(bus: Bus, head: Entry) -> Envelope | None:
+    messages = head.messages if head.index == 0 else await bus.chains.messages_after(head.chain.id, 0)
+    return next((message for message in messages if message.session), None)
 
-    async def tidy(self, returned: object) -> Reply:
-        if returned is None or isinstance(returned, str):
-            returned = Reply(returned or "")
-        if not isinstance(returned, Reply):
-            raise AgentError(f"A turn must return a str, a Reply or None, not {type(returned).__name__}.")
-        reply = Reply(clean(returned.text), returned.attachments)
-        if self._is_local and "MEDIA:" in reply.text:
-            context = self._context
-            reply = await to_thread.run_sync(
-                partial(workspace.attach_media, reply, context.workspace, private=context.root)
-            )
-        text, attachments = spoken(reply.text), tuple(reply.attachments)
-        if too_long(text):
-            attachments += (Attachment("reply.txt", text.encode()),)
-            text = f"{text[:_KEPT_OF_OVERLONG_REPLY]}\n\n(Too long for a message; reply.txt has it whole.)"
-        check_size(text, attachments)
-        return Reply(text, attachments)
+
+async def _remarks(bus: Bus, message: Envelope) -> list[Envelope]:
+    return [
+        said
+        for remark in message.context
+        for said in await bus.chains.messages_after(message.chain, remark.after)
+        if said.id == remark.id and said.text != message.text
+    ]
+
+
+def _standing_notes(agent: Agent, message: Envelope) -> list[str]:
+    options, notes = agent.options, []
+    if options.instructions:
+        notes.append(f"[Standing instructions] {options.instructions}")
+    if options.workspace:
+        notes.append(f"[mesh] Your workspace is {agent.context.workspace}.")
+    if options.workspace or (agent.connector.traits.workspace and (message.files or message.callers)):
+        notes.append("[mesh] To send a file of your workspace, put a line `MEDIA: path` in your reply.")
+    if options.deliverables:
+        notes.append(f"[mesh] Deliverables: {'; '.join(options.deliverables)}")
+    return notes

@@ -11,8 +11,8 @@ import anyio
 from agentmesh.agents.runner import AgentRunner
 from agentmesh.agents.running import RunningTurn
 from agentmesh.bus.bus import Bus
-from agentmesh.calls.sources import Inquiry, Suspect, Waiting, inquiry_key
-from agentmesh.chains.engine import Cancellation
+from agentmesh.calls.sources import Inquiry, Refusal, Suspect, Waiting, inquiry_key
+from agentmesh.chains.engine import Cancellation, Draft, draft_key
 from agentmesh.tasks import background, every
 
 _CHECK_EVERY = 3.0
@@ -21,6 +21,8 @@ _TIME_FOR_ANNOUNCEMENT = 2.0
 
 
 class Oversight:
+    """Brings this process's turns what other processes have to say to them, and answers for them."""
+
     def __init__(self, bus: Bus, runners: Mapping[str, AgentRunner]) -> None:
         self._bus = bus
         self._runners = runners
@@ -34,6 +36,10 @@ class Oversight:
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(signals.listen("cancel", Cancellation, self._cancel))
             await stack.enter_async_context(signals.listen("waiting", Waiting, self._note_wait))
+            await stack.enter_async_context(signals.listen("refusal", Refusal, self._note_refusal))
+            await stack.enter_async_context(
+                signals.serve([*map(draft_key, self._runners)], Draft, self._draft)
+            )
             await stack.enter_async_context(
                 signals.serve([*map(inquiry_key, self._runners)], Inquiry, self._inquire)
             )
@@ -47,19 +53,34 @@ class Oversight:
                 turn.cancel()
 
     def _note_wait(self, waiting: Waiting) -> None:
-        for turn in self.turns():
-            if turn.message.id == waiting.turn:
-                turn.note_wait(waiting.call, waiting.waiting)
+        if turn := self._find(waiting.turn):
+            turn.note_wait(waiting.call, waiting.waiting)
+
+    def _note_refusal(self, refusal: Refusal) -> None:
+        if turn := self._find(refusal.turn):
+            turn.note_refusal(refusal.reason)
+
+    async def _draft(self, question: Draft) -> Draft:
+        turn = self._find(question.turn)
+        return Draft(question.turn, turn.draft) if turn else Draft("")
+
+    def _find(self, id: str) -> RunningTurn | None:
+        return next((turn for turn in self.turns() if turn.message.id == id), None)
 
     async def _check(self) -> None:
-        """The signal of a stop can get lost. The chain's record can't."""
+        """The signal of a stop, or of a wait's end, can get lost. The chain's record can't."""
         for turn in [turn for turn in self.turns() if time.time() - turn.began > 1]:
+            waits = list(turn.outside_waits)
             entry, _ = await self._bus.chains.head(turn.message.chain)
             if turn.ended:
                 continue
             if entry and turn.message.id not in entry.chain.open:
                 turn.cancel()
-            elif turn.message.origin.via:
+                continue
+            if entry is None or None not in entry.chain.open[turn.message.id].calls.values():
+                for call in waits:
+                    turn.note_wait(call, False)
+            if turn.message.origin.via:
                 await turn.show("typing")
 
     async def _inquire(self, inquiry: Inquiry) -> Suspect:

@@ -7,10 +7,12 @@ from functools import partial
 
 import anyio
 import attrs
+from anyio import to_thread
 from anyio.abc import TaskStatus
 
 from agentmesh.agents.agent import Agent
 from agentmesh.agents.attempt import Attempt
+from agentmesh.agents.exits import contain_exits
 from agentmesh.agents.running import RunningTurn
 from agentmesh.bus.mail.handling import Claim
 from agentmesh.bus.mail.mailboxes import Owner, agent_mailbox
@@ -18,13 +20,16 @@ from agentmesh.bus.records.codec import Unreadable
 from agentmesh.chains.admission import too_long
 from agentmesh.envelope import Envelope, Kind
 from agentmesh.errors import Reason
+from agentmesh.hosting import courier
 from agentmesh.hosting.runner import Runner
+from agentmesh.hosting.workspace import Workspace
 from agentmesh.routing import notices, router
+from agentmesh.routing.limits import MOST_ATTEMPTS
 from agentmesh.status import ConnectorStatus
 from agentmesh.tasks import background
 from agentmesh.values import duration_text
 
-MOST_ATTEMPTS = 3
+_SWEEP_EVERY = 3600.0
 
 
 class AgentRunner(Runner):
@@ -58,10 +63,21 @@ class AgentRunner(Runner):
     async def _run(self, task_status: TaskStatus[None]) -> None:
         supervisor = self.agent.supervisor
         supervisor.on_up, supervisor.on_crash = self.reader.wake, self.reader.interrupt
+        contain_exits()
         async with background() as tasks:
+            if workspace := self.agent.workspace:
+                tasks.start_soon(self._keep, workspace)
             tasks.start_soon(supervisor.run, anyio.sleep_forever)
             await supervisor.tried.wait()
             await self.reader.run(task_status=task_status)
+
+    async def _keep(self, workspace: Workspace) -> None:
+        """Serves the files of calls from outside any turn, and removes those whose chains are gone."""
+        retention = self.agent.context.config.mesh.retention
+        async with courier.serving(self._services.bus, workspace, self._card.name, None):
+            while True:
+                await to_thread.run_sync(workspace.sweep, retention)
+                await anyio.sleep(min(retention, _SWEEP_EVERY))
 
     async def _handle(self, claim: Claim) -> None:
         message = None
@@ -73,6 +89,7 @@ class AgentRunner(Runner):
                 await self._serve(running)
             finally:
                 running.ended = True
+                await running.let_go()
                 self.turns.pop(message.id, None)
         except Unreadable as error:
             kept = message if error.reason == Reason.EXPIRED else None
@@ -111,7 +128,7 @@ class AgentRunner(Runner):
             if claim.attempt == 1 and chain.stopped != Reason.CANCELLED:
                 await self._services.events.about("dropped", message, reason=Reason.DUPLICATE)
         elif not await self._refused(message, claim):
-            await Attempt(self.agent, running).make(head)
+            await Attempt(self.agent, running, head).make()
 
     async def _refused(self, message: Envelope, claim: Claim) -> bool:
         name, retention = self._card.name, self.agent.context.config.mesh.retention

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-import math
 import secrets
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any, Literal
 
@@ -14,26 +13,34 @@ import anyio
 import attrs
 
 from agentmesh.agents.agent import Agent
+from agentmesh.agents.clock import Clock
+from agentmesh.agents.exits import fail_turn
 from agentmesh.bus.mail.handling import Claim
 from agentmesh.calls.sources import Source, call_digest, calling_turn
 from agentmesh.chains import audience
 from agentmesh.chains.admission import clean
 from agentmesh.chat import Approval, Progress
 from agentmesh.envelope import Attachment, Envelope
-from agentmesh.errors import AgentError, Reason, Refused, UsageError
+from agentmesh.errors import AgentError, MeshError, Reason, Refused, UsageError
 from agentmesh.hosting.store import BusStore
 from agentmesh.hosting.tools import SPECS
 from agentmesh.redaction import redact
+from agentmesh.routing.limits import MOST_REFUSALS
 from agentmesh.routing.silence import spoken_so_far
-from agentmesh.turn import Store, ToolSpec, TurnTools
+from agentmesh.tasks import Apart, Flag
+from agentmesh.turn import Reply, ReplyText, Store, ToolSpec, TurnTools
 
 _PROGRESS_INTERVAL = 0.1
 _LONGEST_PROGRESS = 64_000
 _LONGEST_QUESTION = 20_000
 _EXPECTATIONS_KEPT = 64
+# How long a turn's end waits for its connector to tidy up, before the origin is told.
+_TIME_TO_SPEAK = 1.0
 
 
 class RunningTurn:
+    """What a ``Turn``'s methods reach, and what can stop it."""
+
     def __init__(self, agent: Agent, message: Envelope, claim: Claim) -> None:
         self._agent = agent
         self._services = agent.services
@@ -44,13 +51,19 @@ class RunningTurn:
         #: Whether the chain no longer wants this turn.
         self.cancelled = False
         self.ended = False
-        #: The agent's ``timeout``, once the turn runs.
-        self.timer: anyio.CancelScope | None = None
+        self.clock = Clock(agent.options.timeout, agent.options.longest_idle)
         self.host_sessions: set[str] = set()
         #: The calls that the connector announced, each with when.
         self.expected: list[tuple[float, str]] = []
-        self._waits: set[str] = set()
-        self._unshown: str | None = None
+        #: The calls from other processes that it waits for.
+        self.outside_waits: set[str] = set()
+        self._own_waits = 0
+        self._pauses = 0
+        self._refusals = 0
+        self._work: Apart[Reply] | None = None
+        self._changed = Flag()
+        self._verdict: MeshError | None = None
+        self._draft = ""
         self._shown_at = 0.0
         self._showing: asyncio.Task[None] | None = None
 
@@ -62,27 +75,66 @@ class RunningTurn:
     def tools(self) -> TurnTools:
         return _Tools(self._agent, self)
 
-    @contextmanager
-    def scope(self) -> Iterator[None]:
-        """Inside, the turn can be stopped or time out, and whatever it sends belongs to its chain."""
-        restore = calling_turn.set((self._services.tokens, self.source))
+    @property
+    def draft(self) -> str:
+        """What it has written so far."""
+        return redact(clean(spoken_so_far(self._draft[:_LONGEST_PROGRESS])))
+
+    async def run(self, work: Callable[[], Awaitable[Reply]]) -> Reply | None:
+        """The one scope of a turn: the work can be stopped or time out, and what it sends joins its chain.
+
+        None if it was cancelled or cut off. Work that won't end when told to is left behind.
+        """
+
+        async def as_this_turn() -> Reply:
+            calling_turn.set((self._services.tokens, self.source))
+            fail_turn.set(self.fail)
+            return await work()
+
+        self._work = apart = Apart(as_this_turn, on_end=self._changed.set)
         try:
-            with self.claim.scope, anyio.move_on_after(self._agent.options.timeout) as self.timer:
-                yield
+            with self.claim.scope:
+                while not (apart.has_ended or self._verdict):
+                    if (left := self.clock.left) > 0:
+                        await self._changed.wait(min(left, self._agent.options.timeout))
+                    else:
+                        self.fail(AgentError(self.clock.complaint, reason=Reason.TURN_TIMEOUT))
+                if self._verdict:
+                    raise self._verdict
+            # What was finished as the turn was cut off is kept, so that it isn't done again.
+            return apart.result() if apart.has_ended else None
         finally:
-            calling_turn.reset(restore)
             self.ended = True
             if self._showing:
                 self._showing.cancel()
+            if not apart.has_ended:
+                await apart.cancel(_TIME_TO_SPEAK)
+
+    async def let_go(self) -> None:
+        """Keeps the session's next turn waiting while this one tidies up."""
+        if self._work and not self._work.has_ended:
+            await self._work.cancel(self._agent.connector.traits.time_to_stop)
+            if not self._work.has_ended:
+                self._agent.context.log.warning(
+                    "A turn of %s ignores its cancellation", self.message.recipient
+                )
 
     def cancel(self) -> None:
         self.cancelled = True
         self.claim.scope.cancel()
 
+    def fail(self, error: MeshError) -> None:
+        if not self.ended:
+            self._verdict = self._verdict or error
+            self._changed.set()
+
     def source(self) -> Source:
         """What outlives its turn calls unprompted, unless that turn was cancelled: then it can't call."""
-        if self.ended and not any(scope and scope.cancel_called for scope in (self.claim.scope, self.timer)):
+        if self._verdict:
+            raise Refused("This turn is over, so it can call nobody.", reason=Reason.CANCELLED)
+        if self.ended and not self.claim.scope.cancel_called:
             return Source(agent=self.message.recipient)
+        self.clock.note_work()
         return Source(
             agent=self.message.recipient,
             turn=self.message,
@@ -90,12 +142,15 @@ class RunningTurn:
             exact=True,
             waiting=self._waiting,
             is_cut_off=lambda: self.claim.scope.cancel_called,
+            on_refusal=self._on_refusal,
         )
 
-    async def ask(self, agent: str, text: str, attachments: Sequence[Attachment]) -> str:
-        result = await self._services.calls.ask(self.source(), agent, text, attachments)
+    async def ask(self, agent: str, text: str, attachments: Sequence[Attachment]) -> ReplyText:
+        result, files = await self._services.calls.ask(self.source(), agent, text, attachments or ())
         if result.reason is None:
-            return result.text
+            answer = ReplyText(result.text)
+            answer.attachments = await self._services.bus.files.load(files)
+            return answer
         why = next(
             (notice.text for notice in result.notices if notice.reason == result.reason), result.reason
         )
@@ -103,22 +158,23 @@ class RunningTurn:
         raise (Refused if refused else AgentError)(why, reason=result.reason)
 
     async def send(self, agent: str, text: str, attachments: Sequence[Attachment]) -> None:
-        await self._services.calls.send(self.source(), agent, text, attachments)
+        await self._services.calls.send(self.source(), agent, text, attachments or ())
 
     async def progress(self, text: str, kind: Literal["text", "tool"]) -> None:
         if not isinstance(text, str):
             raise UsageError(f"Progress must be text, not {type(text).__name__}.")
-        if self.ended:
+        self.clock.note_work()
+        if self.ended or not text:
             return
         if kind == "tool":
             await self.show("tool", redact(text[:_LONGEST_PROGRESS]))
             return
-        scheduled, self._unshown = self._unshown is not None, text
-        pause = self._shown_at + _PROGRESS_INTERVAL - time.monotonic()
-        if pause <= 0:
-            await self._show_text()
-        elif not scheduled:
-            self._showing = asyncio.create_task(self._show_text(after=pause))
+        self._draft = text
+        if self._showing is None:
+            if (pause := self._shown_at + _PROGRESS_INTERVAL - time.monotonic()) > 0:
+                self._showing = asyncio.create_task(self._show_draft(after=pause))
+            else:
+                await self._show_draft()
 
     async def approve(self, question: str) -> bool:
         policy, message = self._agent.options.approvals, self.message
@@ -134,7 +190,8 @@ class RunningTurn:
             origin=message.origin,
             question=redact(clean(question)),
         )
-        return await audience.request_approval(self._services.bus, approval)
+        with self._paused():
+            return await audience.request_approval(self._services.bus, approval)
 
     async def show(self, kind: Literal["typing", "text", "tool", "idle"], text: str = "") -> None:
         message = self.message
@@ -149,43 +206,76 @@ class RunningTurn:
         )
         await audience.show(self._services.bus, progress)
 
+    def note_refusal(self, reason: str) -> None:
+        self._refusals += 1
+        if self._refusals >= MOST_REFUSALS:
+            self.fail(
+                AgentError(
+                    f"{MOST_REFUSALS} of its calls were refused, and it went on trying.", reason=reason
+                )
+            )
+
     def note_wait(self, call: str, waiting: bool) -> None:
         """For a call from another process, which we can't hold back until a slot is free again."""
         if waiting:
-            self._waits.add(call)
-            self.claim.slot.give_up()
+            self.outside_waits.add(call)
         else:
-            self._waits.discard(call)
-            if not self._waits:
-                self.claim.slot.try_take()
+            self.outside_waits.discard(call)
+        self._adjust()
+
+    async def _on_refusal(self, reason: str) -> None:
+        self.note_refusal(reason)
+        # Some refusals need no I/O, and a loop over them would never let the turn be ended.
+        await anyio.lowlevel.checkpoint()
 
     @asynccontextmanager
     async def _waiting(self) -> AsyncIterator[None]:
-        call = secrets.token_hex(8)
-        self.note_wait(call, True)
+        # The answer is here, so time spent behind other turns must not cost this one its work.
+        with self._paused():
+            self._own_waits += 1
+            self._adjust()
+            try:
+                yield
+            finally:
+                self._own_waits -= 1
+                self._adjust()
+            if not (self._own_waits or self.outside_waits):
+                await self.claim.slot.take()
+
+    @contextmanager
+    def _paused(self) -> Iterator[None]:
+        self._pauses += 1
+        self._adjust()
         try:
             yield
         finally:
-            self.note_wait(call, False)
-        if self._waits or self.claim.slot.try_take() or self.timer is None:
-            return
-        # The answer is here, so time spent behind other turns must not cost this one its work.
-        left, self.timer.deadline = self.timer.deadline - anyio.current_time(), math.inf
-        try:
-            await self.claim.slot.take()
-        finally:
-            self.timer.deadline = min(self.timer.deadline, anyio.current_time() + left)
+            self._pauses -= 1
+            self._adjust()
 
-    async def _show_text(self, after: float = 0) -> None:
+    def _adjust(self) -> None:
+        """A turn that waits uses no time, and one that waits for an agent holds no slot."""
+        if self._own_waits or self.outside_waits:
+            self.claim.slot.give_up()
+        else:
+            self.claim.slot.try_take()
+        if self._pauses or self.outside_waits:
+            self.clock.stop()
+        else:
+            self.clock.resume()
+        self._changed.set()
+
+    async def _show_draft(self, after: float = 0) -> None:
         if after:
             await anyio.sleep(after)
-        text, self._unshown, self._shown_at = self._unshown, None, time.monotonic()
-        if text and not self.ended and (visible := spoken_so_far(text[:_LONGEST_PROGRESS])):
+        self._showing, self._shown_at = None, time.monotonic()
+        if visible := spoken_so_far(self._draft[:_LONGEST_PROGRESS]):
             await self.show("text", visible)
 
 
 @attrs.frozen
 class _Tools:
+    """``turn.tools``"""
+
     _agent: Agent
     _turn: RunningTurn
 
@@ -202,11 +292,16 @@ class _Tools:
         return self._agent.services.tokens.issue(self._turn.message.recipient, self._turn.message.session)
 
     async def call(self, name: str, arguments: Mapping[str, Any]) -> str:
-        return await self._agent.services.tools.call(self._turn.source(), name, arguments)
+        try:
+            source = self._turn.source()
+        except Refused as error:
+            return f"Refused: {error}"
+        return await self._agent.services.tools.call(source, name, arguments)
 
     def bind(self, host_session: str) -> None:
         self._turn.host_sessions.add(host_session)
 
     def expect(self, name: str, arguments: Mapping[str, Any]) -> None:
+        self._turn.clock.note_work()
         self._turn.expected.append((time.monotonic(), call_digest(name, arguments)))
         del self._turn.expected[:-_EXPECTATIONS_KEPT]

@@ -23,8 +23,10 @@ from agentmesh.errors import ConfigError, describe
 
 @attrs.define(eq=False)
 class Python(AgentConnector):
+    """``type = "python"``: a function of one ``Turn``."""
+
     traits: ClassVar[AgentTraits] = AgentTraits(
-        sessions="shared", attachments="all", streaming=True, concurrency=64
+        sessions="shared", attachments="all", streaming=True, concurrency=64, time_to_stop=1
     )
 
     #: A function of one ``Turn``, or ``"module:function"``, imported from the folder of mesh.toml.

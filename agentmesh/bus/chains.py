@@ -6,15 +6,24 @@ import secrets
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
+import attrs
 from nats.aio.msg import Msg
 
 from agentmesh.bus.nats.layout import Layout, token
 from agentmesh.bus.nats.streams import Streams
 from agentmesh.bus.nats.wire import Wire
 from agentmesh.bus.records.files import Files
+from agentmesh.envelope import Envelope
 from agentmesh.routing.chain import Entry
 
 _HOME_LENGTH = 8
+
+
+@attrs.frozen
+class _Sent:
+    """An entry, read for its messages alone."""
+
+    messages: list[Envelope] = attrs.Factory(list)
 
 
 class Chains:
@@ -53,6 +62,11 @@ class Chains:
     async def entries(self, chain: str, after: int = 0) -> AsyncIterator[tuple[Entry, int]]:
         async for stored in self._streams.scan(self._layout.chains, self._subject(chain), after):
             yield await self._files.unpack(Entry, stored.data), stored.seq
+
+    async def messages_after(self, chain: str, revision: int) -> list[Envelope]:
+        """Those of the entry that follows this revision."""
+        stored = await self._streams.next(self._layout.chains, self._subject(chain), revision)
+        return (await self._files.unpack(_Sent, stored.data)).messages if stored else []
 
     async def unpack(self, data: bytes) -> Entry:
         return await self._files.unpack(Entry, data)

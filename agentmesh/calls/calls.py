@@ -11,10 +11,10 @@ from functools import partial
 import anyio
 import attrs
 
-from agentmesh.calls.sources import Source
+from agentmesh.calls.sources import Source, counting_refusals
 from agentmesh.chains.admission import check_size, clean
 from agentmesh.chains.engine import Engine
-from agentmesh.chains.intake import Allowance, Intake, Opening
+from agentmesh.chains.intake import Intake, Opening
 from agentmesh.chains.results import following
 from agentmesh.envelope import (
     AGENT_CHANNEL,
@@ -28,22 +28,28 @@ from agentmesh.envelope import (
     digest,
 )
 from agentmesh.errors import LIMITS, BusError, Reason, Refused, UsageError
-from agentmesh.result import Message, Result
-from agentmesh.routing import notices, router
+from agentmesh.result import Message, Result, Status
+from agentmesh.routing import limits, notices, router
 from agentmesh.routing.chain import Entry
 from agentmesh.routing.directory import AgentCard
+from agentmesh.routing.files import Files
+from agentmesh.routing.limits import Allowance
 from agentmesh.routing.step import MESH, Step
+from agentmesh.tasks import Apart
 
-_HOUR = 3600
+#: Attachments, or files that are stored already. None means those that the calling turn was given.
+Enclosures = Sequence[Attachment] | Files | None
 
 
 @attrs.frozen
 class _Unprompted:
+    """When an agent lately began chains by itself."""
+
     times: tuple[float, ...] = ()
 
 
 class Calls:
-    """Each method raises ``Refused`` or ``UsageError`` if the call is not made at all."""
+    """Makes agents' calls. Each method raises ``Refused`` or ``UsageError`` if the call is not made."""
 
     def __init__(self, engine: Engine, intake: Intake) -> None:
         self._engine = engine
@@ -52,42 +58,36 @@ class Calls:
         self._unprompted = self._bus.expiring("unprompted", _Unprompted)
 
     async def ask(
-        self, source: Source, agent: str, text: str, attachments: Sequence[Attachment] = ()
-    ) -> Result:
-        """Waits for the answer. Cancelling this cancels the callee."""
-        card, text = await self._intake.find(agent), clean(text)
-        if source.turn and source.exact:
-            return await self._ask_in_turn(source, source.turn, card, text, attachments)
-        chain = self._bus.chains.new_id()
-        async with following(self._bus, chain, is_new=True) as follower:
-            try:
-                await self._begin(
-                    chain, attrs.evolve(source, via=None), card, text, attachments, blocking=True
-                )
-                async with source.waiting():
-                    return await follower.result(None)
-            except anyio.get_cancelled_exc_class():
-                with suppress(BusError):
-                    await self._engine.advance_surely(chain, router.stop)
-                raise
+        self, source: Source, agent: str, text: str, enclosures: Enclosures
+    ) -> tuple[Result, Files]:
+        """Waits for the answer, whose files are not loaded. Cancelling this cancels the callee."""
+        async with counting_refusals(source):
+            card, text = await self._intake.find(agent), clean(text)
+            ask = self._ask_in_turn if source.turn and source.exact else self._ask_in_new_chain
+            result, files = await Apart.run(partial(ask, source, card, text, enclosures))
+        if source.on_refusal and source.exact and result.reason in (*LIMITS, Reason.NOT_ALLOWED):
+            await source.on_refusal(result.reason)
+        return result, files
 
-    async def send(
-        self, source: Source, agent: str, text: str, attachments: Sequence[Attachment] = ()
-    ) -> str:
+    async def send(self, source: Source, agent: str, text: str, enclosures: Enclosures) -> str:
         """Returns the id of the chain that the task is part of."""
-        card, text = await self._intake.find(agent), clean(text)
-        if source.turn and source.exact:
-            files = await self._save(text, attachments)
-            _, refusal = await self._call(source, source.turn, card, text, files, blocking=False)
-            if refusal:
-                raise Refused(refusal.detail, reason=refusal.reason)
-            return source.turn.chain
-        chain = self._bus.chains.new_id()
-        await self._begin(chain, source, card, text, attachments, blocking=False)
-        return chain
+        async with counting_refusals(source):
+            card, text = await self._intake.find(agent), clean(text)
+            if source.turn and source.exact:
+                _, refusal = await self._call(source, source.turn, card, text, enclosures, blocking=False)
+                if refusal:
+                    raise Refused(refusal.detail, reason=refusal.reason)
+                return source.turn.chain
+            chain = self._bus.chains.new_id()
+            await self._begin(chain, source, card, text, enclosures, blocking=False)
+            return chain
 
     async def post(self, source: Source, to: str, text: str) -> str:
         """Says something in a chat as the agent. Returns the id of the chain that this begins."""
+        async with counting_refusals(source):
+            return await self._post(source, to, text)
+
+    async def _post(self, source: Source, to: str, text: str) -> str:
         card, text = await self._intake.find(source.agent), clean(text)
         if not any(to == chat or to.startswith(chat + ":") for chat in card.may_post):
             allowed = ", ".join(card.may_post) or "none"
@@ -95,6 +95,7 @@ class Calls:
             raise await self._refusal(source, to[:80], text, Reason.NOT_ALLOWED, why, Kind.REPLY)
         if not text.strip():
             raise UsageError("There is nothing to post: the text is blank.")
+        check_size(text, ())
         origin = self._engine.directory.chat(to, speaker=card.name)
         chain = self._bus.chains.new_id()
         allowance = await self._allowance(source, to, text, Kind.REPLY)
@@ -115,11 +116,29 @@ class Calls:
         )
         return chain
 
+    async def _ask_in_new_chain(
+        self, source: Source, card: AgentCard, text: str, enclosures: Enclosures
+    ) -> tuple[Result, Files]:
+        chain = self._bus.chains.new_id()
+        async with following(self._bus, chain, is_new=True) as follower:
+            try:
+                await self._begin(
+                    chain, attrs.evolve(source, via=None), card, text, enclosures, blocking=True
+                )
+                async with source.waiting():
+                    await follower.wait(None)
+                    return follower.summary(), follower.files
+            except anyio.get_cancelled_exc_class():
+                with suppress(BusError):
+                    await self._engine.advance_surely(chain, router.stop)
+                raise
+
     async def _ask_in_turn(
-        self, source: Source, turn: Envelope, card: AgentCard, text: str, attachments: Sequence[Attachment]
-    ) -> Result:
-        files = await self._save(text, attachments)
-        call, answer = await self._call(source, turn, card, text, files, blocking=True)
+        self, source: Source, card: AgentCard, text: str, enclosures: Enclosures
+    ) -> tuple[Result, Files]:
+        turn = source.turn
+        assert turn is not None
+        call, answer = await self._call(source, turn, card, text, enclosures, blocking=True)
         try:
             if answer is None:
                 async with source.waiting():
@@ -132,16 +151,11 @@ class Calls:
                     )
             raise
         if answer.reason:
-            return unanswered(turn.chain, answer.reason, answer.detail)
+            return unanswered(turn.chain, answer.reason, answer.detail), ()
         if answer.held_by:
             answer = await self._from_log(turn.chain, answer)
-        return Result(
-            status="completed" if answer.given else "silent",
-            text=answer.text,
-            chain=turn.chain,
-            turns=1,
-            attachments=await self._bus.files.load(answer.files),
-        )
+        status: Status = "completed" if answer.given else "silent"
+        return Result(status=status, text=answer.text, chain=turn.chain, turns=1), answer.files
 
     async def _from_log(self, chain: str, answer: Answer) -> Answer:
         async for entry, _ in self._bus.chains.entries(chain):
@@ -155,11 +169,14 @@ class Calls:
         turn: Envelope,
         card: AgentCard,
         text: str,
-        files: tuple[FileRef, ...],
+        enclosures: Enclosures,
         *,
         blocking: bool,
     ) -> tuple[str, Answer | None]:
-        call = ""
+        attachments, stored = _sorted(text, enclosures)
+        if attachments:
+            stored = await self._bus.files.save(attachments, await self._engine.files_of(turn))
+        call, files = "", None if enclosures is None else stored
 
         def apply(step: Step) -> None:
             nonlocal call
@@ -189,7 +206,7 @@ class Calls:
         source: Source,
         card: AgentCard,
         text: str,
-        attachments: Sequence[Attachment],
+        enclosures: Enclosures,
         *,
         blocking: bool,
     ) -> None:
@@ -198,6 +215,7 @@ class Calls:
         if card.name == caller.name or not caller.may_reach(card.name):
             why = notices.not_allowed(caller.name, card.name)
             raise await self._refusal(source, card.name, text, Reason.NOT_ALLOWED, why)
+        attachments, stored = _sorted(text, enclosures)
         allowance = await self._allowance(source, card.name, text)
         if allowance and allowance.hops < 1:
             why = notices.limit_reached(Reason.MAX_HOPS, caller.max_hops, caller.name, card.name)
@@ -214,6 +232,7 @@ class Calls:
                 agents=[card],
                 text=text,
                 attachments=attachments,
+                stored=stored,
                 form="request" if blocking or via else "delegation",
                 caller=Caller(agent=caller.name, blocking=blocking),
                 allowance=allowance,
@@ -229,22 +248,18 @@ class Calls:
             if turn.max_turns is not None:
                 # The lender needs a record before anything can be charged to it.
                 await self._engine.advance(turn.chain, lambda step: None, known=turn)
-            return Allowance(min(turn.hops_left, card.max_hops) - 1, lender=turn.lender or turn.chain)
+            return Allowance(limits.hops_after(turn.hops_left, card), lender=turn.lender or turn.chain)
         now = time.time()
 
         async def counted(record: _Unprompted | None) -> _Unprompted | None:
-            recent = [moment for moment in (record.times if record else ()) if moment > now - _HOUR]
-            return _Unprompted((*recent, now)) if len(recent) < card.max_unprompted else None
+            times = limits.with_unprompted(record.times if record else (), now, card)
+            return _Unprompted(times) if times else None
 
         record = await self._unprompted.change(digest(card.name), counted)
         if record is None or now not in record.times:
             why = notices.too_many_unprompted(card.name, card.max_unprompted)
             raise await self._refusal(source, recipient, text, Reason.MAX_UNPROMPTED, why, kind)
         return None
-
-    async def _save(self, text: str, attachments: Sequence[Attachment]) -> tuple[FileRef, ...]:
-        check_size(text, attachments)
-        return await self._bus.files.save(attachments)
 
     async def _refusal(
         self, source: Source, recipient: str, text: str, reason: Reason, why: str, kind: Kind = Kind.TASK
@@ -254,6 +269,13 @@ class Calls:
             reason, chain=chain, kind=kind.value, sender=source.agent, recipient=recipient, text=text
         )
         return Refused(why, reason=reason)
+
+
+def _sorted(text: str, enclosures: Enclosures) -> tuple[list[Attachment], Files]:
+    """Those that have yet to be stored, and the others. Refuses what is past a bound."""
+    attachments = [file for file in enclosures or () if not isinstance(file, FileRef)]
+    check_size(text, attachments)
+    return attachments, tuple(file for file in enclosures or () if isinstance(file, FileRef))
 
 
 def _filled(answer: Answer, entry: Entry) -> Answer | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import secrets
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from contextvars import ContextVar
 from functools import partial
@@ -18,6 +18,7 @@ from agentmesh.bus.mail.mailboxes import Owner
 from agentmesh.bus.nats.layout import token
 from agentmesh.calls.tokens import Bearer, Tokens
 from agentmesh.envelope import Envelope, digest
+from agentmesh.errors import Refused, UsageError
 
 _ANSWER_TIMEOUT = 10.0
 _TIME_FOR_OTHER_REPLICAS = 0.15
@@ -25,6 +26,8 @@ _TIME_FOR_OTHER_REPLICAS = 0.15
 
 @attrs.frozen(kw_only=True)
 class Source:
+    """Where a call comes from: an agent, and maybe one of its turns."""
+
     agent: str
     #: The message whose turn is calling; or, unless ``exact``, the one whose counters the call borrows.
     turn: Envelope | None = None
@@ -37,6 +40,8 @@ class Source:
     waiting: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
     #: Whether the turn is being cut off. Its rerun will want the calls that it leaves open.
     is_cut_off: Callable[[], bool] = lambda: False
+    #: Told the reason of each refusal.
+    on_refusal: Callable[[str], Awaitable[None]] | None = None
 
 
 #: Inside a turn: its mesh's tokens, and what tells the source of a call. Any client of that mesh obeys it.
@@ -70,6 +75,24 @@ class Waiting:
     turn: str
     call: str
     waiting: bool
+
+
+@attrs.frozen
+class Refusal:
+    """A call that was made outside a turn's process has been refused."""
+
+    turn: str
+    reason: str
+
+
+@asynccontextmanager
+async def counting_refusals(source: Source) -> AsyncIterator[None]:
+    try:
+        yield
+    except (Refused, UsageError) as error:
+        if source.on_refusal and source.exact:
+            await source.on_refusal(error.reason)
+        raise
 
 
 def inquiry_key(agent: str) -> str:
@@ -114,7 +137,12 @@ async def _running(bus: Bus, agent: str, mailbox: str) -> Source | None:
         return None
     turn, attempt = started
     return Source(
-        agent=agent, turn=turn, attempt=attempt, exact=True, waiting=partial(_waiting, bus, turn.id)
+        agent=agent,
+        turn=turn,
+        attempt=attempt,
+        exact=True,
+        waiting=partial(_waiting, bus, turn.id),
+        on_refusal=lambda reason: bus.signals.send("refusal", Refusal(turn.id, reason)),
     )
 
 

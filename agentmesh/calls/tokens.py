@@ -16,11 +16,15 @@ _ANY_SESSION = "0"
 
 @attrs.frozen
 class _Secret:
+    """The stored key that signs the mesh's tokens."""
+
     key: str = attrs.field(repr=False)
 
 
 @attrs.frozen
 class Bearer:
+    """Whom a token stands for."""
+
     agent: str
     #: The digest of a session key.
     session: str | None
@@ -28,7 +32,7 @@ class Bearer:
 
 @attrs.frozen
 class Tokens:
-    """Equal for all processes of one mesh, and for no others."""
+    """Issues and checks tokens. Equal for all processes of one mesh, and for no others."""
 
     _key: bytes = attrs.field(repr=False)
 

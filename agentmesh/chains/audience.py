@@ -26,11 +26,15 @@ _PROGRESS_BUFFER = 256
 
 @attrs.frozen
 class _Verdict:
+    """A person's answer to an approval."""
+
     approved: bool
 
 
 @attrs.frozen
 class _Withdrawal:
+    """Says that an approval is no longer waited for."""
+
     approval: str
 
 

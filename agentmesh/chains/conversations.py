@@ -7,9 +7,9 @@ import time
 import attrs
 
 from agentmesh.bus.bus import Bus
-from agentmesh.chains.intake import Allowance
 from agentmesh.envelope import Origin
 from agentmesh.routing.directory import AgentCard
+from agentmesh.routing.limits import Allowance
 
 _LINES_SHOWN = 20
 # More than are shown, since a request may wait while the group talks on.
@@ -20,6 +20,8 @@ _SECONDS_BETWEEN_BOTS = 10
 
 @attrs.frozen(kw_only=True)
 class Line:
+    """One of a group's recent messages."""
+
     number: int = 0
     id: str
     speaker: str
@@ -33,11 +35,15 @@ class Line:
 
 @attrs.frozen
 class _Lines:
+    """A group's recent messages, the oldest first."""
+
     lines: tuple[Line, ...] = ()
 
 
 @attrs.frozen(kw_only=True)
 class _LastChain:
+    """A conversation's latest chain, from which an outside bot inherits its limits."""
+
     id: str
     #: What it had left after its first turn. This stands in for its record until that is written.
     hops: int
@@ -48,6 +54,8 @@ class _LastChain:
 
 
 class Conversations:
+    """The records that are kept for each chat."""
+
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
         self._lines = bus.expiring("lines", _Lines)

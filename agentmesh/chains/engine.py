@@ -10,11 +10,12 @@ import attrs
 
 from agentmesh.bus.bus import Bus
 from agentmesh.bus.mail.mailboxes import agent_mailbox, chat_mailbox
+from agentmesh.bus.nats.layout import token
 from agentmesh.bus.records.table import back_off
 from agentmesh.chains.admission import Admission
 from agentmesh.chains.reporter import Reporter
 from agentmesh.chains.waits import Waits
-from agentmesh.envelope import Envelope, Kind
+from agentmesh.envelope import Envelope, FileRef, Kind
 from agentmesh.errors import Reason
 from agentmesh.events import Event
 from agentmesh.routing import notices, router
@@ -24,13 +25,33 @@ from agentmesh.routing.step import Step
 
 Head = tuple[Entry | None, int]
 
+# A node that is frozen must not hold up a stop.
+_TIME_FOR_DRAFT = 1.0
+_TIME_FOR_OTHER_REPLICAS = 0.15
+
 
 @attrs.frozen
 class Cancellation:
+    """Tells every node that these turns are no longer wanted."""
+
     turns: tuple[str, ...]
 
 
+@attrs.frozen
+class Draft:
+    """What a running turn has written so far. With no text, it is the question for that."""
+
+    turn: str
+    text: str = ""
+
+
+def draft_key(agent: str) -> str:
+    return f"draft.{token(agent)}"
+
+
 class Engine:
+    """The one way to change a chain."""
+
     def __init__(self, bus: Bus) -> None:
         self.bus = bus
         self.events = Reporter(bus)
@@ -71,12 +92,12 @@ class Engine:
                 entry = Entry(chain=Chain.implied_by(known), messages=[known])
             else:
                 return None
-            step = Step(entry, self.directory, time.time())
+            step = Step(entry, self.directory, time.time(), revision=revision, known=known)
             was_open, already_sent = not entry.chain.ended, len(entry.messages)
             apply(step)
             if not step.changed:
                 return step
-            await self._count_cancelled_turns(step)
+            await self._account_for_cancelled_turns(step)
             entry.chain.updated = step.now
             if await self.bus.chains.append(entry, revision):
                 del entry.messages[:already_sent]
@@ -96,6 +117,12 @@ class Engine:
         step = await self.advance(lender, partial(router.lend, borrower=borrower))
         return step is None or borrower in step.chain.lent
 
+    async def files_of(self, turn: Envelope) -> tuple[FileRef, ...]:
+        """The files of a turn's chain, the latest of each name last."""
+        entry, _ = await self.bus.chains.head(turn.chain)
+        latest = tuple(entry.chain.files.values()) if entry else ()
+        return (*(file for file in turn.files if file not in latest), *latest)
+
     async def recover(self, chain: str) -> None:
         """Publishes again whatever a process may have stored and then not sent. Receivers drop repeats."""
         entries = [entry async for entry, _ in self.bus.chains.entries(chain)]
@@ -105,11 +132,27 @@ class Engine:
                 if message.starts_turn and message.id in entries[-1].chain.open:
                     await self._dispatch(message)
 
-    async def _count_cancelled_turns(self, step: Step) -> None:
+    async def _account_for_cancelled_turns(self, step: Step) -> None:
         for drop in step.dropped:
             if drop.reason in (Reason.CANCELLED, Reason.ABANDONED):
                 started = await self.bus.mailboxes.started(agent_mailbox(drop.turn.agent, drop.turn.session))
-                step.chain.ran += started is not None and started[0].id == drop.id
+                if started and started[0].id == drop.id:
+                    step.chain.ran += 1
+                    if drop.reason == Reason.CANCELLED:
+                        router.add_unfinished(
+                            step, drop.turn.agent, await self._draft(drop.turn.agent, drop.id)
+                        )
+
+    async def _draft(self, agent: str, turn: str) -> str:
+        drafts = await self.bus.signals.survey(
+            draft_key(agent),
+            Draft(turn),
+            Draft,
+            timeout=_TIME_FOR_DRAFT,
+            linger=_TIME_FOR_OTHER_REPLICAS,
+            enough=lambda draft: draft.turn == turn,
+        )
+        return next((draft.text for draft in drafts if draft.turn == turn), "")
 
     async def _publish(self, step: Step, *, was_open: bool) -> None:
         entry, chain = step.entry, step.chain
@@ -126,6 +169,10 @@ class Engine:
             turn = drop.turn
             await self.events.dropped(
                 drop.reason, chain=chain.id, id=drop.id, recipient=turn.agent, session=turn.session
+            )
+        for sender, agent in step.passed_over:
+            await self.events.dropped(
+                Reason.NOT_HANDED_OVER, chain=chain.id, parent=step.cause, sender=sender, recipient=agent
             )
         if was_open and chain.ended:
             await self.events.emit(
@@ -156,7 +203,11 @@ class Engine:
         origin = entry.chain.origin
         if origin.via is None:
             return
-        said = [message for message in entry.messages if message.kind in (Kind.REPLY, Kind.NOTICE)]
+        said = [
+            message
+            for message in entry.messages
+            if message.kind in (Kind.REPLY, Kind.NOTICE) and not message.shown
+        ]
         # The ids end in a number that counts up through the chain.
         for message in sorted(
             [*said, *entry.mirrored], key=lambda message: int(message.id.rpartition("-")[2])

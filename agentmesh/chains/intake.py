@@ -12,22 +12,13 @@ import attrs
 from agentmesh.bus.mail.mailboxes import agent_mailbox
 from agentmesh.chains.admission import check_origin, check_size
 from agentmesh.chains.engine import Engine
-from agentmesh.envelope import Attachment, Caller, Envelope, Kind, Origin, digest
+from agentmesh.envelope import Attachment, Caller, Envelope, FileRef, Kind, Origin, digest
 from agentmesh.errors import Reason, Refused, UnknownAgent
 from agentmesh.routing import router
 from agentmesh.routing.chain import Chain, Entry
 from agentmesh.routing.directory import AgentCard
+from agentmesh.routing.limits import Allowance
 from agentmesh.routing.step import Step, session_of
-
-
-@attrs.frozen
-class Allowance:
-    """What a chain inherits in place of fresh limits."""
-
-    hops: int
-    turns: int | None = None
-    #: The chain whose budget it also draws on.
-    lender: str | None = None
 
 
 @attrs.frozen(kw_only=True)
@@ -41,6 +32,7 @@ class Opening:
     agents: Sequence[AgentCard]
     text: str
     attachments: Sequence[Attachment] = ()
+    stored: tuple[FileRef, ...] = ()
     #: The answer to a request is a reply, and that to a delegation gives the sender a turn.
     form: Literal["request", "delegation", "post"] = "request"
     #: For a request that an agent makes.
@@ -48,6 +40,8 @@ class Opening:
     #: Its place in its group's recent messages.
     line: int | None = None
     allowance: Allowance | None = None
+    #: Whether a client shows what is said on the way.
+    watched: bool = False
 
 
 def chain_id(origin: Origin, id: str, *more: str) -> str:
@@ -56,6 +50,8 @@ def chain_id(origin: Origin, id: str, *more: str) -> str:
 
 
 class Intake:
+    """Admits a chain's first message, and stores it."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._bus = engine.bus
@@ -77,10 +73,11 @@ class Intake:
             # What was accepted before is not refused now.
             if (await self._bus.chains.head(id))[0] is None:
                 raise
-        files = await self._bus.files.save(opening.attachments)
+        files = await self._bus.files.save(opening.attachments) + opening.stored
         max_hops, max_turns = min(card.max_hops for card in cards), min(card.max_turns for card in cards)
         allowance = opening.allowance or Allowance(max_hops)
         channel = self._engine.directory.channels.get(origin.via or "")
+        chat = channel if channel and channel.channel == origin.channel else None
         chain = Chain(
             id=id,
             origin=origin,
@@ -90,7 +87,8 @@ class Intake:
             hops_left=min(max_hops, allowance.hops),
             granted=0 if allowance.turns is None else max(0, max_turns - allowance.turns),
             lender=allowance.lender,
-            mirror=channel is not None and channel.mirror and channel.channel == origin.channel,
+            mirror=chat is not None and chat.mirror,
+            watched=chat.mirror or chat.interim if chat else opening.watched,
         )
 
         step = Step(Entry(chain=chain), self._engine.directory, time.time())
@@ -127,6 +125,7 @@ class Intake:
             session=session,
             hops_left=card.max_hops,
             max_turns=card.max_turns,
+            watched=opening.watched,
         )
         await self._engine.events.about("message", request)
         await self._bus.mailboxes.post(agent_mailbox(card.name, session), request)

@@ -17,6 +17,8 @@ _LONGEST_TEXT = 2000
 
 
 class Reporter:
+    """Makes this process's events, and hands them to its hooks and to the stream."""
+
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
         #: Called with each event that this process makes.

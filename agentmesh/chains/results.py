@@ -6,11 +6,12 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
 import anyio
+import attrs
 
 from agentmesh.bus.bus import Bus
 from agentmesh.bus.nats.streams import NoStream
 from agentmesh.bus.records.codec import Unreadable
-from agentmesh.envelope import Envelope, Kind
+from agentmesh.envelope import Envelope, FileRef, Kind
 from agentmesh.errors import BusError
 from agentmesh.result import Message, Result
 from agentmesh.routing.chain import Entry
@@ -60,7 +61,12 @@ class Follower:
                 self._behind, pause = True, min(pause * 2, _SLOWEST_POLL)
 
     async def result(self, timeout: float | None, on_message: OnMessage | None = None) -> Result:
-        """Even with no time at all, a chain that has ended gives its result."""
+        await self.wait(timeout, on_message)
+        result, files = self.summary(), self.files
+        return attrs.evolve(result, attachments=await self._bus.files.load(files)) if files else result
+
+    async def wait(self, timeout: float | None, on_message: OnMessage | None = None) -> None:
+        """Until the chain's end. Even with no time at all, one that has ended is read whole."""
         told = 0
         if self._behind:
             await self._catch_up()
@@ -73,7 +79,6 @@ class Follower:
                 if self.entries and self.entries[-1].chain.ended:
                     break
                 await self.more()
-        return await self._summary()
 
     async def _catch_up(self) -> None:
         while self._live:
@@ -97,11 +102,17 @@ class Follower:
         if entry.index >= self._next_index and not (self.entries and self.entries[-1].chain.ended):
             self.entries.append(entry)
 
-    async def _summary(self) -> Result:
+    @property
+    def files(self) -> tuple[FileRef, ...]:
+        """Those of the replies."""
+        messages = (message for entry in self.entries for message in entry.messages)
+        return tuple(file for message in messages if message.kind is Kind.REPLY for file in message.files)
+
+    def summary(self) -> Result:
+        """The result so far, without its files."""
         chain = self.entries[-1].chain if self.entries else None
         messages = [message for entry in self.entries for message in entry.messages]
         replies = [message for message in messages if message.kind is Kind.REPLY]
-        files = [file for reply in replies for file in reply.files]
         return Result(
             status=chain.status if chain and chain.ended else "timeout",
             reason=chain.reason if chain and chain.ended else None,
@@ -109,7 +120,6 @@ class Follower:
             chain=self._chain,
             turns=chain.ran if chain else 0,
             transcript=tuple(map(transcribed, messages)),
-            attachments=await self._bus.files.load(files) if files else (),
             report=next((entry.report for entry in reversed(self.entries) if entry.report), None),
         )
 
@@ -133,4 +143,5 @@ def transcribed(message: Envelope) -> Message:
         parent=message.parent,
         time=message.time,
         files=tuple(file.name for file in message.files),
+        interim=message.interim,
     )

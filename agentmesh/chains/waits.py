@@ -21,10 +21,14 @@ class Wait:
 
 @attrs.frozen
 class _Graph:
+    """The waits among the sessions that one person or group could share."""
+
     waits: tuple[Wait, ...] = ()
 
 
 class Waits:
+    """Keeps the graph of blocking calls."""
+
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
         self._graphs = bus.expiring("waits", _Graph)

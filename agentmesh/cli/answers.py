@@ -1,4 +1,4 @@
-"""Prints what a chain says to its origin: replies on standard output, notices on standard error."""
+"""Prints what a chain says to its origin: replies on standard output, all else on standard error."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ class Printer:
         self._shown.add(message.id)
         if message.kind == "reply":
             self._reply(message.text)
+        elif message.interim:
+            output.note((f"{message.sender}: ", "dim"), message.text)
         elif message.kind == "notice":
             output.note(("mesh: ", "bold yellow"), message.text)
 
@@ -77,7 +79,7 @@ def save_files(result: Result, folder: Path | None) -> list[Path]:
 
 
 def _save(file: Attachment, folder: Path) -> Path:
-    from agentmesh.hosting.workspace import safe_name
+    from agentmesh.routing.files import safe_name
 
     path = first = folder.absolute() / safe_name(file.name)
     numbers = itertools.count(2)

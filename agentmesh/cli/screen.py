@@ -8,6 +8,7 @@ from agentmesh.chat import Progress
 from agentmesh.cli import output
 from agentmesh.envelope import Kind
 from agentmesh.result import Message, Result
+from agentmesh.routing.handover import is_only_a_task
 
 
 class Screen:
@@ -17,6 +18,8 @@ class Screen:
         #: The turn whose text the cursor stands behind.
         self._open: str | None = None
         self._answered: set[str | None] = set()
+        #: These may come again as the reply.
+        self._interim: list[str] = []
 
     async def progress(self, progress: Progress) -> None:
         # Progress travels by another way than messages, and can come after the answer.
@@ -32,8 +35,15 @@ class Screen:
         turn = message.parent or message.id
         if message.kind is Kind.NOTICE:
             self.problem(message.text)
-        elif message.kind in (Kind.REPLY, Kind.PROGRESS):
+        elif message.kind is Kind.REPLY and message.text == "\n\n".join(self._interim) and self._interim:
+            return
+        elif message.kind is Kind.REPLY or (message.kind is Kind.PROGRESS and not message.interim):
             self._conclude(turn, message.sender, message.text)
+        elif message.interim and not (message.recipient and is_only_a_task(message.text)):
+            self._conclude(turn, message.sender, message.text)
+            self._interim.append(message.text)
+            if message.recipient and not message.reason:
+                self.aside(f"  {message.sender} → {message.recipient} ({message.kind})")
         elif message.kind is not Kind.REQUEST and not message.reason:
             text = f": {output.one_line(message.text)}"
             if (streamed := self._streamed.get(turn)) and message.text.startswith(streamed):
@@ -50,6 +60,7 @@ class Screen:
         self.end_line()
         self._streamed.clear()
         self._answered.clear()
+        self._interim.clear()
 
     def aside(self, text: str) -> None:
         self.end_line()

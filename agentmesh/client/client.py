@@ -26,6 +26,7 @@ from agentmesh.hosting.services import Services
 from agentmesh.result import Result
 from agentmesh.routing.directory import AgentCard
 from agentmesh.status import MeshStatus, Session
+from agentmesh.tasks import Apart
 
 Id = str | int
 
@@ -66,28 +67,31 @@ class Client:
     ) -> Result:
         """``send``, then ``result``. With ``stop_if_abandoned``, giving up stops the chain."""
         services = self._services
-        if source := await self._source():
-            return await self._ask_as(source, agent, text, attachments, timeout)
-        opening = await self._opening(
-            agent, text, attachments, _origin(channel, account, peer, group, thread), id
-        )
+        if answer := await self._ask_as_agent(agent, text, attachments, timeout):
+            return answer
+        origin, watched = _origin(channel, account, peer, group, thread), bool(on_message and on_progress)
+        opening = await self._opening(agent, text, attachments, origin, id, watched=watched)
         chain = opening.chain
-        result = None
-        async with AsyncExitStack() as stack:
-            follower = await stack.enter_async_context(following(services.bus, chain, is_new=id is None))
-            if on_progress or on_approval:
-                to = audience.of(None, chain)
-                await stack.enter_async_context(
-                    audience.listening(services.bus, to, on_progress, on_approval)
-                )
-            try:
-                await (services.intake.begin_lightly if id is None else services.intake.begin)(opening)
-                result = await follower.result(timeout, on_message)
-                return result
-            finally:
-                if stop_if_abandoned and (result is None or result.status == "timeout"):
-                    with suppress(BusError):
-                        await services.stops.chain(chain)
+
+        async def attend() -> Result:
+            result = None
+            async with AsyncExitStack() as stack:
+                follower = await stack.enter_async_context(following(services.bus, chain, is_new=id is None))
+                if on_progress or on_approval:
+                    to = audience.of(None, chain)
+                    await stack.enter_async_context(
+                        audience.listening(services.bus, to, on_progress, on_approval)
+                    )
+                try:
+                    await (services.intake.begin_lightly if id is None else services.intake.begin)(opening)
+                    result = await follower.result(timeout, on_message)
+                    return result
+                finally:
+                    if stop_if_abandoned and (result is None or result.status == "timeout"):
+                        with suppress(BusError):
+                            await services.stops.chain(chain)
+
+        return await (Apart.run(attend) if stop_if_abandoned else attend())
 
     async def send(
         self,
@@ -105,7 +109,7 @@ class Client:
         """Returns the chain's id once the message is stored. The same ``id`` twice is one chain."""
         services = self._services
         if source := await self._source():
-            return await services.calls.send(source, agent, text, attachments)
+            return await services.calls.send(source, agent, text, attachments or ())
         opening = await self._opening(
             agent, text, attachments, _origin(channel, account, peer, group, thread), id
         )
@@ -220,13 +224,18 @@ class Client:
         # The session is named only after the turn was looked for: a name must not shed the limits.
         return attrs.evolve(await locate(self._services.bus, self._bearer), host_session=self._host_session)
 
-    async def _ask_as(
-        self, source: Source, agent: str, text: str, attachments: Sequence[Attachment], timeout: float | None
-    ) -> Result:
-        chain = source.turn.chain if source.turn and source.exact else ""
+    async def _ask_as_agent(
+        self, agent: str, text: str, attachments: Sequence[Attachment], timeout: float | None
+    ) -> Result | None:
+        """None if the call is no agent's."""
+        chain = ""
         try:
+            if (source := await self._source()) is None:
+                return None
+            chain = source.turn.chain if source.turn and source.exact else ""
             with anyio.move_on_after(timeout):
-                result = await self._services.calls.ask(source, agent, text, attachments)
+                result, files = await self._services.calls.ask(source, agent, text, attachments or ())
+                result = attrs.evolve(result, attachments=await self._services.bus.files.load(files))
                 if self._bearer and result.status == "failed" and result.reason != Reason.NOT_ALLOWED:
                     # A model reads this, and an agent's error text is not for another model.
                     code = unanswered(result.chain, result.reason or "", f"{agent} failed ({result.reason}).")
@@ -237,7 +246,14 @@ class Client:
         return Result(status="timeout", chain=chain)
 
     async def _opening(
-        self, agent: str, text: str, attachments: Sequence[Attachment], origin: Origin, id: Id | None
+        self,
+        agent: str,
+        text: str,
+        attachments: Sequence[Attachment],
+        origin: Origin,
+        id: Id | None,
+        *,
+        watched: bool = False,
     ) -> Opening:
         services = self._services
         return Opening(
@@ -247,6 +263,7 @@ class Client:
             agents=[await services.intake.find(agent)],
             text=clean(text),
             attachments=attachments,
+            watched=watched,
         )
 
     @asynccontextmanager

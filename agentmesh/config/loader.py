@@ -217,7 +217,8 @@ def _without_disabled(config: Config, disabled: Collection[str]) -> Config:
             )
         if isinstance(options, AgentOptions):
             chats = [chat for chat in options.may_post if chat.partition(":")[0] not in disabled]
-            options = attrs.evolve(options, may_post=chats)
+            fallback = [name for name in options.fallback if name not in disabled]
+            options = attrs.evolve(options, may_post=chats, fallback=fallback)
         return attrs.evolve(entry, options=options)
 
     return attrs.evolve(

@@ -88,6 +88,9 @@ def _references(config: Config, disabled: Collection[str]) -> Iterator[Problem]:
                 yield where, f"the {kind} {name!r} has enabled = false. Enable it, or name another."
         elif not is_shared(config.nats) or _is_near_miss(name, known):
             yield where, f"there is no {kind} named {name!r}. {nearest(name, known)}"
+    for name, entry in config.agents.items():
+        if name in entry.options.fallback:
+            yield f"{key_path('agents', name)}.fallback", "an agent can't stand in for itself. Name another."
     for name, channel in config.channels.items():
         agent, allowed = channel.options.agent, channel.options.may_call
         if agent and allowed is not None and agent not in allowed:
@@ -102,6 +105,7 @@ def _named(config: Config) -> Iterator[tuple[str, str, str]]:
     for name, agent in config.agents.items():
         where = key_path("agents", name)
         yield from ((f"{where}.may_call", "agent", callee) for callee in agent.options.may_call or ())
+        yield from ((f"{where}.fallback", "agent", other) for other in agent.options.fallback)
         yield from ((f"{where}.may_post", "channel", to.partition(":")[0]) for to in agent.options.may_post)
     for name, channel in config.channels.items():
         where = key_path("channels", name)

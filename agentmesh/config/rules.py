@@ -150,6 +150,7 @@ _RULES: Mapping[type, Mapping[str, Callable[[Any], object]]] = {
         "triggers": _trigger,
         "may_post": _chat,
         "timeout": _positive,
+        "idle_timeout": _positive,
         "concurrency": _LIMIT,
         "idle_reset": _positive,
     },

@@ -19,7 +19,7 @@ from agentmesh.turn import Store, Turn
 
 @attrs.define(kw_only=True)
 class ConnectorContext:
-    """With only the first four fields it serves ``check``, which runs without a mesh."""
+    """The mesh's ``Context``. With only its first four fields it serves ``check``, which has no mesh."""
 
     name: str
     config: Config
@@ -52,11 +52,18 @@ class ConnectorContext:
 
     @property
     def workspace(self) -> Path:
+        path = self.workspace_path
         if self.options.workspace is None:
-            return self._private(self.root / "workspaces" / self.name)
-        path = (self.base_dir / self.options.workspace).absolute()
+            return self._private(path)
         path.mkdir(parents=True, exist_ok=True)
         return path
+
+    @property
+    def workspace_path(self) -> Path:
+        """Where the workspace is, or would be."""
+        if self.options.workspace is None:
+            return (self.root / "workspaces" / self.name).absolute()
+        return (self.base_dir / self.options.workspace).absolute()
 
     def environment(self, turn: Turn | None = None) -> dict[str, str]:
         ours = {

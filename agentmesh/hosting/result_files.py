@@ -8,14 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from agentmesh.envelope import Envelope
-from agentmesh.hosting.workspace import safe_name
 from agentmesh.result import Report
+from agentmesh.routing.files import safe_name
 
 _LONGEST_SUMMARY = 500
 _LARGEST_RESULT_FILE = 1_000_000
 
 
 class TaskFiles:
+    """The result file and the report of one request or task."""
+
     def __init__(self, folder: Path, message: Envelope) -> None:
         # A task can take several turns, if the agent delegates. They all share its files.
         id = safe_name((message.callers and message.callers[-1].task) or message.chain)

@@ -13,6 +13,8 @@ from agentmesh.hosting.tools import Tools
 
 
 class Services:
+    """What a client, a runner or a tool needs of its mesh."""
+
     def __init__(self, bus: Bus, tokens: Tokens) -> None:
         self.bus = bus
         self.tokens = tokens

@@ -22,6 +22,8 @@ _LONGEST_PAUSE = 60.0
 
 
 class Supervisor:
+    """Starts a connector again whenever it crashes, and tells whether it is up."""
+
     def __init__(self, connector: Connector, context: ConnectorContext, events: Reporter) -> None:
         self._connector = connector
         self._context = context

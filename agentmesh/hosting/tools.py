@@ -6,11 +6,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from agentmesh.calls.calls import Calls
-from agentmesh.calls.sources import Source
+from agentmesh.calls.sources import Source, counting_refusals
 from agentmesh.chains.engine import Engine
+from agentmesh.envelope import MAX_FILES, FileRef
 from agentmesh.errors import BusError, MeshError, Reason, UsageError, nearest
+from agentmesh.hosting import courier
 from agentmesh.redaction import without_tokens
 from agentmesh.result import Result
+from agentmesh.routing.files import names_of
 from agentmesh.turn import ToolSpec
 
 
@@ -19,8 +22,16 @@ def _texts(**descriptions: str) -> dict[str, Any]:
     return {"type": "object", "properties": properties, "required": list(properties)}
 
 
-_AGENT = "The agent's name, as list_agents gives it."
-_TASK = "The whole task. The other agent sees nothing else of your conversation."
+_TASK = _texts(
+    agent="The agent's name, as list_agents gives it.",
+    text="The whole task. The other agent does not see your conversation.",
+)
+_TASK["properties"]["files"] = {
+    "type": "array",
+    "items": {"type": "string"},
+    "description": "Files for the task: names of attached files, or paths in your workspace. "
+    "Leave it out to pass on the files that you were given.",
+}
 
 SPECS = (
     ToolSpec(
@@ -28,11 +39,11 @@ SPECS = (
         "Lists the other agents that you can call, and the chats that you can post to.",
         _texts(),
     ),
-    ToolSpec("ask_agent", "Asks another agent and waits for its answer.", _texts(agent=_AGENT, text=_TASK)),
+    ToolSpec("ask_agent", "Asks another agent and waits for its answer.", _TASK),
     ToolSpec(
         "send_to_agent",
         "Gives another agent a task without waiting. Its result comes to you as a later message.",
-        _texts(agent=_AGENT, text=_TASK),
+        _TASK,
     ),
     ToolSpec(
         "post",
@@ -43,6 +54,8 @@ SPECS = (
 
 
 class Tools:
+    """Runs a model's tool calls, and words their results."""
+
     def __init__(self, engine: Engine, calls: Calls) -> None:
         self._engine = engine
         self._calls = calls
@@ -57,10 +70,11 @@ class Tools:
             if name == "list_agents":
                 return self._listing(source)
             if name == "ask_agent":
-                result = await self._calls.ask(source, arguments["agent"], arguments["text"])
-                return _told(result, arguments["agent"])
+                return await self._ask(source, arguments)
             if name == "send_to_agent":
-                await self._calls.send(source, arguments["agent"], arguments["text"])
+                await self._calls.send(
+                    source, arguments["agent"], arguments["text"], await self._files(source, arguments)
+                )
                 return "Sent. The result will come to you as a later message, so you can end this turn."
             await self._calls.post(source, arguments["to"], arguments["text"])
             return "Posted."
@@ -68,6 +82,37 @@ class Tools:
             return unreachable(error)
         except MeshError as error:
             return f"Refused: {error}"
+
+    async def _ask(self, source: Source, arguments: Mapping[str, Any]) -> str:
+        agent = arguments["agent"]
+        result, files = await self._calls.ask(
+            source, agent, arguments["text"], await self._files(source, arguments)
+        )
+        if not files:
+            return _told(result, agent)
+        notes = await courier.deliver(self._engine.bus, source, files)
+        if source.turn and source.exact:
+            notes = [
+                *notes,
+                f"[mesh] Unless your reply has files of its own, these go with it: {names_of(files)}.",
+            ]
+        return without_tokens("\n\n".join(filter(None, [result.text, *notes])))
+
+    async def _files(self, source: Source, arguments: Mapping[str, Any]) -> tuple[FileRef, ...] | None:
+        """None if the call leaves the choice to the mesh."""
+        names = arguments.get("files")
+        if names is None:
+            return None
+        names = [names] if isinstance(names, str) else names
+        async with counting_refusals(source):
+            if not isinstance(names, list) or not all(
+                isinstance(name, str) and len(name) < 4096 for name in names
+            ):
+                raise UsageError("`files` must be a list of names or paths.")
+            if len(names) > MAX_FILES:
+                raise UsageError(f"A message can carry {MAX_FILES} files, and this one has {len(names)}.")
+            known = await self._engine.files_of(source.turn) if names and source.turn and source.exact else ()
+            return await courier.collect(self._engine.bus, source, names, known)
 
     def _listing(self, source: Source) -> str:
         directory = self._engine.directory

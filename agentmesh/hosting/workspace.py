@@ -1,74 +1,93 @@
-"""Files into an agent's workspace, and out of it."""
+"""Files into an agent's workspace, and out of it. All of this blocks, and belongs in a thread."""
 
 from __future__ import annotations
 
 import re
-import unicodedata
-from collections.abc import Sequence
+import shutil
+import time
+from contextlib import suppress
 from pathlib import Path
+
+import attrs
 
 from agentmesh import values
 from agentmesh.envelope import MAX_FILE_BYTES, MAX_FILES, Attachment, digest
+from agentmesh.routing.files import not_sent, safe_name
+from agentmesh.routing.markup import split_fences
 from agentmesh.turn import Reply
 
-_LONGEST_NAME_BYTES = 120
-_FENCE = re.compile(r"\s*(```|~~~)")
-_MEDIA = re.compile(r"\s*MEDIA:\s*(\S.*?)\s*")
+_MEDIA = re.compile(r"^[ \t]*+MEDIA:[ \t]*+(?!https?://)(\S.{0,4095})(\n|\Z)", re.MULTILINE)
+_OUR_FOLDER = "[0-9a-f]" * 12
 
 
-def safe_name(name: str) -> str:
-    """A name that stays in its folder, hides from no listing and needs no quoting."""
-    last = re.split(r"[/\\]", unicodedata.normalize("NFC", name))[-1]
-    plain = re.sub(r"[^\w.-]+", "_", last).lstrip(".-")
-    return plain.encode()[-_LONGEST_NAME_BYTES:].decode(errors="ignore").lstrip(".-") or "file"
+@attrs.frozen
+class Workspace:
+    """The folder that an agent works in."""
 
+    path: Path
+    #: The state folder, which stays shut where it lies inside.
+    private: Path
 
-def save(workspace: Path, turn: str, attachments: Sequence[Attachment]) -> list[Path]:
-    folder = workspace / "inbox" / digest(turn)[:12]
-    if not folder.resolve().is_relative_to(workspace.resolve()):
-        raise OSError(f"{workspace / 'inbox'} leads out of the workspace")
-    folder.mkdir(parents=True, exist_ok=True)
-    paths: list[Path] = []
-    for number, attachment in enumerate(attachments, 1):
+    def save(self, occasion: str, attachment: Attachment, taken: list[Path]) -> Path:
+        """Each occasion has a folder under ``inbox``. ``taken`` is what has been saved there before."""
+        folder = self.path / "inbox" / digest(occasion)[:12]
+        if not folder.resolve().is_relative_to(self.path.resolve()):
+            raise OSError(f"{self.path / 'inbox'} leads out of the workspace")
+        folder.mkdir(parents=True, exist_ok=True)
         path = folder / safe_name(attachment.name)
-        while path in paths:
-            path = path.with_name(f"{number}-{path.name}")
+        if path in taken:
+            path = folder / f"{len(taken) + 1}-{path.name}"
+        while path in taken:
+            path = path.with_name(f"_{path.name}")
         # Never through a link that the agent may have left there.
         path.unlink(missing_ok=True)
         with path.open("xb") as file:
             file.write(attachment.data)
-        paths.append(path)
-    return paths
+        return path
 
-
-def attach_media(reply: Reply, workspace: Path, *, private: Path) -> Reply:
-    """Turns ``MEDIA:`` lines into attachments. ``private`` is the state folder, which stays shut."""
-    workspace, private = workspace.resolve(), private.resolve()
-    lines, attachments, in_code = [], list(reply.attachments), False
-    for line in reply.text.split("\n"):
-        in_code ^= bool(_FENCE.match(line))
-        media = None if in_code or len(line) > 4096 else _MEDIA.fullmatch(line)
-        if media is None or media[1].startswith(("http://", "https://")):
-            lines.append(line)
-            continue
-        name = media[1].strip("`'\"").removeprefix("file://")
+    def read(self, name: str) -> Attachment:
+        """Raises ``ValueError`` with the cause."""
         try:
-            if len(attachments) >= MAX_FILES:
-                raise ValueError(f"a message carries at most {MAX_FILES} files")
-            attachments.append(_read(workspace, private, name))
-        except (OSError, ValueError, RuntimeError) as error:
-            lines.append(f"(The file {name} was not sent: {getattr(error, 'strerror', None) or error}.)")
-    return Reply("\n".join(lines).strip(), attachments)
+            return self._read(name.removeprefix("file://"))
+        except (OSError, RuntimeError) as error:
+            raise ValueError(getattr(error, "strerror", None) or "it can't be read") from None
 
+    def attach_media(self, reply: Reply) -> Reply:
+        """Turns the ``MEDIA:`` lines outside code into attachments."""
+        attachments = list(reply.attachments)
 
-def _read(workspace: Path, private: Path, name: str) -> Attachment:
-    path = (workspace / values.user_path(name)).resolve()
-    if not path.is_relative_to(workspace) or (
-        path.is_relative_to(private) and not workspace.is_relative_to(private)
-    ):
-        raise ValueError("it is outside the workspace")
-    if not path.is_file():
-        raise ValueError("there is no such file")
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise ValueError(f"it is larger than {MAX_FILE_BYTES // 2**20} MiB")
-    return Attachment.from_path(path)
+        def attach(line: re.Match[str]) -> str:
+            name = line[1].strip().strip("`'\"")
+            try:
+                if len(attachments) >= MAX_FILES:
+                    raise ValueError(f"a message carries at most {MAX_FILES} files")
+                attachments.append(self.read(name))
+            except ValueError as error:
+                return not_sent(name, str(error)) + line[2]
+            return ""
+
+        pieces = (
+            piece if fenced else _MEDIA.sub(attach, piece) for piece, fenced in split_fences(reply.text)
+        )
+        return Reply("".join(pieces).strip(), attachments)
+
+    def sweep(self, age: float) -> None:
+        """Removes what was saved that long ago, unless the agent has changed it since."""
+        inbox, oldest = self.path / "inbox", time.time() - age
+        for folder in () if inbox.is_symlink() else inbox.glob(_OUR_FOLDER):
+            with suppress(OSError):
+                if max(path.lstat().st_mtime for path in (folder, *folder.rglob("*"))) < oldest:
+                    shutil.rmtree(folder)
+
+    def _read(self, name: str) -> Attachment:
+        workspace, private = self.path.resolve(), self.private.resolve()
+        path = (workspace / values.user_path(name)).resolve()
+        if not path.is_relative_to(workspace) or (
+            path.is_relative_to(private) and (workspace == private or not workspace.is_relative_to(private))
+        ):
+            raise ValueError("it is outside the workspace")
+        if not path.is_file():
+            raise ValueError("there is no such file")
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise ValueError(f"it is larger than {MAX_FILE_BYTES // 2**20} MiB")
+        return Attachment.from_path(path)

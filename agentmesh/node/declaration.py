@@ -11,6 +11,9 @@ from agentmesh.envelope import digest
 from agentmesh.routing.directory import AgentCard, ChannelCard
 from agentmesh.settings import MeshSettings
 
+# Code that was not written to expect a failure would take one for an answer.
+_PROGRAMS = ("python", "command")
+
 
 def of(config: Config) -> Declaration:
     mesh = config.mesh
@@ -47,6 +50,10 @@ def agent_card(agent: AgentEntry, mesh: MeshSettings) -> AgentCard:
         max_hops=mesh.max_hops,
         max_turns=mesh.max_turns,
         max_unprompted=mesh.max_unprompted,
+        briefing=options.briefing,
+        handover=options.handover,
+        hear_failures=agent.type not in _PROGRAMS if options.hear_failures is None else options.hear_failures,
+        fallback=options.fallback,
     )
 
 
@@ -58,5 +65,6 @@ def channel_card(channel: ChannelEntry, traits: ChannelTraits) -> ChannelCard:
         chosen_ids=traits.chosen_ids,
         agent=options.agent,
         may_call=options.may_call,
+        interim=traits.mirror,
         mirror=traits.mirror if options.mirror is None else options.mirror,
     )

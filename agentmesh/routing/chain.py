@@ -6,8 +6,31 @@ from typing import Literal
 
 import attrs
 
-from agentmesh.envelope import Answer, Caller, Envelope, Origin
+from agentmesh.envelope import Answer, Caller, Envelope, FileRef, Origin, Remark
 from agentmesh.result import Report
+
+
+@attrs.frozen(kw_only=True)
+class Work:
+    """What an agent has gathered on one request or task, over all the turns that this takes it."""
+
+    #: The files that it was given: with the task, and with each result since.
+    given: tuple[FileRef, ...] = ()
+    #: Those that came with results.
+    brought: tuple[FileRef, ...] = ()
+    #: What it wrote for its asker while it handed over.
+    interim: tuple[Answer, ...] = ()
+
+
+@attrs.frozen(kw_only=True)
+class StandIn:
+    """Why an agent has a message that was meant for another."""
+
+    meant_for: str
+    #: The fallbacks that have not been tried.
+    others: tuple[str, ...] = ()
+    #: The turns that failed on it before.
+    failures: tuple[str, ...] = ()
 
 
 @attrs.define(kw_only=True)
@@ -25,6 +48,8 @@ class OpenTurn:
     occurrences: dict[str, int] = attrs.Factory(dict)
     #: Its blocking and its refused calls. None while the call is open.
     calls: dict[str, Answer | None] = attrs.Factory(dict)
+    work: Work = Work()
+    stand_in: StandIn | None = None
 
 
 @attrs.define(kw_only=True)
@@ -37,10 +62,13 @@ class Join:
     tasks: dict[str, Answer | None] = attrs.Factory(dict)
     #: What became of the turn that sent them.
     sender: Literal["running", "waiting", "failed"] = "running"
+    work: Work = Work()
 
 
 @attrs.define(kw_only=True)
 class Chain:
+    """All that must be known of a chain to take its next step."""
+
     id: str
     origin: Origin
     #: Begins every message id, so that a chain id used again never repeats one.
@@ -60,8 +88,19 @@ class Chain:
     noticed: list[str] = attrs.Factory(list)
     stopped: str | None = None
     failed: str | None = None
+    #: The reason of each failure that nobody has caught, by its turn. The first is ``failed``.
+    failures: dict[str, str] = attrs.Factory(dict)
+    #: How many turns were given back, since their call was refused after all.
+    refunded: int = 0
+    #: The latest file of each name.
+    files: dict[str, FileRef] = attrs.Factory(dict)
+    #: The latest things that agents said, and the last of them that each agent has been told of.
+    remarks: list[Remark] = attrs.Factory(list)
+    briefed: dict[str, int] = attrs.Factory(dict)
     replied: bool = False
     mirror: bool = False
+    #: Whether the origin sees interim words as they are written.
+    watched: bool = False
     last_shown: str | None = None
     #: The chain whose budget this one also draws on, and the other chains' turns that drew on this one's.
     lender: str | None = None
@@ -83,9 +122,14 @@ class Chain:
             sent=1,
             open={
                 request.id: OpenTurn(
-                    agent=request.recipient, session=request.session, hops_left=request.hops_left
+                    agent=request.recipient,
+                    session=request.session,
+                    hops_left=request.hops_left,
+                    work=Work(given=request.files),
                 )
             },
+            files={file.name: file for file in request.files},
+            watched=request.watched,
             began=request.time,
         )
 

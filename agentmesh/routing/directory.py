@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cached_property
+from typing import Literal
 
 import attrs
 
@@ -36,6 +37,10 @@ class AgentCard:
     max_hops: int = 10
     max_turns: int = 25
     max_unprompted: int = 60
+    briefing: Literal["full", "task"] = "full"
+    handover: Literal["mention", "tools"] = "mention"
+    hear_failures: bool = False
+    fallback: tuple[str, ...] = ()
 
     def may_reach(self, agent: str) -> bool:
         return self.may_call is None or agent in self.may_call
@@ -51,6 +56,8 @@ class ChannelCard:
     agent: str | None = None
     may_call: tuple[str, ...] | None = None
     mirror: bool = True
+    #: Whether it shows interim words with the mirror off. A program expects only its answer.
+    interim: bool = False
     self_id: str = ""
     username: str = ""
     groups: tuple[str, ...] = ()

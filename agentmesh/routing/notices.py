@@ -52,6 +52,19 @@ def expired(agent: str, retention: str) -> str:
     return f"A message waited for {agent} for longer than retention = {retention}, and was set aside."
 
 
+def stands_in(agent: str, meant_for: str, reason: str) -> str:
+    cause = "is down" if reason == Reason.AGENT_DOWN else f"failed ({reason})"
+    return f"{agent} stands in for {meant_for}, which {cause}."
+
+
+def left_out(agent: str, names: str, cause: str) -> str:
+    return f"{agent} did not get {names}: {cause}."
+
+
+def unfinished(notice: str, agent: str, text: str) -> str:
+    return f"{notice}\n\nUnfinished, from {agent}:\n{text}" if text else notice
+
+
 def cancelled() -> str:
     return "Stopped on request (cancelled)."
 
@@ -62,7 +75,7 @@ def holding(notice: str, text: str) -> str:
 
 def joined(answers: Sequence[Answer]) -> str:
     """The text of a result. It gives a failure's code only: an agent's error text is for the origin."""
-    if len(answers) == 1:
+    if len(answers) == 1 and answers[0].given:
         return answers[0].text
     return "\n\n".join(f"[{answer.agent}] {_outcome(answer)}" for answer in answers)
 

@@ -6,14 +6,12 @@ from collections.abc import Sequence
 
 import attrs
 
-from agentmesh.envelope import Answer, Caller, FileRef, Kind, digest
+from agentmesh.envelope import Answer, Caller, Kind, digest
 from agentmesh.errors import Reason, Refused
-from agentmesh.routing import notices, settlement
-from agentmesh.routing.chain import Join, OpenTurn
-from agentmesh.routing.mentions import handovers
+from agentmesh.routing import failures, handover, limits, notices, settlement
+from agentmesh.routing.chain import Join, OpenTurn, Work
+from agentmesh.routing.files import Files
 from agentmesh.routing.step import Step
-
-Files = tuple[FileRef, ...]
 
 
 def request(
@@ -38,31 +36,41 @@ def delegate(step: Step, sender: str, agents: Sequence[str], text: str, files: F
     """Begins a chain with an agent's tasks. Their result gives that agent a turn."""
     step.cause = step.chain.salt
     join = step.chain.joins[step.cause] = Join(agent=sender, sender="waiting")
-    _hand_over(step, step.cause, join, agents, text, files, step.chain.hops_left)
+    words = Answer(agent=sender, text=text, files=files, hops_left=step.chain.hops_left)
+    handover.hand_over(step, step.cause, join, agents, words)
+    # Nobody asked, so nobody is owed these words.
+    join.work = Work(given=files)
     settlement.resolve(step, step.cause)
 
 
 def post(step: Step, sender: str, text: str) -> None:
     """Begins a chain with an agent's words in a chat. Mentions hand over as they do in a reply."""
-    if agents := _mentioned(step, sender, text, (), caller=None, settled=()):
+    if agents := handover.recipients(step, sender, text, (), caller=None, settled=()):
         delegate(step, sender, agents, text)
     else:
         step.reply(Answer(agent=sender, text=text))
 
 
 def call(
-    step: Step, turn_id: str, attempt: int, agent: str, text: str, files: Files, *, blocking: bool
+    step: Step, turn_id: str, attempt: int, agent: str, text: str, files: Files | None, *, blocking: bool
 ) -> str:
-    """A running turn asks or sends. Returns the call's id, which keys its outcome in ``calls``."""
+    """A running turn asks or sends. Returns the call's id, which keys its outcome in ``calls``.
+
+    With None for ``files``, the task carries those that the turn was given.
+    """
     turn = step.chain.open.get(turn_id)
     if turn is None or attempt < turn.attempt:
         raise Refused("This turn is over, so it can call nobody.", reason=Reason.CANCELLED)
     step.cause = turn_id
-    id = _call_id(turn_id, turn, attempt, digest(agent, text, blocking, *(file.sha256 for file in files)))
+    id = _call_id(
+        turn_id, turn, attempt, digest(agent, text, blocking, *(file.sha256 for file in files or ()))
+    )
     join = step.chain.joins.get(turn_id)
     if id in turn.calls or (join and id in join.tasks):
         return id
 
+    unseen = step.unseen(files or ())
+    files = handover.files_for(step, agent, turn.work, ()) if files is None else files
     caller = Caller(agent=turn.agent, turn=turn_id, task=id, blocking=blocking, session=turn.session)
     task = step.message(
         Kind.TASK,
@@ -85,7 +93,7 @@ def call(
         # It would be refused again on a rerun, and a caller that keeps trying must not fill the log.
         step.changed = refusal.reason not in noticed
     else:
-        step.mirror(Kind.TASK, turn.agent, agent, text, files)
+        step.mirror(Kind.TASK, turn.agent, agent, text, unseen)
     if refusal or blocking:
         turn.calls[id] = refusal
     else:
@@ -108,30 +116,20 @@ def finish(step: Step, turn_id: str, text: str, files: Files = ()) -> None:
     turn = _close(step, turn_id, ran=True)
     if turn is None:
         return
-    chain, hops_left = step.chain, step.hops_after(turn)
-    caller = turn.caller
-    agents: list[str] = []
-    if not (caller and caller.blocking):
-        settled = [answer.agent for answer in turn.answers]
-        agents = _mentioned(
-            step, turn.agent, text, files, caller=caller.agent if caller else None, settled=settled
-        )
-
-    answer = Answer(agent=turn.agent, text=text, files=files, hops_left=hops_left)
+    chain, caller = step.chain, turn.caller
+    failures.catch(chain, failures.inherited(turn))
+    asked = (outcome for outcome in turn.calls.values() if outcome)
+    settled = [answer.agent for answer in (*turn.answers, *asked)]
+    agents = handover.recipients(step, turn.agent, text, files, caller=caller, settled=settled)
+    answer = Answer(agent=turn.agent, text=text, files=files, hops_left=step.hops_after(turn))
     if agents or turn_id in chain.joins:
         settlement.keep_unheard(step, turn)
-        join = chain.joins.setdefault(turn_id, Join(agent=turn.agent, caller=turn.caller))
-        join.sender = "waiting"
-        if agents:
-            _hand_over(step, turn_id, join, agents, text, files, hops_left)
-        elif answer.given:
-            step.entry.messages.append(step.message(Kind.PROGRESS, turn.agent, "", text, files))
-            step.mirror(Kind.PROGRESS, turn.agent, "", text, files)
+        join = chain.joins.setdefault(turn_id, Join(agent=turn.agent, caller=caller))
+        join.sender, join.work = "waiting", turn.work
+        if answer.given:
+            handover.hand_over(step, turn_id, join, agents, answer)
         settlement.resolve(step, turn_id)
-    elif answer.given:
-        chain.unheard.pop(settlement.line_of_work(turn), None)
-        settlement.settle(step, caller, answer)
-    else:
+    elif not settlement.conclude(step, turn, answer):
         settlement.keep_unheard(step, turn)
         if caller and not caller.blocking:
             step.notify(Reason.UNANSWERED, notices.unanswered(turn.agent, caller.agent))
@@ -139,22 +137,32 @@ def finish(step: Step, turn_id: str, text: str, files: Files = ()) -> None:
     settlement.wind_up(step)
 
 
-def fail(step: Step, turn_id: str, reason: str, why: str, *, ran: bool, holding: str = "") -> None:
-    """A turn failed, or its message can't be given one after all."""
+def fail(
+    step: Step, turn_id: str, reason: str, why: str, *, ran: bool, holding: str = "", unfinished: str = ""
+) -> None:
+    """A turn failed, or its message can't be given one after all. ``unfinished`` is its partial text."""
     turn = _close(step, turn_id, ran=ran, reason=reason)
     if turn is None:
         return
-    step.blame(reason)
-    step.notify(reason, notices.holding(why, "" if turn.answers else holding))
-    settlement.rescue(step, turn.answers)
+    failures.blame(step.chain, turn_id, reason)
+    failed = (*failures.inherited(turn), turn_id)
+    # That it is down is said by the notice of who stands in.
+    if ran or reason != Reason.AGENT_DOWN:
+        notice = notices.unfinished(
+            notices.holding(why, "" if turn.answers else holding), turn.agent, unfinished
+        )
+        step.notify(reason, notice, about=turn_id if unfinished else "")
+    is_passed_on = failures.pass_on(step, turn_id, turn, reason, failed)
+    if not is_passed_on:
+        # An agent that asked will get only the code.
+        settlement.rescue(step, [*(turn.work.interim if turn.caller else ()), *turn.answers])
     if join := step.chain.joins.get(turn_id):
         join.sender, join.caller = "failed", None
         settlement.resolve(step, turn_id)
-    settlement.settle(
-        step,
-        turn.caller,
-        Answer(agent=turn.agent, hops_left=step.hops_after(turn), reason=reason, detail=why),
-    )
+    if not is_passed_on:
+        hops_left = step.hops_after(turn)
+        outcome = Answer(agent=turn.agent, hops_left=hops_left, reason=reason, detail=why, failures=failed)
+        settlement.settle(step, turn.caller, outcome)
     settlement.wind_up(step)
 
 
@@ -166,14 +174,23 @@ def stop(step: Step) -> None:
             step.drop(id, Reason.CANCELLED)
         step.chain.joins.clear()
         step.chain.unheard.clear()
-        step.blame(Reason.CANCELLED)
+        step.chain.stopped = step.chain.stopped or Reason.CANCELLED
         step.notify(Reason.CANCELLED, notices.cancelled())
 
 
-def delay(step: Step, turn_id: str, cause: str) -> None:
-    """A message waits for an agent that is down."""
+def add_unfinished(step: Step, agent: str, text: str) -> None:
+    """Puts a stopped turn's partial text into the notice of the stop."""
+    notice = step.entry.messages[-1]
+    step.entry.messages[-1] = attrs.evolve(notice, text=notices.unfinished(notice.text, agent, text))
+
+
+def delay(step: Step, turn_id: str, cause: str, *, may_pass_on: bool = True) -> None:
+    """A message's agent is down. It goes to a fallback, or waits."""
     turn = step.chain.open.get(turn_id)
-    if turn is None or Reason.AGENT_DOWN in step.chain.noticed:
+    names = failures.fallbacks(step, turn_id, turn) if turn and may_pass_on else []
+    if turn and names and not limits.reached(step.chain, step.card(names[0]), turn.hops_left):
+        fail(step, turn_id, Reason.AGENT_DOWN, notices.failed(turn.agent, cause), ran=False)
+    elif turn is None or Reason.AGENT_DOWN in step.chain.noticed:
         step.changed = False
     else:
         step.notify(Reason.AGENT_DOWN, notices.agent_down(turn.agent, cause))
@@ -200,36 +217,6 @@ def _call_id(turn_id: str, turn: OpenTurn, attempt: int, what: str) -> str:
             return id
 
 
-def _mentioned(
-    step: Step, sender: str, text: str, files: Files, *, caller: str | None, settled: Sequence[str]
-) -> list[str]:
-    allowed = []
-    for agent in handovers(text, step.directory, sender=sender, caller=caller, settled=settled):
-        if step.card(sender).may_reach(agent):
-            allowed.append(agent)
-        else:
-            task = step.message(Kind.TASK, sender, agent, text, files)
-            step.refuse(task, Reason.NOT_ALLOWED, notices.not_allowed(sender, agent), hold_text=False)
-    return allowed
-
-
-def _hand_over(
-    step: Step, turn_id: str, join: Join, agents: Sequence[str], text: str, files: Files, hops_left: int
-) -> None:
-    reached = []
-    for agent in agents:
-        id = step.chain.next_id()
-        caller = Caller(agent=join.agent, turn=turn_id, task=id)
-        task = step.message(
-            Kind.TASK, join.agent, agent, text, files, hops_left=hops_left, caller=caller, id=id
-        )
-        join.tasks[id] = step.grant(task)
-        if join.tasks[id] is None:
-            reached.append(agent)
-    if reached:
-        step.mirror(Kind.TASK, join.agent, ", ".join(reached), text, files)
-
-
 def _close(step: Step, turn_id: str, *, ran: bool, reason: str = "") -> OpenTurn | None:
     if turn_id not in step.chain.open:
         step.changed = False
@@ -237,6 +224,8 @@ def _close(step: Step, turn_id: str, *, ran: bool, reason: str = "") -> OpenTurn
     step.cause = turn_id
     turn = step.chain.open.pop(turn_id) if ran else step.drop(turn_id, reason)
     step.chain.ran += ran
+    if reason == Reason.DEADLOCK and not ran:
+        limits.refund(step.chain)
     _cancel_calls(step, [id for id, outcome in turn.calls.items() if outcome is None])
     return turn
 

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+import attrs
 
 from agentmesh.envelope import Answer, Caller, Kind
-from agentmesh.routing import notices
-from agentmesh.routing.chain import OpenTurn
+from agentmesh.errors import LIMITS
+from agentmesh.routing import limits, notices
+from agentmesh.routing.chain import Join, OpenTurn, Work
+from agentmesh.routing.courtesies import is_courtesy
+from agentmesh.routing.files import merged
 from agentmesh.routing.step import Step
 
 
@@ -26,7 +31,8 @@ def settle(step: Step, caller: Caller | None, answer: Answer) -> None:
                     answer.files,
                     hops_left=answer.hops_left,
                 )
-                step.entry.messages.append(result)
+                step.record(result)
+                asker.work = _with_results(asker.work, [answer])
                 # Every later entry repeats the state, so the text stays out of it.
                 asker.calls[caller.task] = Answer(agent=answer.agent, held_by=result.id)
                 step.mirror(Kind.RESULT, answer.agent, caller.agent, answer.text, answer.files)
@@ -53,33 +59,83 @@ def _join(step: Step, turn_id: str, newest: Answer | None = None) -> Answer | No
     """Sends a turn's result once all its tasks have settled. If none can go, returns the turn's outcome."""
     join = step.chain.joins[turn_id]
     answers = tuple(answer for answer in join.tasks.values() if answer)
-    given = [answer for answer in answers if answer.given]
-    complete = join.sender != "running" and len(answers) == len(join.tasks)
     refusal = None
-    if complete:
+    if join.sender != "running" and len(answers) == len(join.tasks):
         del step.chain.joins[turn_id]
+        given = [answer for answer in answers if answer.given]
         if join.sender == "failed":
             rescue(step, given)
             return None
         hops_left = min(answer.hops_left for answer in answers)
-        if not given:
-            cause = next((answer for answer in answers if answer.reason), answers[0])
-            return Answer(agent=join.agent, hops_left=hops_left, reason=cause.reason, detail=cause.detail)
+        card = step.card(join.agent)
+        if not given and (not card.hear_failures or limits.reached(step.chain, card, hops_left)):
+            return _unanswered(step, join, answers, hops_left)
         result = step.message(
             Kind.RESULT,
-            ", ".join(dict.fromkeys(answer.agent for answer in given)),
+            ", ".join(dict.fromkeys(answer.agent for answer in given or answers)),
             join.agent,
             notices.joined(answers),
             tuple(file for answer in given for file in answer.files),
             hops_left=hops_left,
             caller=join.caller,
         )
-        refusal = step.grant(result, answers)
-    if refusal:
-        rescue(step, given)
-    elif newest and newest.given:
+        if refusal := step.grant(result, answers, _with_results(join.work, given)):
+            rescue(step, given)
+    if not refusal and newest and newest.given:
         step.mirror(Kind.RESULT, newest.agent, join.agent, newest.text, newest.files)
     return refusal
+
+
+def _unanswered(step: Step, join: Join, answers: tuple[Answer, ...], hops_left: int) -> Answer:
+    """The outcome of a turn that handed over, and gets no other."""
+    cause = next((answer for answer in answers if answer.reason), answers[0])
+    # The origin has the notice and `Result.interim`. An agent that asked would get nothing.
+    if join.work.interim and (cause.reason is None or (join.caller and cause.reason not in LIMITS)):
+        words = _as_one(join.agent, join.work.interim, hops_left)
+        if join.caller:
+            return words
+        step.reply(words, is_shown=step.chain.watched and not words.files)
+    failures = tuple(id for answer in answers for id in answer.failures)
+    return Answer(
+        agent=join.agent, hops_left=hops_left, reason=cause.reason, detail=cause.detail, failures=failures
+    )
+
+
+def conclude(step: Step, turn: OpenTurn, answer: Answer) -> bool:
+    """Settles an agent's last words, with what it gathered on the way. False if it has said nothing."""
+    work, chain = turn.work, step.chain
+    if work.interim and not answer.files and (not answer.text or is_courtesy(answer.text)):
+        # It has added nothing, so the results are passed on as well.
+        results = [*chain.unheard.pop(line_of_work(turn), ()), *(a for a in turn.answers if a.given)]
+        if turn.caller:
+            words = _as_one(turn.agent, [*work.interim, *results], answer.hops_left)
+            settle(step, turn.caller, attrs.evolve(words, files=merged(work.brought, words.files)))
+        else:
+            words = _as_one(turn.agent, work.interim, answer.hops_left)
+            step.reply(words, is_shown=chain.watched and not words.files)
+            rescue(step, results)
+        return True
+    if not answer.given:
+        return False
+    chain.unheard.pop(line_of_work(turn), None)
+    answer = attrs.evolve(answer, files=answer.files or work.brought)
+    if turn.caller and work.interim:
+        answer = _as_one(turn.agent, [*work.interim, answer], answer.hops_left)
+    settle(step, turn.caller, answer)
+    return True
+
+
+def _as_one(agent: str, parts: Sequence[Answer], hops_left: int) -> Answer:
+    texts = [
+        part.text if part.agent == agent else f"[{part.agent}] {part.text}" for part in parts if part.text
+    ]
+    files = merged(*(part.files for part in parts))
+    return Answer(agent=agent, text="\n\n".join(texts), files=files, hops_left=hops_left)
+
+
+def _with_results(work: Work, answers: Iterable[Answer]) -> Work:
+    files = merged(*(answer.files for answer in answers))
+    return attrs.evolve(work, given=merged(work.given, files), brought=merged(work.brought, files))
 
 
 def rescue(step: Step, answers: Iterable[Answer]) -> None:

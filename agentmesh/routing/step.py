@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import attrs
 
-from agentmesh.envelope import Answer, Caller, Envelope, FileRef, Kind, Origin
-from agentmesh.errors import LIMITS, Reason
-from agentmesh.routing import notices
-from agentmesh.routing.chain import Chain, Entry, OpenTurn
+from agentmesh.envelope import Answer, Caller, Envelope, FileRef, Kind, Origin, Remark, digest
+from agentmesh.errors import LIMITS
+from agentmesh.routing import limits, notices
+from agentmesh.routing.chain import Chain, Entry, OpenTurn, StandIn, Work
 from agentmesh.routing.directory import AgentCard, Directory
+from agentmesh.routing.files import Files, names_of
 from agentmesh.routing.session_keys import session_key
 
 MESH = "mesh"
+
+_REMARKS_KEPT = 8
 
 
 def session_of(card: AgentCard, origin: Origin, directory: Directory) -> str:
@@ -29,14 +32,20 @@ class Drop:
 
 @attrs.define
 class Step:
-    """Changes the chain in place. The caller stores ``entry`` and only then publishes what is in it."""
+    """One change, made in place. The caller stores ``entry`` and only then publishes what is in it."""
 
     entry: Entry
     directory: Directory
     now: float
     #: The turn on whose behalf messages are being made.
     cause: str | None = None
+    #: The revision of the chain's last entry.
+    revision: int = 0
+    #: The message whose turn this step is about, where the caller has it.
+    known: Envelope | None = None
     dropped: list[Drop] = attrs.Factory(list)
+    #: Mentions that handed nothing over, as pairs of the writer and the agent named.
+    passed_over: list[tuple[str, str]] = attrs.Factory(list)
     #: False when the chain is as it was, and there is nothing to store.
     changed: bool = True
 
@@ -49,8 +58,7 @@ class Step:
         return self.directory.agents.get(agent) or AgentCard(name=agent)
 
     def hops_after(self, turn: OpenTurn) -> int:
-        """What a turn's messages carry. Whatever the envelope claimed, the agent's own limit holds."""
-        return min(turn.hops_left, self.card(turn.agent).max_hops) - 1
+        return limits.hops_after(turn.hops_left, self.card(turn.agent))
 
     def message(
         self,
@@ -80,69 +88,119 @@ class Step:
             callers=chain.stack(caller),
         )
 
-    def grant(self, message: Envelope, answers: tuple[Answer, ...] = ()) -> Answer | None:
+    def grant(
+        self,
+        message: Envelope,
+        answers: tuple[Answer, ...] = (),
+        work: Work | None = None,
+        stand_in: StandIn | None = None,
+    ) -> Answer | None:
         """Gives the message a turn; or refuses it at a limit, and returns that outcome."""
         chain, card = self.chain, self.card(message.recipient)
-        max_turns = min(chain.max_turns, card.max_turns)
-        if message.hops_left < 1:
-            limit, setting = Reason.MAX_HOPS, min(chain.max_hops, card.max_hops)
-        elif chain.granted >= max_turns:
-            limit, setting = Reason.MAX_TURNS, max_turns
-        else:
-            session = session_of(card, chain.origin, self.directory)
-            chain.granted += 1
-            chain.hops_left = min(chain.hops_left, message.hops_left - 1)
-            chain.open[message.id] = OpenTurn(
-                agent=card.name,
-                session=session,
-                hops_left=message.hops_left,
-                caller=message.callers[-1] if message.callers else None,
-                answers=answers,
+        if limit := limits.reached(chain, card, message.hops_left):
+            why = notices.limit_reached(*limit, message.sender, message.recipient)
+            # A refused result goes to the origin as a reply, so its notice need not hold it too.
+            return self.refuse(message, limit[0], why, hold_text=not answers)
+        limits.charge(chain, message.hops_left)
+        session = session_of(card, chain.origin, self.directory)
+        chain.open[message.id] = OpenTurn(
+            agent=card.name,
+            session=session,
+            hops_left=message.hops_left,
+            caller=message.callers[-1] if message.callers else None,
+            answers=answers,
+            work=work or Work(given=message.files),
+            stand_in=stand_in,
+        )
+        context = self._brief(card, message) if message.kind is Kind.TASK else ()
+        self.record(attrs.evolve(message, session=session, lender=chain.lender, context=context))
+        return None
+
+    def record(self, message: Envelope) -> None:
+        """Logs a message, and notes its files and where later briefings find its words."""
+        chain = self.chain
+        self.entry.messages.append(message)
+        chain.files |= {file.name: file for file in message.files}
+        if message.parent and message.text and not (chain.remarks and self._repeats(message)):
+            remark = Remark(
+                number=chain.remarks[-1].number + 1 if chain.remarks else 1,
+                id=message.id,
+                after=self.revision,
+                speakers=tuple(message.sender.split(", ")),
+                recipient=message.recipient,
+                parent=message.parent if message.kind is Kind.TASK else None,
             )
-            self.entry.messages.append(attrs.evolve(message, session=session, lender=chain.lender))
-            return None
-        why = notices.limit_reached(limit, setting, message.sender, message.recipient)
-        # A refused result goes to the origin as a reply, so its notice need not hold it too.
-        return self.refuse(message, limit, why, hold_text=not answers)
+            chain.remarks = [*chain.remarks, remark][-_REMARKS_KEPT:]
 
     def refuse(self, message: Envelope, reason: str, why: str, *, hold_text: bool = True) -> Answer:
         self.entry.messages.append(attrs.evolve(message, reason=reason))
         if reason in LIMITS:
-            self.blame(reason)
+            self.chain.stopped = self.chain.stopped or reason
         self.notify(reason, notices.holding(why, message.text) if hold_text else why)
         return Answer(agent=message.recipient, hops_left=message.hops_left, reason=reason, detail=why)
 
-    def blame(self, reason: str) -> None:
-        """Records a cause for the chain's status. The first of each sort stands."""
-        if reason in LIMITS:
-            self.chain.stopped = self.chain.stopped or reason
-        else:
-            self.chain.failed = self.chain.failed or reason
-
-    def notify(self, reason: str, text: str) -> None:
-        if reason not in self.chain.noticed:
-            self.chain.noticed.append(reason)
+    def notify(self, reason: str, text: str, *, about: str = "") -> None:
+        """The origin is told once for each reason, and once more for each thing that it is ``about``."""
+        key = f"{reason}:{digest(about)[:8]}" if about else reason
+        if key not in self.chain.noticed:
+            self.chain.noticed.append(key)
             notice = attrs.evolve(self.message(Kind.NOTICE, MESH, "", text), reason=reason)
             self.entry.messages.append(self._in_chat_order(notice))
 
-    def reply(self, answer: Answer) -> None:
+    def reply(self, answer: Answer, *, is_shown: bool = False) -> None:
+        """``is_shown`` is for words that a chat has had already."""
         self.chain.replied = True
         self.chain.unheard.clear()
         reply = self.message(
             Kind.REPLY, answer.agent, "", answer.text, answer.files, hops_left=answer.hops_left
         )
-        self.entry.messages.append(self._in_chat_order(reply))
+        self.entry.messages.append(
+            attrs.evolve(reply, shown=True) if is_shown else self._in_chat_order(reply)
+        )
 
-    def mirror(self, kind: Kind, sender: str, recipient: str, text: str, files: tuple[FileRef, ...]) -> None:
-        if self.chain.mirror:
-            self.entry.mirrored.append(
-                self._in_chat_order(self.message(kind, sender, recipient, text, files))
-            )
+    def mirror(self, kind: Kind, sender: str, recipient: str, text: str, files: Files) -> None:
+        if not self.chain.mirror:
+            return
+        if kind is Kind.RESULT and files:
+            # They come with the reply, and the chat should get them once.
+            text, files = f"{text}\n\n`{names_of(files)}`".lstrip(), ()
+        self.show(kind, sender, recipient, text, files)
+
+    def show(self, kind: Kind, sender: str, recipient: str, text: str, files: Files) -> None:
+        self.entry.mirrored.append(self._in_chat_order(self.message(kind, sender, recipient, text, files)))
+
+    def unseen(self, files: Files) -> Files:
+        """Those that are new to the chain."""
+        known = {file.sha256 for file in self.chain.files.values()}
+        return tuple(file for file in files if file.sha256 not in known)
 
     def drop(self, id: str, reason: str) -> OpenTurn:
         turn = self.chain.open.pop(id)
         self.dropped.append(Drop(id, turn, reason))
         return turn
+
+    def _brief(self, card: AgentCard, task: Envelope) -> tuple[Remark, ...]:
+        """Only from agents that may call this one: ``may_call`` also keeps their words away from it."""
+        chain = self.chain
+        if card.briefing == "task" or not chain.remarks:
+            return ()
+        since = chain.briefed.get(card.name, 0)
+        context = tuple(
+            remark
+            for remark in chain.remarks
+            if remark.number > since
+            and remark.parent != task.parent
+            and card.name not in (remark.recipient, *remark.speakers)
+            and all(self.card(speaker).may_reach(card.name) for speaker in remark.speakers)
+        )
+        if context:
+            chain.briefed[card.name] = context[-1].number
+        return context
+
+    def _repeats(self, message: Envelope) -> bool:
+        """Whether it is one more copy of a handover to several agents."""
+        last = self.chain.remarks[-1].id
+        return any(other.id == last and other.text is message.text for other in self.entry.messages[::-1])
 
     def _in_chat_order(self, message: Envelope) -> Envelope:
         if self.chain.origin.via is None:

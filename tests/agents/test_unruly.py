@@ -1,9 +1,12 @@
 """Handlers and callers that do what they shouldn't harm only themselves."""
 
+import argparse
 import asyncio
+import sys
 import threading
 from contextlib import suppress
 
+import anyio
 import pytest
 
 from agentmesh import Attachment, Client, Refused, Reply
@@ -122,13 +125,119 @@ async def test_waiting_for_a_slot_after_an_answer_does_not_count_against_the_tim
         chain = await mesh.send("alpha", "ask")
         await mesh.send("alpha", "hog", peer="bob")
         await hog.reached()
-        timer = turns[0]._host.timer
-        deadline = timer.deadline
+        running = turns[0]._host
         answer.open()
-        await until(lambda: timer.deadline == float("inf"))
+        await until(lambda: not running._own_waits)
+        assert running.clock.left == float("inf")
         hog.open()
         assert (await mesh.result(chain)).text == "answer"
-    assert deadline < timer.deadline < float("inf")
+    assert running.clock.left < float("inf")
+
+
+async def exits():
+    argparse.ArgumentParser().parse_args(["--unknown"])
+
+
+async def in_a_task(turn):
+    await asyncio.create_task(exits())
+
+
+async def in_a_forgotten_task(turn):
+    forgotten = asyncio.ensure_future(exits())
+    forgotten.add_done_callback(asyncio.Task.exception)
+    await asyncio.Event().wait()
+
+
+async def in_a_task_group(turn):
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(exits)
+
+
+async def in_a_thread_of_a_task(turn):
+    await asyncio.gather(asyncio.to_thread(sys.exit, 2))
+
+
+@pytest.mark.parametrize("handler", [in_a_task, in_a_forgotten_task, in_a_task_group, in_a_thread_of_a_task])
+async def test_an_exit_in_a_handlers_own_task_fails_only_that_turn(mesh, handler):
+    script(mesh, "alpha", handler, "fine")
+    async with mesh:
+        result = await mesh.ask("alpha", "go", timeout=30)
+        assert (result.reason, result.notices[0].text) == ("agent_error", "alpha failed: SystemExit: 2")
+        assert (await mesh.ask("alpha", "go", timeout=30)).text == "fine"
+
+
+@pytest.mark.parametrize("how", ["timeout", "stop"])
+async def test_a_handler_that_swallows_its_cancellation_is_left_behind(mesh, how):
+    release, ended, refusals = asyncio.Event(), [], []
+
+    async def stubborn(turn):
+        while not release.is_set():
+            with suppress(asyncio.CancelledError):
+                await release.wait()
+        with anyio.CancelScope(shield=True):
+            try:
+                await turn.send("beta", "late")
+            except Refused as refusal:
+                refusals.append(refusal.reason)
+        ended.append(turn)
+        return "too late"
+
+    turns = script(mesh, "alpha", stubborn, "next", timeout=1 if how == "timeout" else 600)
+    script(mesh, "beta", echo)
+    async with mesh:
+        chain = await mesh.send("alpha", "go")
+        await until(lambda: turns)
+        if how == "stop":
+            await mesh.stop(chain)
+        result = await mesh.result(chain, timeout=30)
+        assert (await mesh.ask("alpha", "again", timeout=30)).text == "next"
+        release.set()
+        await until(lambda: ended)
+        assert await mesh.result(chain) == result
+    reason = "turn_timeout" if how == "timeout" else "cancelled"
+    assert (result.reason, result.text, refusals) == (reason, "", ["cancelled"])
+
+
+@pytest.mark.parametrize("asker", ["turn", "client"])
+async def test_an_ask_that_asyncio_cancels_at_any_moment_leaves_no_callee_running(mesh, asker):
+    """Counted in rounds of the loop, so that every await of the ask is hit, however slow the machine."""
+    moments = [*range(12), *range(12, 120, 9), None]
+
+    async def give_up(ask, rounds):
+        entered, asking = gate.entered, asyncio.ensure_future(ask)
+        if rounds is None:
+            await gate.reached(entered + 1)
+        for _ in range(rounds or 0):
+            await asyncio.sleep(0)
+        asking.cancel()
+        await asyncio.wait([asking])
+        assert asking.cancelled()
+
+    async def impatient(turn):
+        await give_up(turn.ask("beta", "hang"), moments[int(turn.text)])
+        # It is behind the other in beta's session, so it is answered only once that has gone.
+        return await turn.ask("beta", "free?")
+
+    gate = Gate()
+    script(mesh, "alpha", impatient)
+    script(mesh, "beta", lambda turn: gate(turn) if turn.text == "hang" else "free")
+    async with mesh:
+        for number, rounds in enumerate(moments):
+            if asker == "client":
+                await give_up(mesh.ask("beta", "hang", stop_if_abandoned=True), rounds)
+            agent = "alpha" if asker == "turn" else "beta"
+            assert (await mesh.ask(agent, str(number), timeout=30)).text == "free"
+    assert gate.entered == gate.cancelled > 0
+
+
+@pytest.mark.slow
+async def test_a_reply_of_50_mb_arrives_whole_as_files(mesh):
+    text = "春" * 17_500_000
+    script(mesh, "alpha", text)
+    async with mesh:
+        result = await mesh.ask("alpha", "go")
+    assert result.status == "completed" and "these 2 files have it whole" in result.text
+    assert "".join(file.data.decode() for file in result.attachments) == text
 
 
 async def test_an_agents_shell_learns_only_the_code_of_a_failure(mesh):

@@ -6,7 +6,7 @@ import pytest
 
 from agentmesh import Attachment, Reply
 from agentmesh.connector import AgentConnector, AgentTraits
-from agentmesh.hosting.workspace import safe_name
+from agentmesh.routing.files import safe_name
 from tests.scripted import Gate, echo, script
 
 pytestmark = pytest.mark.anyio

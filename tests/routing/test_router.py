@@ -25,6 +25,8 @@ class Run:
                 max_hops=max_hops,
                 max_turns=max_turns,
                 may_call=tuple(rng.sample(self.names, size // 2)) if rng.random() < 0.2 else None,
+                hear_failures=rng.random() < 0.5,
+                fallback=tuple(rng.sample(self.names, min(size, rng.randint(0, 3)))),
             )
             for name in self.names
         }
@@ -38,7 +40,8 @@ class Run:
         self.apply(router.request, "ann", self.some(1, 3), "go")
 
     def apply(self, change, *arguments, **keywords):
-        step = Step(Entry(chain=self.chain), self.directory, now=0.0)
+        known = self.messages.get(arguments[0]) if arguments else None
+        step = Step(Entry(chain=self.chain), self.directory, now=0.0, known=known)
         outcome = change(step, *arguments, **keywords)
         stored = decode(Entry, encode(step.entry))
         assert stored == step.entry
@@ -64,9 +67,13 @@ class Run:
 
     def act(self, id, waiting):
         move = self.rng.choice(
-            ["mention"] * 4 + ["answer"] * 3 + ["send", "ask", "silence", "fail", "abandon"]
+            ["mention"] * 4 + ["answer"] * 3 + ["send", "ask", "silence", "fail", "abandon", "down"]
         )
         message = self.messages[id]
+        if move == "down":
+            if id not in self.ran:
+                self.apply(router.delay, id, "away")
+            return
         if id not in self.ran:
             self.ran.append(id)
         if move in ("send", "ask"):
@@ -99,16 +106,20 @@ def test_every_chain_ends_within_both_limits_and_loses_no_finished_answer(size, 
     assert len(run.ran) <= max_turns
     assert max(run.depth[id] for id in run.ran) <= max_hops
     assert not run.chain.joins and not run.chain.unheard
-    notices = [notice.reason for notice in run.of_kind(Kind.NOTICE)]
+    # Only who stands in is told more than once, and never in the same words.
+    notices = [(n.reason, n.text if n.reason == "fallback" else "") for n in run.of_kind(Kind.NOTICE)]
     assert len(notices) == len(set(notices))
-    assert run.chain.reason in (None, *notices)
+    told = {reason for reason, _ in notices} | {"agent_down" for _, text in notices if "is down" in text}
+    assert run.chain.reason in (None, *told)
     replies = [reply.text for reply in run.of_kind(Kind.REPLY)]
     for words in run.answers:
         readers = [
             result.id for result in run.of_kind(Kind.RESULT) if words in result.text and result.id in run.ran
         ]
-        read = readers and run.endings[readers[0]] != "fail" and replies
-        assert replies.count(words) == 1 or (read and words not in replies)
+        read = any(run.endings[reader] != "fail" for reader in readers) and replies
+        # A delegate's interim words come in front of its answer.
+        times = sum(words in reply for reply in replies)
+        assert times == 1 or (read and times == 0)
 
 
 def test_the_random_runs_reach_every_outcome():
@@ -116,7 +127,12 @@ def test_the_random_runs_reach_every_outcome():
     for seed in range(300):
         run = Run(5, 6, 12, random.Random(seed))
         run.play()
-        outcomes |= {run.chain.status, *run.chain.noticed}
+        outcomes |= {run.chain.status, *(notice.reason for notice in run.of_kind(Kind.NOTICE))}
+        outcomes |= {
+            "heard"
+            for result in run.of_kind(Kind.RESULT)
+            if result.text.endswith("] failed (agent_error)") and "\n" not in result.text
+        }
     assert outcomes >= {
         "completed",
         "silent",
@@ -126,6 +142,9 @@ def test_the_random_runs_reach_every_outcome():
         "unanswered",
         "not_allowed",
         "deadlock",
+        "fallback",
+        "agent_down",
+        "heard",
     }
 
 

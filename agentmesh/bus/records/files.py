@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
 import hashlib
 import io
 import secrets
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, TypeVar
+from weakref import WeakValueDictionary
 
 import anyio
 import attrs
@@ -32,6 +34,8 @@ _TIMEOUT = 300
 
 @attrs.frozen
 class _Pointer:
+    """Stands for a record that is in the object store."""
+
     stored_as: str
 
 
@@ -39,28 +43,38 @@ _POINTER_MARK = b'"stored_as":'
 
 
 class Files:
+    """The object store. A process holds a file's content once, however many of its turns have the file."""
+
     def __init__(self, wire: Wire, layout: Layout) -> None:
         self._wire = wire
         self._bucket = layout.bucket
+        self._in_use: WeakValueDictionary[str, Attachment] = WeakValueDictionary()
+        self._loading: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
-    async def save(self, attachments: Sequence[Attachment]) -> tuple[FileRef, ...]:
-        return tuple(
-            [
-                FileRef(
-                    a.name,
-                    a.media_type,
-                    len(a.data),
-                    hashlib.sha256(a.data).hexdigest(),
-                    await self._put(a.data),
-                )
-                for a in attachments
-            ]
-        )
+    async def save(
+        self, attachments: Sequence[Attachment], known: Iterable[FileRef] = ()
+    ) -> tuple[FileRef, ...]:
+        """What has the content of a ``known`` file is not stored again."""
+        keys, files = {file.sha256: file.key for file in known}, []
+        for attachment in attachments:
+            sha256 = hashlib.sha256(attachment.data).hexdigest()
+            keys[sha256] = key = keys.get(sha256) or await self._put(attachment.data)
+            self._in_use.setdefault(key, attachment)
+            files.append(FileRef(attachment.name, attachment.media_type, len(attachment.data), sha256, key))
+        return tuple(files)
 
     async def load(self, files: Sequence[FileRef]) -> tuple[Attachment, ...]:
-        return tuple(
-            [Attachment(f.name, await self._get(f.key) if f.size else b"", f.media_type) for f in files]
-        )
+        return tuple([await self._load(file) for file in files])
+
+    async def _load(self, file: FileRef) -> Attachment:
+        async with self._loading.setdefault(file.key, asyncio.Lock()):
+            held = self._in_use.get(file.key)
+            if held and (held.name, held.media_type) == (file.name, file.media_type):
+                return held
+            data = held.data if held else await self._get(file.key) if file.size else b""
+            loaded = Attachment(file.name, data, file.media_type)
+            self._in_use.setdefault(file.key, loaded)
+            return loaded
 
     async def pack(self, record: object) -> bytes:
         """The record's bytes, or a pointer to them. An oversized publish would close the connection."""

@@ -92,14 +92,21 @@ class Bus:
         return outcome.result()
 
     async def provision(self, *, retention: float, replicas: int, update: tuple[str, ...]) -> None:
-        for config in self.layout.stream_configs(retention, replicas):
+        configs = self.layout.stream_configs(retention, replicas)
+        self.mailboxes.eras.config = next(c for c in configs if c["name"] == self.layout.mail.name)
+        await self.mailboxes.eras.restore()
+        # The server refuses a window that is longer than the age.
+        update += ("duplicate_window",) if "max_age" in update else ()
+        for config in configs:
             await self.streams.ensure(config, update=update)
+        await self.mailboxes.rewind_cursors()
 
     async def usage(self) -> tuple[int, int]:
-        """The bytes of mail, chains and files, and the number of messages in the mail."""
+        """The bytes that count towards ``max_storage``, and the number of messages in the mail."""
         layout = self.layout
         mail, *others = [
-            await self.streams.state(stream) for stream in (layout.mail, layout.chains, layout.files)
+            await self.streams.state(stream)
+            for stream in (layout.mail, layout.chains, layout.files, layout.state, layout.recent)
         ]
         return sum(state["bytes"] for state in (mail, *others)), mail["messages"]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 
 from agentmesh.bus.mail.mailboxes import Owner, agent_mailbox
+from agentmesh.bus.mail.search import locate
 from agentmesh.bus.records.codec import Unreadable
 from agentmesh.chains.engine import Engine
 from agentmesh.envelope import Envelope, Origin
@@ -21,9 +22,11 @@ class Stops:
 
     async def unrecorded(self, chain: str) -> Envelope | None:
         """The first message of a chain that has no record yet."""
-        async for _, message in self._mailboxes.messages("agent.>", 0):
-            if message.chain == chain:
-                return message
+        bus = self._engine.bus
+        if found := await locate(bus.wire, bus.streams, bus.layout.mail, "agent.>", f"{chain[:24]}-1"):
+            mailbox, seq = found
+            async for _, message in self._mailboxes.messages(mailbox, seq - 1):
+                return message if message.chain == chain else None
         return None
 
     async def chain(self, chain: str) -> int | None:

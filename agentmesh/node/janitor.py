@@ -5,19 +5,19 @@ from __future__ import annotations
 import time
 from functools import partial
 
-from agentmesh.bus.mail.mailboxes import Owner, agent_mailbox, chat_mailbox
+from agentmesh.bus.mail.mailboxes import Cursor, Owner, agent_mailbox, chat_mailbox
 from agentmesh.control import presence
 from agentmesh.envelope import Envelope
 from agentmesh.errors import Reason
 from agentmesh.hosting.services import Services
+from agentmesh.node.forgetting import Forgetter
+from agentmesh.node.trimming import Trimmer
 from agentmesh.routing import notices, router
 from agentmesh.values import duration_text
 
 # A node that misses one roll call may only be busy.
 _ROUNDS_UNTIL_DOWN = 2
-_TRIM_EVERY = 5.0
-# Each trim makes the server walk the stream, so with many agents they take turns.
-_TRIMS_AT_ONCE = 10
+_TIDY_EVERY = 5.0
 
 
 class Janitor:
@@ -31,9 +31,10 @@ class Janitor:
         #: The agents and channels that another node has been seen to run.
         self.shared: set[Owner] = set()
         self._rounds_down: dict[Owner, int] = {}
-        self._floors: dict[Owner, int] = {}
-        self._floors_read = 0.0
-        self._trimmed: dict[Owner, int] = {}
+        self._trimmer = Trimmer(self._bus.mailboxes)
+        self._forgetter = Forgetter(self._bus, retention)
+        self._tidied = 0.0
+        self._caught_up = True
         self._told: dict[Owner, int] = {}
         self._expired: dict[Owner, int] = {}
 
@@ -42,13 +43,13 @@ class Janitor:
         self.shared.update(
             Owner(c.role, c.name) for node in nodes if node.id != self._node for c in node.connectors
         )
+        await self._bus.mailboxes.forgotten.refresh()
         if not nodes or nodes[0].id != self._node:
             self._rounds_down.clear()
             return
-        if time.monotonic() - self._floors_read > _TRIM_EVERY:
-            await self._trim()
+        await self._tidy()
         statuses = presence.combined(self._bus, nodes)
-        problems = {owner: presence.NO_NODE for owner in self._floors if owner not in statuses}
+        problems = {owner: presence.NO_NODE for owner in self._trimmer.floors if owner not in statuses}
         problems |= {owner: status.problem for owner, status in statuses.items() if status.state == "down"}
         self._rounds_down = {owner: self._rounds_down.get(owner, 0) + 1 for owner in problems}
         for owner, problem in problems.items():
@@ -58,16 +59,16 @@ class Janitor:
                 if problem == presence.NO_NODE:
                     await self._expire(owner)
 
-    async def _trim(self) -> None:
-        self._floors_read = time.monotonic()
-        self._floors = {backlog.owner: backlog.floor for backlog in await self._bus.mailboxes.backlogs()}
-        due = [owner for owner, floor in self._floors.items() if floor > self._trimmed.get(owner, 0)]
-        for owner in sorted(due, key=lambda owner: self._trimmed.get(owner, 0))[:_TRIMS_AT_ONCE]:
-            await self._bus.mailboxes.trim(owner, self._floors[owner])
-            self._trimmed[owner] = self._floors[owner]
+    async def _tidy(self) -> None:
+        due = time.monotonic() - self._tidied > _TIDY_EVERY
+        if due:
+            self._tidied = time.monotonic()
+            await self._trimmer.round()
+        if due or not self._caught_up:
+            self._caught_up = await self._forgetter.round()
 
     async def _tell_origins(self, owner: Owner, problem: str) -> None:
-        after = max(self._told.get(owner, 0), self._floors.get(owner, 0))
+        after = max(self._told.get(owner, 0), self._trimmer.floors.get(owner, 0))
         async for seq, message in self._bus.mailboxes.messages(f"{owner.key}.*", after):
             delay = partial(router.delay, turn_id=message.id, cause=problem)
             await self._services.engine.advance(message.chain, delay, known=message)
@@ -75,27 +76,28 @@ class Janitor:
 
     async def _expire(self, owner: Owner) -> None:
         """With no process to read its mail, nobody else would close what has waited too long."""
-        after = max(self._expired.get(owner, 0), self._floors.get(owner, 0))
+        after = max(self._expired.get(owner, 0), self._trimmer.floors.get(owner, 0))
         async for seq, message in self._bus.mailboxes.messages(f"{owner.key}.*", after):
             if time.time() - message.time < self._retention:
                 break
-            await self._close(owner, seq, message)
+            if owner.role == "channel":
+                mailbox = chat_mailbox(owner.name, message.origin.conversation)
+            else:
+                mailbox = agent_mailbox(owner.name, message.session)
+            cursor = await self._bus.mailboxes.cursors.get(mailbox) or Cursor()
+            if seq > cursor.done:
+                await self._close(owner, mailbox, seq, message)
+            if seq != cursor.bell:
+                await self._bus.mailboxes.remove(seq)
             self._expired[owner] = seq
         else:
-            # Only when nothing newer waits, since an old delivery may be the bell for newer messages.
+            # The bells go only when nothing newer waits, since they may stand for newer messages.
             if self._expired.get(owner, 0) > after:
                 await self._bus.mailboxes.trim(owner, self._expired[owner])
 
-    async def _close(self, owner: Owner, seq: int, message: Envelope) -> None:
+    async def _close(self, owner: Owner, mailbox: str, seq: int, message: Envelope) -> None:
         services = self._services
         why = notices.expired(owner.name, duration_text(self._retention))
-        if owner.role == "channel":
-            mailbox = chat_mailbox(owner.name, message.origin.conversation)
-        else:
-            mailbox = agent_mailbox(owner.name, message.session)
-        cursor = await self._bus.mailboxes.cursors.get(mailbox)
-        if cursor and cursor.done >= seq:
-            return
         expire = partial(
             router.fail, turn_id=message.id, reason=Reason.EXPIRED, why=why, ran=False, holding=message.text
         )

@@ -179,6 +179,7 @@ class Bells:
         self.lose_track()
         await anyio.sleep(0.2)
         try:
+            await self._mailboxes.eras.restore()
             await self._mailboxes.ensure_consumer(self._owner, self._term)
             self._consumer_in_doubt = False
         except BusError as error:

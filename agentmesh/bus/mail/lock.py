@@ -13,9 +13,11 @@ import anyio
 import attrs
 
 from agentmesh.bus.mail.bells import Bell
+from agentmesh.bus.mail.eras import era_of
 from agentmesh.bus.mail.handling import Claim, CutOff, Slot
 from agentmesh.bus.mail.mailboxes import Cursor, Mailboxes
 from agentmesh.bus.nats.wire import NoAnswer, Wire
+from agentmesh.routing.fresh_starts import stand_in
 
 BEATS_IN_A_TERM = 5
 
@@ -75,6 +77,8 @@ class MailboxLock:
         self._winding_down = False
         #: Whether our bell found the mailbox idle. If we missed no bell, its message is the next.
         self._leads = False
+        #: What the cursor waited for when we last looked for a message.
+        self._sought = 0
         self._confirmed = 0.0
 
     async def take(self, bell: Bell, slot: Slot) -> Verdict:
@@ -87,7 +91,12 @@ class MailboxLock:
                 cursor, seq = self.cursor, bell.seq
                 if seq != cursor.bell and (seq <= cursor.done or 0 < cursor.bell < seq <= cursor.want):
                     return Verdict.SPENT
-                if cursor.bell in (0, seq) or not await self._still_stored(cursor.bell):
+                if self._bell and cursor.holder == self.token and era_of(self._bell.seq) < era_of(seq):
+                    # Our bell went with the old stream. The turn goes on, under this one.
+                    if await self._replace(attrs.evolve(cursor, bell=seq, want=seq)):
+                        self._bell, self._leads = bell, False
+                        return Verdict.IN_USE
+                elif cursor.bell in (0, seq) or not await self._still_stored(cursor.bell):
                     if verdict := await self._seize(bell, slot):
                         return verdict
                 elif seq < cursor.bell:
@@ -111,8 +120,12 @@ class MailboxLock:
     async def claim(self, slot: Slot, *, missed_no_bell: bool) -> Claim | None:
         """The next message. None if what the cursor waits for is no longer stored."""
         cursor, bell = self.cursor, self._bell
+        self._sought = cursor.want
         at_hand, self._leads = self._leads and missed_no_bell, False
         message = bell if at_hand and bell else await self._mailboxes.next(self._mailbox, cursor.done)
+        session = cursor.session
+        if session is None and self._mailbox.startswith("agent."):
+            session = stand_in(await self._mailboxes.forgotten.first_life(self._mailbox))
         if time.monotonic() - self._confirmed > self._term:
             # If another has gone on meanwhile, and the mail was trimmed, we have just read its message.
             current = await self._cursors.get(self._mailbox)
@@ -127,7 +140,7 @@ class MailboxLock:
             attempt=cursor.attempts,
             reset=any(mark < message.seq for mark in cursor.resets),
             maybe_stopped=not at_hand or message.seq <= cursor.stopped,
-            session=cursor.session,
+            session=session,
             slot=slot,
         )
         return self._claim
@@ -135,7 +148,8 @@ class MailboxLock:
     async def advance(self) -> Bell | None:
         """Moves past the claim. If that empties the mailbox, lets go, and returns the bell to acknowledge."""
         claim, self._claim = self._claim, None
-        done, session = (claim.seq, claim.session) if claim else (self.cursor.want, self.cursor.session)
+        done = claim.seq if claim else self._sought
+        session = claim.session if claim and claim.session and claim.session.key else self.cursor.session
         # A message that was skipped ran no turn, and leaves a reset for the next one.
         entered = session != self.cursor.session
 
@@ -207,12 +221,14 @@ class MailboxLock:
             return Verdict.IN_USE
         token = f"{self._reader}-{next(_takings)}"
         starts = not cursor.holder and not self._winding_down and slot.try_take()
+        # Attempts of an earlier era were at a message that is gone.
+        attempts = cursor.attempts if era_of(cursor.bell) == era_of(bell.seq) else 0
         locked = attrs.evolve(
             cursor,
             bell=bell.seq,
             want=max(cursor.want, bell.seq),
             holder=token,
-            attempts=cursor.attempts + starts,
+            attempts=attempts + starts,
         )
         began = time.monotonic()
         if await self._replace(locked) or self.cursor.holder == token:

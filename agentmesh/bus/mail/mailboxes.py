@@ -8,11 +8,13 @@ from functools import lru_cache
 
 import attrs
 
+from agentmesh.bus.mail.eras import Eras
+from agentmesh.bus.mail.forgotten import FirstLives, Forgotten
 from agentmesh.bus.nats.layout import Layout, Role, token
 from agentmesh.bus.nats.streams import Stored, Streams
 from agentmesh.bus.records.codec import Unreadable
 from agentmesh.bus.records.files import Files
-from agentmesh.bus.records.table import Table
+from agentmesh.bus.records.table import Table, remove_message
 from agentmesh.envelope import Envelope, digest
 from agentmesh.routing.fresh_starts import SessionState
 
@@ -42,6 +44,11 @@ def chat_mailbox(channel: str, conversation: str) -> str:
     return f"{Owner('channel', channel).key}.{conversation}"
 
 
+def posting_id(mailbox: str, id: str) -> str:
+    """The server drops a repeat of it. It has the mailbox since a chat message may pass between bots."""
+    return digest(mailbox, id)
+
+
 @attrs.define(kw_only=True)
 class Cursor:
     """How far a mailbox has been served, and by whom. Numbers are sequences in the mail stream."""
@@ -69,6 +76,9 @@ class Backlog:
     owner: Owner
     #: Everything up to this sequence has been dealt with.
     floor: int
+    #: The last sequence that it has delivered.
+    delivered: int
+    unacknowledged: int
 
 
 class Mailboxes:
@@ -80,6 +90,8 @@ class Mailboxes:
         self.stream = layout.mail
         self._live = layout.live
         self.cursors = Table(streams, files, layout.state, "cursor", Cursor)
+        self.forgotten = Forgotten(Table(streams, files, layout.state, "forgotten", FirstLives))
+        self.eras = Eras(streams, files, layout)
 
     def reader_subject(self, identity: str) -> str:
         """Where a reader says whether it still holds a mailbox."""
@@ -89,8 +101,7 @@ class Mailboxes:
         await self.post_bytes(mailbox, await self._files.pack(message), id=message.id)
 
     async def post_bytes(self, mailbox: str, data: bytes, *, id: str) -> None:
-        # The mailbox is in the id because a chat message may be passed from one bot to another.
-        await self._streams.append(self.stream.subject(mailbox), data, id=digest(mailbox, id))
+        await self._streams.append(self.stream.subject(mailbox), data, id=posting_id(mailbox, id))
 
     async def next(self, mailbox: str, after: int) -> Stored | None:
         return await self._streams.next(self.stream, self.stream.subject(mailbox), after)
@@ -119,7 +130,8 @@ class Mailboxes:
         last = await self.last_seq(mailbox)
 
         async def mark(cursor: Cursor | None) -> Cursor | None:
-            if cursor is None and not last:
+            # A session whose cursor was removed may still have a history under its first key.
+            if cursor is None and not last and await self.forgotten.first_life(mailbox) != 0:
                 return None
             cursor = cursor or Cursor()
             return attrs.evolve(cursor, resets=tuple({*cursor.resets, max(cursor.done, last)}))
@@ -138,8 +150,13 @@ class Mailboxes:
 
     async def stored_count(self, mailbox: str) -> int:
         """No fewer than are waiting, and cheap."""
-        subject = self.stream.subject(mailbox)
-        return int((await self._streams.state(self.stream, subject)).get("subjects", {}).get(subject, 0))
+        return (await self.stored_counts(mailbox)).get(mailbox, 0)
+
+    async def stored_counts(self, pattern: str) -> dict[str, int]:
+        """For each of these mailboxes that has anything stored."""
+        state = await self._streams.state(self.stream, self.stream.subject(pattern))
+        prefix = self.stream.prefix + "."
+        return {subject.removeprefix(prefix): count for subject, count in state.get("subjects", {}).items()}
 
     async def waiting_count(self, mailbox: str) -> int:
         """Exact, counting the one that is running. Only a consumer can count from a sequence on."""
@@ -160,10 +177,7 @@ class Mailboxes:
     async def waiting_by_owner(self) -> dict[str, int]:
         """How many messages wait or run, by ``Owner.key``."""
         totals: dict[str, int] = {}
-        for subject, stored in (
-            (await self._streams.state(self.stream, self.stream.subject(">"))).get("subjects", {}).items()
-        ):
-            mailbox = subject.removeprefix(self.stream.prefix + ".")
+        for mailbox, stored in (await self.stored_counts(">")).items():
             cursor = await self.cursors.get(mailbox)
             if cursor is None:
                 count = stored
@@ -203,10 +217,40 @@ class Mailboxes:
             for info in consumers:
                 if name := info["config"].get("description"):
                     role: Role = "agent" if info["name"].startswith("agent-") else "channel"
-                    found.append(Backlog(Owner(role, name), info["ack_floor"]["stream_seq"]))
+                    floor, delivered = info["ack_floor"]["stream_seq"], info["delivered"]["stream_seq"]
+                    found.append(Backlog(Owner(role, name), floor, delivered, info["num_ack_pending"]))
             offset += len(consumers)
             if not consumers or offset >= page["total"]:
                 return found
 
     async def trim(self, owner: Owner, through: int) -> None:
         await self._streams.trim(self.stream, self.stream.subject(owner.key + ".*"), through)
+
+    async def trim_mailbox(self, mailbox: str, cursor: Cursor) -> None:
+        """Removes what is done, but for the bell that stands for the rest."""
+        async for stored in self._streams.scan(self.stream, self.stream.subject(mailbox)):
+            if stored.seq <= cursor.done and stored.seq != cursor.bell:
+                await self.remove(stored.seq)
+            if stored.seq >= cursor.done:
+                return
+
+    async def remove(self, seq: int) -> None:
+        await remove_message(self._streams, self.stream, seq)
+
+    async def rewind_cursors(self) -> None:
+        """For a stream that has lost its end, or was put back from a backup: it gives those numbers again."""
+
+        async def rewound(cursor: Cursor | None) -> Cursor | None:
+            # Read after the cursor, so that it is behind only if the stream really went back.
+            end = (await self._streams.state(self.stream))["last_seq"]
+            if cursor is None or max(cursor.done, cursor.want) <= end:
+                return None
+            if cursor.bell > end:
+                cursor = attrs.evolve(cursor, bell=0, holder="", attempts=0)
+            resets = tuple(min(mark, end) for mark in cursor.resets)
+            return attrs.evolve(cursor, done=min(cursor.done, end), want=end, resets=resets)
+
+        with suppress(Unreadable):
+            if await rewound(await self.cursors.get(">")):
+                for mailbox in [mailbox async for mailbox, _ in self.cursors.items()]:
+                    await self.cursors.change(mailbox, rewound)

@@ -68,6 +68,7 @@ class Reader:
         wire.on_reconnect.append(bells.pull_again)
         try:
             await bells.open()
+            await self._mailboxes.forgotten.refresh()
             async with (
                 background() as tasks,
                 wire.subscription(inbox, lambda m: self._receive(tasks, m)),

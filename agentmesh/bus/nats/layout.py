@@ -14,8 +14,12 @@ Role = Literal["agent", "channel"]
 
 _NANOSECONDS = 10**9
 # Records outlive `retention` a little, so that an expired message can still be closed with a notice.
-_GRACE = 3600
+_LONGEST_GRACE = 3600
+# No lease's record may go before its term is over.
+_SHORTEST_GRACE = 20
+_GRACE_IN_RETENTIONS = 5
 _DUPLICATE_WINDOW = 600
+_SERVERS_DUPLICATE_WINDOW = 120
 _MOST_EVENTS = 1_000_000
 _MOST_CONSUMERS = 20_000
 _PLAIN = re.compile(r"[a-z0-9_-]{1,48}")
@@ -62,11 +66,13 @@ class Layout:
 
     def stream_configs(self, retention: float, replicas: int) -> list[dict[str, Any]]:
         """No stream sets ``max_bytes``: the server would reserve that much disk for each mesh."""
-        keep = int((retention + _GRACE) * _NANOSECONDS)
+        grace = min(max(_GRACE_IN_RETENTIONS * retention, _SHORTEST_GRACE), _LONGEST_GRACE)
+        keep = int((retention + grace) * _NANOSECONDS)
+        window = min(keep, _SERVERS_DUPLICATE_WINDOW * _NANOSECONDS)
 
         def config(stream: Stream, **more: Any) -> dict[str, Any]:
             base = {"name": stream.name, "subjects": [stream.subject(">")], "storage": "file", "max_age": 0}
-            return base | {"num_replicas": replicas} | more
+            return base | {"num_replicas": replicas, "duplicate_window": window} | more
 
         return [
             # Mail never ages out: it is trimmed once it has been dealt with.
@@ -84,6 +90,9 @@ class Layout:
                 discard="new",
                 allow_rollup_hdrs=True,
             ),
-            # Last, since clients take it as the sign that the mesh exists.
-            config(self.roster, max_msgs_per_subject=1, max_age=keep),
+            # Last, since clients take it as the sign that the mesh exists. It always has the longest grace,
+            # since nodes renew their declarations only now and then.
+            config(
+                self.roster, max_msgs_per_subject=1, max_age=int((retention + _LONGEST_GRACE) * _NANOSECONDS)
+            ),
         ]

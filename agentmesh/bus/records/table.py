@@ -2,22 +2,52 @@
 
 from __future__ import annotations
 
+import base64
+import math
 import random
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
+from datetime import datetime
 from typing import Generic, TypeVar
 
 import anyio
+import attrs
 
 from agentmesh.bus.nats.layout import Stream
-from agentmesh.bus.nats.streams import Streams
+from agentmesh.bus.nats.streams import ApiError, Streams
+from agentmesh.bus.records.codec import Unreadable
 from agentmesh.bus.records.files import Files
 
 T = TypeVar("T")
+
+_NO_SUCH_MESSAGE = (10037, 10043, 10057)
 
 
 async def back_off(conflicts: int) -> None:
     """Spreads out the writers that compete for one record."""
     await anyio.sleep(random.uniform(0, min(0.002 * 2 ** min(conflicts, 8), 0.2)))
+
+
+async def remove_message(streams: Streams, stream: Stream, seq: int) -> bool:
+    """False if it was gone already."""
+    try:
+        await streams.api(f"STREAM.MSG.DELETE.{stream.name}", {"seq": seq, "no_erase": True})
+    except ApiError as error:
+        if error.code not in _NO_SUCH_MESSAGE:
+            raise
+        return False
+    return True
+
+
+@attrs.frozen
+class Row(Generic[T]):
+    """A record as it is stored. ``time`` is when, by the server's clock."""
+
+    key: str
+    #: None if it can't be read.
+    record: T | None
+    revision: int
+    time: float
 
 
 class Table(Generic[T]):
@@ -63,7 +93,33 @@ class Table(Generic[T]):
     async def delete(self, pattern: str) -> None:
         await self._streams.purge(self._stream, self._prefix + pattern)
 
-    async def items(self, pattern: str = ">") -> AsyncIterator[tuple[str, T]]:
-        """Oldest write first. A record that is rewritten meanwhile comes twice."""
-        async for stored in self._streams.scan(self._stream, self._prefix + pattern):
+    async def remove(self, revision: int) -> bool:
+        """Deletes the record that has this revision. False if it has been rewritten or deleted since."""
+        return await remove_message(self._streams, self._stream, revision)
+
+    async def last_revision(self) -> int:
+        """No record has a higher one."""
+        return int((await self._streams.state(self._stream))["last_seq"])
+
+    async def written_after(self, revision: int) -> Row[T] | None:
+        query = {"seq": revision + 1, "next_by_subj": self._prefix + ">"}
+        try:
+            message = (await self._streams.api(f"STREAM.MSG.GET.{self._stream.name}", query))["message"]
+        except ApiError as error:
+            if error.code not in _NO_SUCH_MESSAGE:
+                raise
+            return None
+        record = None
+        with suppress(Unreadable):
+            record = await self._files.unpack(self._cls, base64.b64decode(message.get("data", "")))
+        written = datetime.fromisoformat(message["time"]).timestamp()
+        return Row(message["subject"].removeprefix(self._prefix), record, message["seq"], written)
+
+    async def items(
+        self, pattern: str = ">", *, after: int = 0, through: float = math.inf
+    ) -> AsyncIterator[tuple[str, T]]:
+        """Oldest write first, between these revisions. A record that is rewritten meanwhile comes twice."""
+        async for stored in self._streams.scan(self._stream, self._prefix + pattern, after):
+            if stored.seq > through:
+                return
             yield stored.subject.removeprefix(self._prefix), await self._files.unpack(self._cls, stored.data)

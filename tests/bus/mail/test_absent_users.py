@@ -7,7 +7,6 @@ import pytest
 from websockets.asyncio.client import connect
 
 from agentmesh.builtin.websocket import WebSocket
-from agentmesh.bus.mail.bells import Bells
 from agentmesh.connector import Unavailable
 from agentmesh.testing import TestChannel
 from tests.bus.mail.costs import no_janitor, requests_of
@@ -47,13 +46,6 @@ async def heard(socket):
     return json.loads(await socket.recv())["text"]
 
 
-@pytest.fixture
-def no_timed_tries(monkeypatch):
-    """Only ``wake`` brings a parked bell back."""
-    hand_back = Bells.hand_back
-    monkeypatch.setattr(Bells, "hand_back", lambda self, bell, delay=0: hand_back(self, bell, delay and 3600))
-
-
 async def cost_of_a_visitor(mesh, absent):
     script(mesh, "alpha", echo)
     script(mesh, "late", gate := Gate("at last"), concurrency=absent)
@@ -81,6 +73,7 @@ async def cost_of_a_visitor(mesh, absent):
     return len(requests)
 
 
+@pytest.mark.slow
 async def test_a_visitor_costs_the_same_however_many_are_absent(on_each_server, no_timed_tries):
     with no_janitor():
         few, many = [await cost_of_a_visitor(on_each_server(name=f"m{n}"), n) for n in (30, 300)]

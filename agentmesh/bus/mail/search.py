@@ -1,0 +1,59 @@
+"""Finds a message by its id, when nobody knows its mailbox."""
+
+from __future__ import annotations
+
+from collections import deque
+
+from nats.aio.msg import Msg
+
+from agentmesh.bus.mail.mailboxes import posting_id
+from agentmesh.bus.nats.layout import Stream
+from agentmesh.bus.nats.streams import Streams
+from agentmesh.bus.nats.wire import NoAnswer, Wire
+from agentmesh.tasks import Flag
+
+_HEADERS_AT_ONCE = 10_000
+_TIMEOUT = 10.0
+
+
+async def locate(wire: Wire, streams: Streams, mail: Stream, pattern: str, id: str) -> tuple[str, int] | None:
+    """Its mailbox and sequence. The server sends these mailboxes' headers in bulk, and no content."""
+    config = {
+        "filter_subject": mail.subject(pattern),
+        "headers_only": True,
+        "ack_policy": "none",
+        "mem_storage": True,
+        "num_replicas": 1,
+        # It then goes by itself, however this ends.
+        "inactive_threshold": int(_TIMEOUT * 10**9),
+    }
+    info = await streams.api(f"CONSUMER.CREATE.{mail.name}", {"stream_name": mail.name, "config": config})
+    consumer = f"{mail.name}.{info['name']}"
+    inbox, arrived, heard = wire.client.new_inbox(), Flag(), deque[Msg]()
+
+    def hear(message: Msg) -> None:
+        heard.append(message)
+        arrived.set()
+
+    async def search() -> tuple[str, int] | None:
+        pull = b'{"batch":%d,"no_wait":true}' % _HEADERS_AT_ONCE
+        while True:
+            await wire.publish(f"$JS.API.CONSUMER.MSG.NEXT.{consumer}", pull, reply=inbox)
+            for _ in range(_HEADERS_AT_ONCE):
+                while not heard:
+                    if not await arrived.wait(_TIMEOUT):
+                        raise NoAnswer("NATS did not list the waiting messages in time.")
+                message = heard.popleft()
+                headers = message.headers or {}
+                if not message.reply:
+                    if headers.get("Status") in ("404", "408"):
+                        return None
+                    raise NoAnswer("NATS broke off its list of the waiting messages.")
+                mailbox = message.subject.removeprefix(mail.prefix + ".")
+                if headers.get("Nats-Msg-Id") == posting_id(mailbox, id):
+                    return mailbox, message.metadata.sequence.stream
+
+    async with wire.subscription(inbox, hear):
+        found = await search()
+    await wire.publish(f"$JS.API.CONSUMER.DELETE.{consumer}", reply=inbox)
+    return found

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from abc import abstractmethod
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, ClassVar
 
 import attrs
 
-from agentmesh import values
-from agentmesh.builtin.acp.dialect import Dialect, Launch
+from agentmesh.builtin.acp.dialect import Launch
 from agentmesh.builtin.acp.pool import Pool, Session, Worker, open_pool
-from agentmesh.connector import AgentConnector, AgentTraits, Context, Finding, Turn, Unavailable
+from agentmesh.builtin.acp.program import AcpProgram
+from agentmesh.connector import AgentTraits, Context, Finding, Turn, Unavailable
 from agentmesh.kit.programs import require_program
-from agentmesh.values import command_line, positive, variables
+from agentmesh.values import command_line, variables
 
 if TYPE_CHECKING:
     from agentmesh.builtin.acp.client import Client
@@ -24,33 +23,15 @@ _HISTORY_LOST = "(Our earlier conversation could not be restored, so this is a f
 _ABANDONED = "[The last request was cancelled or failed. Leave it undone, unless asked again below.]\n\n"
 
 
-# Without slots, so that a connector can also inherit its keys from elsewhere.
 @attrs.define(kw_only=True, eq=False, slots=False)
-class AcpAgent(AgentConnector):
+class AcpAgent(AcpProgram):
     """An ACP program, however it is started."""
 
     traits: ClassVar[AgentTraits] = AgentTraits(
         sessions="local", attachments="images", workspace=True, streaming=True, mcp=True
     )
-    dialect: ClassVar[Dialect] = Dialect()
 
-    #: Whether its sessions get the mesh tools.
-    tools: bool = True
-    max_processes: int = attrs.field(default=8, validator=positive)
-    #: A process is replaced when it has held this many sessions, or has grown past this size.
-    max_sessions: int = attrs.field(default=100, validator=positive)
-    max_memory: int = attrs.field(default=10**9, converter=values.byte_size, validator=positive)
-    #: How long a process other than the first may be idle.
-    idle_close: float = attrs.field(default=300.0, converter=values.seconds)
-    #: How long it may take to start, or to open a session.
-    start_timeout: float = attrs.field(default=90.0, converter=values.seconds, validator=positive)
-    #: How long it may take to stop a cancelled turn.
-    cancel_timeout: float = attrs.field(default=10.0, converter=values.seconds, validator=positive)
     _running: tuple[Context, Pool] | None = attrs.field(default=None, init=False)
-
-    @abstractmethod
-    def launch(self, context: Context) -> Launch:
-        """May raise ``ConnectorError``."""
 
     @asynccontextmanager
     async def running(self, context: Context) -> AsyncIterator[None]:

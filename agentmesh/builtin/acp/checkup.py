@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import anyio
 from acp import schema
@@ -11,13 +10,11 @@ from anyio.abc import SocketAttribute, SocketStream
 
 from agentmesh.builtin.acp.client import Client
 from agentmesh.builtin.acp.pool import open_pool
+from agentmesh.builtin.acp.program import AcpProgram
 from agentmesh.connector import AgentError, ConnectorError, Context, Finding, innermost
 
-if TYPE_CHECKING:
-    from agentmesh.builtin.acp.agent import AcpAgent
 
-
-async def examine(agent: AcpAgent, context: Context) -> list[Finding]:
+async def examine(agent: AcpProgram, context: Context) -> list[Finding]:
     try:
         async with open_pool(agent, agent.launch(context), context.log) as pool:
             with pool.place("doctor") as worker:
@@ -28,7 +25,7 @@ async def examine(agent: AcpAgent, context: Context) -> list[Finding]:
     return [agent.dialect.diagnose(str(error)) or Finding("error", str(error), cure)]
 
 
-async def _try_session(agent: AcpAgent, client: Client, context: Context) -> list[Finding]:
+async def _try_session(agent: AcpProgram, client: Client, context: Context) -> list[Finding]:
     findings = [Finding("ok", "It starts, speaks ACP and opens a session.")]
     cwd = context.workspace.absolute()
     if not (agent.tools and agent.dialect.tools_ignored):

@@ -17,11 +17,11 @@ import attrs
 from anyio.abc import TaskGroup
 
 from agentmesh.builtin.acp.dialect import Launch
+from agentmesh.builtin.acp.program import AcpProgram
 from agentmesh.connector import AgentError, ConnectorError, Reason, Unavailable
 from agentmesh.process import spawn
 
 if TYPE_CHECKING:
-    from agentmesh.builtin.acp.agent import AcpAgent
     from agentmesh.builtin.acp.client import Client
 
 
@@ -87,7 +87,7 @@ class Worker:
 class Pool:
     """An agent's processes, and which of them holds each session."""
 
-    def __init__(self, agent: AcpAgent, launch: Launch, log: logging.Logger, tasks: TaskGroup) -> None:
+    def __init__(self, agent: AcpProgram, launch: Launch, log: logging.Logger, tasks: TaskGroup) -> None:
         self._agent = agent
         self._launch = launch
         self._log = log
@@ -215,7 +215,7 @@ class Pool:
 
 
 @asynccontextmanager
-async def open_pool(agent: AcpAgent, launch: Launch, log: logging.Logger) -> AsyncIterator[Pool]:
+async def open_pool(agent: AcpProgram, launch: Launch, log: logging.Logger) -> AsyncIterator[Pool]:
     """A pool whose first process is ready. Raises ``ConnectorError`` if that one fails to start."""
     async with anyio.create_task_group() as tasks:
         pool = Pool(agent, launch, log, tasks)

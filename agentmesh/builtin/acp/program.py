@@ -1,0 +1,38 @@
+"""An ACP program's keys: all that its pool and its checkup need to know of the connector."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from typing import ClassVar
+
+import attrs
+
+from agentmesh import values
+from agentmesh.builtin.acp.dialect import Dialect, Launch
+from agentmesh.connector import AgentConnector, Context
+from agentmesh.values import positive
+
+
+# Without slots, so that a connector can also inherit its keys from elsewhere.
+@attrs.define(kw_only=True, eq=False, slots=False)
+class AcpProgram(AgentConnector):
+    """How an ACP program is started, and the bounds on its processes."""
+
+    dialect: ClassVar[Dialect] = Dialect()
+
+    #: Whether its sessions get the mesh tools.
+    tools: bool = True
+    max_processes: int = attrs.field(default=8, validator=positive)
+    #: A process is replaced when it has held this many sessions, or has grown past this size.
+    max_sessions: int = attrs.field(default=100, validator=positive)
+    max_memory: int = attrs.field(default=10**9, converter=values.byte_size, validator=positive)
+    #: How long a process other than the first may be idle.
+    idle_close: float = attrs.field(default=300.0, converter=values.seconds)
+    #: How long it may take to start, or to open a session.
+    start_timeout: float = attrs.field(default=90.0, converter=values.seconds, validator=positive)
+    #: How long it may take to stop a cancelled turn.
+    cancel_timeout: float = attrs.field(default=10.0, converter=values.seconds, validator=positive)
+
+    @abstractmethod
+    def launch(self, context: Context) -> Launch:
+        """May raise ``ConnectorError``."""

@@ -15,6 +15,8 @@ from agentmesh.redaction import get_logger
 
 log = get_logger("agentmesh")
 
+_DELETED = "The stream %s was deleted, with the messages that waited in it."
+
 
 @attrs.frozen
 class _Inspected:
@@ -27,13 +29,16 @@ class _Inspected:
 
 
 class Inspection:
-    """One start's look at the store. Unless it finds damage, it reads no chain."""
+    """One node's look at the store. Unless it finds damage, it reads no chain."""
 
     def __init__(self, folder: Folder | None) -> None:
         """``folder`` is the embedded server's. Another server's streams are never rewritten."""
         self._folder = folder
         self._found = _Inspected()
         self._damaged: set[str] = set()
+        self._mail_made = ""
+        #: Running turns whose messages are gone. If one is cut off, nothing is there to run again.
+        self._spared: set[str] = set()
 
     async def mend_streams(self, bus: Bus) -> None:
         """Before anything else reads or writes them."""
@@ -52,11 +57,12 @@ class Inspection:
                 await salvage.rewrite(bus, stream, folder.salvage(stream.name))
 
         known = await bus.durable("inspected", _Inspected).get("mail") or _Inspected()
-        made = await _mail_made_anew(bus)
+        self._mail_made = await _mail_made(bus)
+        made = self._mail_made if await _has_records_from_before(bus, self._mail_made) else ""
         unreadable = 0 if mail.name in compared else await _count_unreadable_mail(bus)
         self._found = _Inspected(made, unreadable)
         if made and made != known.mail_made and mail.name not in self._damaged:
-            log.error("The stream %s was deleted, with the messages that waited in it.", mail.name)
+            log.error(_DELETED, mail.name)
             self._damaged.add(mail.name)
         if unreadable > known.unreadable:
             log.error("The stream %s is damaged: %d of its messages can't be read.", mail.name, unreadable)
@@ -69,25 +75,38 @@ class Inspection:
             await salvage.deliver_again(bus)
 
     async def end_chains(self, engine: Engine) -> None:
-        """Before this node's runners start. Until it has returned, the next start finds the same damage."""
+        """Comes before this node's runners start. Until it has returned, a start finds the same damage."""
         if self._damaged:
             whole = engine.bus.layout.chains.name not in self._damaged
-            if failed := await lost_mail.fail_lost_turns(engine, chains_are_whole=whole):
+            failed, self._spared = await lost_mail.fail_lost_turns(engine, chains_are_whole=whole)
+            if failed:
                 log.error("Turns that failed as damaged: %d. Whoever began their chains is told.", failed)
-            await engine.bus.durable("inspected", _Inspected).put("mail", self._found)
+            if not self._spared:
+                await engine.bus.durable("inspected", _Inspected).put("mail", self._found)
         if self._folder:
             self._folder.write_comparison({})
 
+    async def look_again(self, engine: Engine) -> None:
+        """The mail stream can also be deleted under a running mesh."""
+        bus = engine.bus
+        made = await _mail_made(bus)
+        if made != self._mail_made and await _has_records_from_before(bus, made):
+            log.error(_DELETED, bus.layout.mail.name)
+            self._found, self._damaged = _Inspected(made), {bus.layout.mail.name}
+        elif not self._spared or self._spared <= await lost_mail.running_turns(bus):
+            return
+        await self.end_chains(engine)
+        self._mail_made = made
 
-async def _mail_made_anew(bus: Bus) -> str:
-    """When the mail stream was made, if some chain or event is older."""
-    streams, layout = bus.streams, bus.layout
-    made: str = (await streams.api(f"STREAM.INFO.{layout.mail.name}"))["created"]
-    for stream in (layout.chains, layout.events):
-        state = await streams.state(stream)
-        if state["messages"] and datetime.fromisoformat(state["first_ts"]) < datetime.fromisoformat(made):
-            return made
-    return ""
+
+async def _mail_made(bus: Bus) -> str:
+    return str((await bus.streams.api(f"STREAM.INFO.{bus.layout.mail.name}"))["created"])
+
+
+async def _has_records_from_before(bus: Bus, moment: str) -> bool:
+    states = [await bus.streams.state(stream) for stream in (bus.layout.chains, bus.layout.events)]
+    oldest = [datetime.fromisoformat(state["first_ts"]) for state in states if state["messages"]]
+    return any(time < datetime.fromisoformat(moment) for time in oldest)
 
 
 async def _count_unreadable_mail(bus: Bus) -> int:

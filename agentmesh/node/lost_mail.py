@@ -12,6 +12,7 @@ from agentmesh.bus.bus import Bus
 from agentmesh.bus.nats.layout import Stream
 from agentmesh.bus.records.codec import Unreadable
 from agentmesh.chains.engine import Engine
+from agentmesh.control.presence import call_the_roll
 from agentmesh.envelope import Envelope, Kind, Origin
 from agentmesh.errors import Reason
 from agentmesh.node.salvage import waiting_mail
@@ -30,8 +31,8 @@ class _Unfinished:
     messages: dict[str, Envelope]
 
 
-async def fail_lost_turns(engine: Engine, *, chains_are_whole: bool) -> int:
-    """Returns how many there were."""
+async def fail_lost_turns(engine: Engine, *, chains_are_whole: bool) -> tuple[int, set[str]]:
+    """Returns how many there were, and those that were spared because they are running."""
     bus, layout = engine.bus, engine.bus.layout
     ids = await _keys(bus, layout.chains, "") | await _keys(bus, layout.events, "message.")
     if chains_are_whole:
@@ -42,16 +43,22 @@ async def fail_lost_turns(engine: Engine, *, chains_are_whole: bool) -> int:
         await anyio.sleep(TIME_TO_PUBLISH)
         mail = await _mail(bus)
 
-    failed = 0
+    failed, running, spared = 0, await running_turns(bus), set()
     for each in unfinished:
-        for id in _lost(each, mail):
+        lost = _lost(each, mail)
+        spared |= running.intersection(lost)
+        for id in [id for id in lost if id not in running]:
             failed += await _fail(engine, each.chain.id, id, each.chain.open[id].agent, each.messages.get(id))
     if not chains_are_whole:
         for message in [message for waiting in mail.values() for message in waiting.values()]:
             if message.starts_turn and message.max_turns is None and await _has_no_record(bus, message.chain):
                 stand_in = attrs.evolve(message, max_turns=1)
                 failed += await _fail(engine, message.chain, message.id, message.recipient, stand_in)
-    return failed
+    return failed, spared
+
+
+async def running_turns(bus: Bus) -> set[str]:
+    return {turn.id for node in await call_the_roll(bus) for turn in node.turns}
 
 
 def _lost(unfinished: _Unfinished, mail: dict[str, dict[str, Envelope]]) -> list[str]:

@@ -44,6 +44,7 @@ from agentmesh.tasks import background, every
 log = get_logger("agentmesh")
 
 _JANITOR_EVERY = 1.0
+_INSPECT_EVERY = 10.0
 _REDECLARE_EVERY = 900.0
 _TIME_FOR_LAST_REPLIES = 2.0
 _TURNS_IN_STATUS = 200
@@ -160,6 +161,7 @@ class Node:
     def _start_chores(self, tasks: TaskGroup) -> None:
         tasks.start_soon(every, _JANITOR_EVERY, self._keep_house)
         tasks.start_soon(every, _REDECLARE_EVERY, self._declare)
+        tasks.start_soon(every, _INSPECT_EVERY, self._inspect)
         if self.config.schedules and (self.agents or self.channels):
             from agentmesh.node.schedules import run_schedule
 
@@ -176,6 +178,9 @@ class Node:
                     "share that folder, a session loses its history whenever it changes process.",
                     owner.name,
                 )
+
+    async def _inspect(self) -> None:
+        await self._inspection.look_again(self.services.engine)
 
     async def _declare(self) -> None:
         await self.services.bus.roster.declare(

@@ -12,7 +12,7 @@ from agentmesh.bus.embedded import checksums
 from agentmesh.bus.mail.mailboxes import Mailboxes
 from agentmesh.bus.nats.streams import Streams
 from agentmesh.errors import BusError
-from agentmesh.node import lost_mail, salvage
+from agentmesh.node import lost_mail, node, salvage
 from agentmesh.testing import TestChannel
 from tests.scripted import Gate, echo, script
 from tests.servers import Server
@@ -235,6 +235,32 @@ async def test_deleting_the_mail_ends_the_open_chains_once(make_mesh, nats_url, 
         assert not errors(caplog)
 
 
+async def test_deleting_the_mail_under_a_node_fails_what_waits_and_spares_what_runs(mesh, monkeypatch):
+    monkeypatch.setattr(node, "_INSPECT_EVERY", 0.05)
+    script(mesh, "alpha", gate := Gate())
+    async with mesh:
+        running, waiting = [await mesh.send("alpha", text) for text in TEXTS[:2]]
+        await gate.reached()
+        bus = mesh._services.bus
+        await bus.streams.api(f"STREAM.DELETE.{bus.layout.mail.name}")
+        await bus.provision(retention=3600, replicas=1, update=())
+        assert await outcomes(mesh, [waiting]) == ["damaged"]
+        gate.open()
+        assert await outcomes(mesh, [running]) == ["done"]
+
+
+@pytest.mark.slow
+async def test_a_restart_of_the_server_is_not_taken_for_a_loss(either_version, tmp_path, caplog):
+    with Server(tmp_path) as nats:
+        script(mesh := Mesh(name="m", nats=nats.url), "alpha", echo)
+        async with mesh:
+            await mesh.ask("alpha", "hi")
+            nats.restart()
+            await mesh._node._inspect()
+        async with Mesh(name="m", nats=nats.url, retention="1h"):
+            assert not errors(caplog)
+
+
 @asynccontextmanager
 async def publishing_held(monkeypatch, text):
     """Messages with this text are stored in their chains, and reach the mail only after the block."""
@@ -260,7 +286,7 @@ async def test_a_task_that_its_turn_has_not_published_yet_is_not_lost(mesh, monk
         async with publishing_held(monkeypatch, "the task") as (held, _):
             chain = await mesh.send("alpha", "go")
             await until(lambda: held)
-            assert await lost_mail.fail_lost_turns(mesh._services.engine, chains_are_whole=True) == 0
+            assert await lost_mail.fail_lost_turns(mesh._services.engine, chains_are_whole=True) == (0, set())
         assert await outcomes(mesh, [chain]) == ["all done"]
 
 
@@ -280,7 +306,7 @@ async def test_a_request_that_is_published_a_moment_later_is_not_lost(mesh, monk
     async with mesh, anyio.create_task_group() as tasks, publishing_held(monkeypatch, "slow") as (held, go):
         tasks.start_soon(mesh.send, "alpha", "slow")
         await until(lambda: held)
-        assert await lost_mail.fail_lost_turns(mesh._services.engine, chains_are_whole=True) == 0
+        assert await lost_mail.fail_lost_turns(mesh._services.engine, chains_are_whole=True) == (0, set())
         assert looks == 2
 
 

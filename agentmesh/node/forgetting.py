@@ -25,8 +25,9 @@ class Forgetter:
         self._retention = retention
         self._position = 0
         self._start_over_at = math.inf
-        #: By ``Owner.key``: the number that stands in for its removed cursors, and since when we know it.
-        self._covered: dict[str, tuple[int, float]] = {}
+        #: By ``Owner.key``: the numbers stored for its removed cursors, each with since when we know it. Of
+        #: those that every process has had time to read, only the last is kept.
+        self._covered: dict[str, list[tuple[int, float]]] = {}
 
     async def round(self) -> bool:
         """Returns whether it has caught up."""
@@ -60,16 +61,19 @@ class Forgetter:
 
     async def _is_covered(self, owner: str, first_life: int) -> bool:
         """Whether every process would give this agent's unknown sessions a life that suits this one."""
-        number, since = self._covered.get(owner, (None, 0.0))
-        if number is None or 0 < number < first_life:
-            number, since = await self._mailboxes.forgotten.cover(owner, first_life), time.monotonic()
-            self._covered[owner] = number, since
+        numbers = self._covered.setdefault(owner, [])
+        if not numbers or 0 < numbers[-1][0] < first_life:
+            numbers.append((await self._mailboxes.forgotten.cover(owner, first_life), time.monotonic()))
+        settled = time.monotonic() - TRUSTED_FOR
+        while len(numbers) > 1 and numbers[1][1] < settled:
+            del numbers[0]
+        number, since = numbers[0]
         if (number == 0) != (first_life == 0):
             return False
-        if time.monotonic() - since <= TRUSTED_FOR:
-            self._start_over_in(TRUSTED_FOR)
-            return False
-        return True
+        if since < settled and number >= first_life:
+            return True
+        self._start_over_in(TRUSTED_FOR)
+        return False
 
     def _start_over_in(self, seconds: float) -> None:
         self._start_over_at = min(self._start_over_at, time.monotonic() + seconds)

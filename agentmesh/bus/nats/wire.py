@@ -43,22 +43,22 @@ class Wire:
         self.client = client
         self._inbox = client.new_inbox() + "."
         self._numbers = itertools.count()
-        self._answers: dict[str, asyncio.Future[Msg | None]] = {}
-        #: By the subject of the answer. One timer serves them all, which is cheaper than one each.
-        self._deadlines: dict[str, float] = {}
+        #: By the subject of the answer: its future, its deadline, and whether the server itself owes it.
+        self._open: dict[str, tuple[asyncio.Future[Msg | None], float, bool]] = {}
+        #: One timer serves all requests, which is cheaper than one each.
         self._next_expiry = math.inf
-        self._owed_by_server: set[str] = set()
         self._loop = asyncio.get_running_loop()
         #: Called after each reconnect.
         self.on_reconnect: list[Callable[[], None]] = []
 
     async def start(self) -> None:
-        await self.client.listen(self._inbox + "*", lambda m: _settle(self._answers.get(m.subject), m))
+        await self.client.listen(self._inbox + "*", self._answered)
 
     def reconnected(self) -> None:
         # Another node's answer may still come, but the server's went with the old connection.
-        for reply in self._owed_by_server:
-            _settle(self._answers[reply], None)
+        for answer, _, to_server in self._open.values():
+            if to_server:
+                _settle(answer, None)
         for callback in list(self.on_reconnect):
             callback()
 
@@ -83,11 +83,9 @@ class Wire:
     ) -> Msg:
         reply = f"{self._inbox}{next(self._numbers)}"
         answer: asyncio.Future[Msg | None] = self._loop.create_future()
-        self._answers[reply] = answer
-        self._deadlines[reply] = deadline = self._loop.time() + timeout
+        deadline = self._loop.time() + timeout
+        self._open[reply] = answer, deadline, to_server
         self._expire_by(deadline)
-        if to_server:
-            self._owed_by_server.add(reply)
         try:
             if not self.client.try_publish(subject, data, reply, header):
                 # Buffering it during an outage would only apply it late, after the caller has moved on.
@@ -98,8 +96,7 @@ class Wire:
         except NatsError as error:
             raise NoAnswer(f"Can't send to NATS: {error}") from error
         finally:
-            del self._answers[reply], self._deadlines[reply]
-            self._owed_by_server.discard(reply)
+            del self._open[reply]
         if message is None:
             raise NoAnswer("NATS did not answer in time.")
         if status_of(message) == "503":
@@ -118,6 +115,10 @@ class Wire:
             with anyio.move_on_after(1, shield=True), suppress(NatsError):
                 await subscription.unsubscribe()
 
+    def _answered(self, message: Msg) -> None:
+        if request := self._open.get(message.subject):
+            _settle(request[0], message)
+
     def _expire_by(self, deadline: float) -> None:
         if deadline < self._next_expiry:
             self._next_expiry = deadline
@@ -125,13 +126,13 @@ class Wire:
 
     def _expire(self) -> None:
         now, self._next_expiry = self._loop.time(), math.inf
-        for reply, deadline in self._deadlines.items():
+        for answer, deadline, _ in self._open.values():
             if deadline <= now:
-                _settle(self._answers[reply], None)
+                _settle(answer, None)
             else:
                 self._expire_by(deadline)
 
 
-def _settle(answer: asyncio.Future[Msg | None] | None, message: Msg | None) -> None:
-    if answer is not None and not answer.done():
+def _settle(answer: asyncio.Future[Msg | None], message: Msg | None) -> None:
+    if not answer.done():
         answer.set_result(message)

@@ -9,7 +9,7 @@ from agentmesh.envelope import MAX_TEXT_BYTES, Origin
 from agentmesh.routing.addressing import address
 from agentmesh.routing.directory import AgentCard, ChannelCard, Directory
 from agentmesh.routing.mentions import handovers, passed_over
-from agentmesh.routing.silence import spoken
+from agentmesh.routing.text.silence import spoken
 
 UNITS = (
     *(

@@ -12,7 +12,7 @@ from agentmesh.chat import COMMANDS
 from agentmesh.envelope import Origin
 from agentmesh.routing.directory import ChannelCard, Directory
 from agentmesh.routing.handles import WORD_END, handles_of, mention_pattern, spellings
-from agentmesh.routing.markup import fold, prose
+from agentmesh.routing.text.markup import fold, prose
 from agentmesh.settings import Route
 
 _COMMAND = re.compile(r"\s*+(?:[@＠][^\s/@＠]++[\s,，]*+){0,32}/([A-Za-z]++)(?:@(\w++))?\s*+")

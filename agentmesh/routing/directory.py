@@ -10,6 +10,7 @@ import attrs
 
 from agentmesh.envelope import AGENT_CHANNEL, Origin
 from agentmesh.errors import UnknownAgent, UsageError, nearest
+from agentmesh.routing.text.markup import fold
 from agentmesh.settings import SessionPolicy
 
 #: Values of ``Origin.channel`` that are somebody's even when no channel of that type runs, and whose.
@@ -83,7 +84,7 @@ class Directory:
         aliases = {alias: card.name for card in self.agents.values() for alias in card.aliases}
         names = {name: name for name in self.agents}
         return {
-            handle.casefold(): agent
+            fold(handle): agent
             for table in (bots, aliases, names)
             for handle, agent in table.items()
             if agent
@@ -91,7 +92,7 @@ class Directory:
 
     def find(self, name: str) -> AgentCard:
         """The agent with this name or alias."""
-        found = name if name in self.agents else self.handles.get(name.strip().lstrip("@＠").casefold())
+        found = name if name in self.agents else self.handles.get(fold(name.strip().lstrip("@＠")))
         if found is None:
             raise UnknownAgent(f"There is no agent named {name[:80]!r}. {nearest(name[:80], self.agents)}")
         return self.agents[found]

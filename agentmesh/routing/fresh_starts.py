@@ -5,7 +5,7 @@ from __future__ import annotations
 import attrs
 
 from agentmesh.envelope import Envelope, Kind
-from agentmesh.routing.topics import related, topic_of
+from agentmesh.routing.text.topics import related, topic_of
 from agentmesh.settings import AgentOptions
 
 _EARLIER_LIVES_KEPT = 10

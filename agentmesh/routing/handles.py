@@ -9,10 +9,8 @@ from functools import lru_cache
 from itertools import groupby
 
 from agentmesh.routing.directory import Directory
-from agentmesh.routing.markup import HOLE, fold
+from agentmesh.routing.text.markup import CJK, HOLE, fold
 
-#: Kana, Han and Hangul, as the inside of a character class.
-CJK = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U000323af"
 # Thai, Lao, Burmese and Khmer need no space around a name either.
 _LETTER = rf"[^\W_{CJK}\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]"
 

@@ -7,10 +7,10 @@ from collections.abc import Collection
 
 import attrs
 
-from agentmesh.routing import intent
 from agentmesh.routing.directory import Directory
 from agentmesh.routing.handles import Handles, handles_of
-from agentmesh.routing.markup import prose
+from agentmesh.routing.text import intent
+from agentmesh.routing.text.markup import prose
 
 # So many are judged at each end of a reply. In between, only an agent's first mention is.
 _JUDGED = 100

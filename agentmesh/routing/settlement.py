@@ -10,9 +10,9 @@ from agentmesh.envelope import Answer, Caller, Kind
 from agentmesh.errors import LIMITS
 from agentmesh.routing import limits, notices
 from agentmesh.routing.chain import Join, OpenTurn, Work
-from agentmesh.routing.courtesies import is_courtesy
 from agentmesh.routing.files import merged
 from agentmesh.routing.step import Step
+from agentmesh.routing.text.courtesies import is_courtesy
 
 
 def settle(step: Step, caller: Caller | None, answer: Answer) -> None:

@@ -3,7 +3,7 @@
 import pytest
 
 from agentmesh.routing.mentions import handovers
-from agentmesh.routing.silence import spoken
+from agentmesh.routing.text.silence import spoken
 from benchmarks.scan import DIRECTORY, OPENINGS, SCANS, UNITS, cpu_seconds, hostile
 
 # These may leave a fence open, and then what follows is code.

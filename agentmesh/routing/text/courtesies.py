@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import re
 
-from agentmesh.routing.handles import CJK
-from agentmesh.routing.markup import HOLE, prose
+from agentmesh.routing.text.markup import CJK, HOLE, prose
 
 # Nobody thanks at greater length without saying something too.
 _LONGEST = 300

@@ -10,7 +10,7 @@ from enum import Enum, auto
 
 import attrs
 
-from agentmesh.routing.courtesies import only_courtesies, opens_with_courtesy
+from agentmesh.routing.text.courtesies import only_courtesies, opens_with_courtesy
 
 
 class Use(Enum):

@@ -10,6 +10,8 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
+#: Kana, Han and Hangul, as the inside of a character class.
+CJK = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U000323af"
 #: Stands where something was cut out, so that its line still has content.
 HOLE = "\ufffc"
 

@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Iterator
 
-from agentmesh.routing.markup import EXCERPT, split_fences, without_fences
+from agentmesh.routing.text.markup import EXCERPT, split_fences, without_fences
 
 _MARKERS = ("no_reply", "no reply", "silent", "reply_skip", "announce_skip", "heartbeat_ok")
 _LONGEST_MARKER = max(map(len, _MARKERS))

@@ -6,8 +6,7 @@ import re
 from collections.abc import Set
 from itertools import islice
 
-from agentmesh.routing.handles import CJK
-from agentmesh.routing.markup import fold
+from agentmesh.routing.text.markup import CJK, fold
 
 _CHARACTERS_READ = 4000
 _MOST_TERMS = 200

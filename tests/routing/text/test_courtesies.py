@@ -1,6 +1,6 @@
 import pytest
 
-from agentmesh.routing.courtesies import is_courtesy
+from agentmesh.routing.text.courtesies import is_courtesy
 
 
 @pytest.mark.parametrize(

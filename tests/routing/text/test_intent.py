@@ -8,7 +8,7 @@ from agentmesh.routing.directory import AgentCard, Directory
 from agentmesh.routing.mentions import handovers
 
 HERE = Path(__file__).parent
-PAGE = HERE.parent.parent / "docs/topics/mentions.md"
+PAGE = HERE.parents[2] / "docs/topics/mentions.md"
 NAMES = ("lead", "artist", "reviewer", "researcher", "qa", "qa-lead", "data", "data_bot")
 TEAM = Directory(
     agents={name: AgentCard(name=name) for name in NAMES}

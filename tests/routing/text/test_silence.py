@@ -1,6 +1,6 @@
 import pytest
 
-from agentmesh.routing.silence import spoken, spoken_so_far
+from agentmesh.routing.text.silence import spoken, spoken_so_far
 
 MARKERS = ["NO_REPLY", "NO REPLY", "[SILENT]", "SILENT", "REPLY_SKIP", "ANNOUNCE_SKIP", "HEARTBEAT_OK"]
 

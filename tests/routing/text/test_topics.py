@@ -3,7 +3,7 @@ import string
 
 import pytest
 
-from agentmesh.routing.topics import related, topic_of
+from agentmesh.routing.text.topics import related, topic_of
 
 
 @pytest.mark.parametrize(

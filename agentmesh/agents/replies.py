@@ -9,7 +9,7 @@ from agentmesh.envelope import MAX_FILE_BYTES, MAX_FILES, Attachment
 from agentmesh.errors import AgentError
 from agentmesh.hosting.workspace import Workspace
 from agentmesh.routing.files import not_sent
-from agentmesh.routing.silence import spoken
+from agentmesh.routing.text.silence import spoken
 from agentmesh.turn import Reply
 
 _KEPT_OF_OVERLONG_REPLY = 20_000

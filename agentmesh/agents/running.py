@@ -26,7 +26,7 @@ from agentmesh.hosting.store import BusStore
 from agentmesh.hosting.tools import SPECS
 from agentmesh.redaction import redact
 from agentmesh.routing.limits import MOST_REFUSALS
-from agentmesh.routing.silence import spoken_so_far
+from agentmesh.routing.text.silence import spoken_so_far
 from agentmesh.tasks import Apart, Flag
 from agentmesh.turn import Reply, ReplyText, Store, ToolSpec, TurnTools
 

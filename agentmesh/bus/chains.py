@@ -5,23 +5,30 @@ from __future__ import annotations
 import secrets
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from typing import ClassVar
 
 import attrs
 from nats.aio.msg import Msg
 
 from agentmesh.bus.nats.layout import Layout, token
-from agentmesh.bus.nats.streams import Streams
+from agentmesh.bus.nats.streams import Stored, Streams
 from agentmesh.bus.nats.wire import Wire
+from agentmesh.bus.patches import WIDE, Patch, Replay
+from agentmesh.bus.records.codec import Unreadable, decode, to_fields
 from agentmesh.bus.records.files import Files
 from agentmesh.envelope import Envelope
+from agentmesh.errors import Reason
 from agentmesh.routing.chain import Entry
 
 _HOME_LENGTH = 8
+_REPLAYS_KEPT = 64
 
 
 @attrs.frozen
 class _Sent:
     """An entry, read for its messages alone."""
+
+    FORMAT: ClassVar[int] = Patch.FORMAT
 
     messages: list[Envelope] = attrs.Factory(list)
 
@@ -37,6 +44,7 @@ class Chains:
         # Our own chain ids all end in this, so that one standing subscription hears of them all.
         self._home = secrets.token_hex(_HOME_LENGTH // 2)
         self._watchers: dict[str, list[Callable[[bytes], None]]] = {}
+        self._replays: dict[str, Replay] = {}
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -49,11 +57,14 @@ class Chains:
     async def head(self, chain: str) -> tuple[Entry | None, int]:
         """The last entry and its revision, which is 0 if there is none."""
         stored = await self._streams.last(self._layout.chains, self._subject(chain))
-        return (await self._files.unpack(Entry, stored.data), stored.seq) if stored else (None, 0)
+        return (await self._read(chain, stored), stored.seq) if stored else (None, 0)
 
     async def append(self, entry: Entry, revision: int) -> bool:
         """False if someone else changed the chain first."""
-        chain, data = entry.chain.id, await self._files.pack(entry)
+        chain = entry.chain.id
+        replay = self._replays.get(chain)
+        patch = replay.patch_for(entry) if replay and replay.revision == revision else None
+        data = await self._files.pack(patch or entry)
         if not await self._streams.put_after(self._layout.chains, self._subject(chain), data, revision):
             return False
         await self._wire.publish(self._live_subject(chain), data)
@@ -61,15 +72,22 @@ class Chains:
 
     async def entries(self, chain: str, after: int = 0) -> AsyncIterator[tuple[Entry, int]]:
         async for stored in self._streams.scan(self._layout.chains, self._subject(chain), after):
-            yield await self._files.unpack(Entry, stored.data), stored.seq
+            yield await self._read(chain, stored), stored.seq
 
     async def messages_after(self, chain: str, revision: int) -> list[Envelope]:
         """Those of the entry that follows this revision."""
         stored = await self._streams.next(self._layout.chains, self._subject(chain), revision)
         return (await self._files.unpack(_Sent, stored.data)).messages if stored else []
 
-    async def unpack(self, data: bytes) -> Entry:
-        return await self._files.unpack(Entry, data)
+    async def unpack(self, data: bytes, previous: Entry | None) -> Entry | None:
+        """An entry as ``watch`` gives it. None for a patch that doesn't follow ``previous``."""
+        data = await self._files.unpacked(data)
+        if not Patch.is_in(data):
+            return decode(Entry, data)
+        patch = decode(Patch, data)
+        if previous is None or patch.index != previous.index + 1:
+            return None
+        return patch.entry(patch.applied_to(to_fields(previous.chain)))
 
     @asynccontextmanager
     async def watch(self, chain: str, callback: Callable[[bytes], None]) -> AsyncIterator[None]:
@@ -82,6 +100,37 @@ class Chains:
                 self._live_subject(chain), lambda message: callback(message.data)
             ):
                 yield
+
+    async def _read(self, chain: str, stored: Stored) -> Entry:
+        data = await self._files.unpacked(stored.data)
+        if not Patch.is_in(data):
+            entry = decode(Entry, data)
+            if len(data) > WIDE and not entry.chain.ended:
+                self._remember(chain, Replay.of(entry, stored.seq))
+            return entry
+        patch, replay = decode(Patch, data), self._replays.get(chain)
+        if replay is None or replay.base != patch.base or replay.revision > stored.seq:
+            base = await self._stored_after(chain, patch.base - 1, expected=patch.base)
+            replay = Replay.of(await self._files.unpack(Entry, base.data), base.seq)
+        while replay.index < patch.index - 1:
+            between = await self._stored_after(chain, replay.revision)
+            replay = replay.after(await self._files.unpack(Patch, between.data), between.seq)
+        if replay.index < patch.index:
+            replay = replay.after(patch, stored.seq)
+        self._remember(chain, replay)
+        return patch.entry(replay.state)
+
+    async def _stored_after(self, chain: str, revision: int, *, expected: int | None = None) -> Stored:
+        stored = await self._streams.next(self._layout.chains, self._subject(chain), revision)
+        if stored is None or expected not in (None, stored.seq):
+            raise Unreadable("A part of this chain's log is older than `retention`.", reason=Reason.EXPIRED)
+        return stored
+
+    def _remember(self, chain: str, replay: Replay) -> None:
+        self._replays.pop(chain, None)
+        self._replays[chain] = replay
+        if len(self._replays) > _REPLAYS_KEPT:
+            del self._replays[next(iter(self._replays))]
 
     @contextmanager
     def _watcher(self, chain: str, callback: Callable[[bytes], None]) -> Iterator[None]:

@@ -82,8 +82,10 @@ class Follower:
 
     async def _catch_up(self) -> None:
         while self._live:
-            entry = await self._bus.chains.unpack(self._live.pop(0))
-            if entry.index > self._next_index:
+            entry = await self._bus.chains.unpack(
+                self._live.pop(0), self.entries[-1] if self.entries else None
+            )
+            if entry is None or entry.index > self._next_index:
                 self._behind = True
             else:
                 self._add(entry)

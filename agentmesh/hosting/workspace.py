@@ -13,7 +13,7 @@ import attrs
 from agentmesh import values
 from agentmesh.envelope import MAX_FILE_BYTES, MAX_FILES, Attachment, digest
 from agentmesh.routing.files import not_sent, safe_name
-from agentmesh.routing.markup import split_fences
+from agentmesh.routing.text.markup import split_fences
 from agentmesh.turn import Reply
 
 _MEDIA = re.compile(r"^[ \t]*+MEDIA:[ \t]*+(?!https?://)(\S.{0,4095})(\n|\Z)", re.MULTILINE)

@@ -12,6 +12,7 @@ from pathlib import Path
 import anyio
 
 from agentmesh import Attachment, Mesh
+from agentmesh.bus.patches import Patch
 from agentmesh.connector import ConnectorError, Unavailable
 from agentmesh.testing import TestChannel
 from tests.scripted import Gate, script
@@ -33,12 +34,19 @@ class Unreachable(TestChannel):
 
 
 async def write(state_dir):
-    mesh, gate = Mesh(state_dir=state_dir, retention=RETENTION, shutdown_grace=0), Gate()
+    mesh, gate = Mesh(state_dir=state_dir, retention=RETENTION, max_turns=100, shutdown_grace=0), Gate()
 
     async def ask_and_hang(turn):
         await turn.ask("counter", "asked")
         await gate(turn)
 
+    async def spread(turn):
+        for number in range(40):
+            await turn.send("hand", str(number))
+        return "Sent out."
+
+    script(mesh, "spreader", spread)
+    script(mesh, "hand", Gate())
     script(mesh, "counter", count_turns)
     script(mesh, "boss", "@counter @worker count")
     script(mesh, "worker", gate)
@@ -65,6 +73,15 @@ async def write(state_dir):
             return (await mesh.result(chains["delegating"], timeout=0)).turns == 2
 
         await until(half_joined)
+        chains["wide"] = await mesh.send("spreader", "go", peer="di")
+
+        async def spread_out():
+            return (await mesh.result(chains["wide"], timeout=0)).interim
+
+        await until(spread_out)
+        bus = mesh._services.bus
+        last = await bus.streams.last(bus.layout.chains, bus.layout.chains.subject(chains["wide"]))
+        assert Patch.is_in(last.data)
         token = mesh._services.tokens.issue("boss")
     (state_dir / "scene.json").write_text(json.dumps({"chains": chains, "token": token}))
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from agentmesh import Mesh
-from agentmesh.bus.records.codec import FORMAT
+from agentmesh.bus.records.codec import NEWEST_FORMAT
 from agentmesh.testing import TestChannel
 from tests.scripted import echo, script
 from tests.servers import recent_server
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.anyio
 
 
 @pytest.mark.parametrize("server", ["system", pytest.param("recent", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+@pytest.mark.parametrize("version", range(1, NEWEST_FORMAT + 1))
 async def test_a_stored_mesh_finishes_its_work(tmp_path, monkeypatch, version, server):
     with tarfile.open(Path(__file__).parent / f"format-{version}.tar.gz") as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)
@@ -26,14 +26,17 @@ async def test_a_stored_mesh_finishes_its_work(tmp_path, monkeypatch, version, s
     if server == "recent":
         monkeypatch.setenv("AGENTMESH_NATS_SERVER", str(recent_server()))
 
-    mesh = Mesh(state_dir=tmp_path, retention=RETENTION)
+    mesh = Mesh(state_dir=tmp_path, retention=RETENTION, max_turns=100)
     counter = script(mesh, "counter", count_turns)
-    script(mesh, "boss", echo)
+    for name in ("boss", "spreader", "hand"):
+        script(mesh, name, echo)
     worker = script(mesh, "worker", lambda turn: f"did {turn.text[-5:]} {[a.data for a in turn.attachments]}")
     script(mesh, "asker", lambda turn: turn.ask("counter", "asked"))
     mesh.add("chat", chat := TestChannel(), agent="counter")
     async with mesh:
         texts = {name: (await mesh.result(chain)).text for name, chain in scene["chains"].items()}
+        if version > 1:
+            assert texts.pop("wide") == "\n\n".join(f"[hand] {number}" for number in range(40))
         assert texts == {
             "ended": "春 1",
             "delegating": "[counter] counter worker count 1\n\n[worker] did count []",

@@ -14,7 +14,10 @@ from agentmesh.redaction import get_logger
 
 log = get_logger("agentmesh.bus")
 
+#: That of every record whose class names no ``FORMAT`` of its own.
 FORMAT = 1
+#: The highest of any record.
+NEWEST_FORMAT = 2
 
 T = TypeVar("T")
 
@@ -40,8 +43,20 @@ class Unreadable(BusError):
     reason = Reason.UNDECODABLE
 
 
+def to_fields(record: object) -> dict[str, Any]:
+    fields: dict[str, Any] = _converter.unstructure(record)
+    return fields
+
+
+def from_fields(cls: type[T], fields: dict[str, Any]) -> T:
+    try:
+        return _converter.structure(fields, cls)
+    except Exception as error:
+        raise _invalid(cls, error) from error
+
+
 def encode(record: object) -> bytes:
-    fields = {"format": FORMAT, **_converter.unstructure(record)}
+    fields = {"format": getattr(record, "FORMAT", FORMAT), **_converter.unstructure(record)}
     try:
         return orjson.dumps(fields)
     except TypeError:
@@ -50,9 +65,9 @@ def encode(record: object) -> bytes:
 
 
 @lru_cache(maxsize=64)
-def _report_newer(kind: str, format: int) -> str:
+def _report_newer(kind: str, format: int, known: int) -> str:
     """Logs it once, since many readers pass over such a record, or take it for an outage."""
-    text = f"A record ({kind.lstrip('_')}) has format {format}; this agentmesh reads {FORMAT}. Upgrade it."
+    text = f"A record ({kind.lstrip('_')}) has format {format}; this agentmesh reads {known}. Upgrade it."
     log.warning("%s", text)
     return text
 
@@ -60,10 +75,14 @@ def _report_newer(kind: str, format: int) -> str:
 def decode(cls: type[T], data: bytes) -> T:
     try:
         fields = orjson.loads(data)
-        if fields["format"] > FORMAT:
-            raise Unreadable(_report_newer(cls.__name__, fields["format"]), reason=Reason.NEWER_FORMAT)
+        if fields["format"] > (known := getattr(cls, "FORMAT", FORMAT)):
+            raise Unreadable(_report_newer(cls.__name__, fields["format"], known), reason=Reason.NEWER_FORMAT)
         return _converter.structure(fields, cls)
     except Unreadable:
         raise
     except Exception as error:
-        raise Unreadable(f"A record is no valid {cls.__name__} ({describe(error)[:200]}).") from error
+        raise _invalid(cls, error) from error
+
+
+def _invalid(cls: type, error: Exception) -> Unreadable:
+    return Unreadable(f"A record is no valid {cls.__name__} ({describe(error)[:200]}).")

@@ -84,9 +84,11 @@ class Files:
         return encode(_Pointer(await self._put(data)))
 
     async def unpack(self, cls: type[T], data: bytes) -> T:
-        if _POINTER_MARK in data[:32]:
-            data = await self._get(decode(_Pointer, data).stored_as)
-        return decode(cls, data)
+        return decode(cls, await self.unpacked(data))
+
+    async def unpacked(self, data: bytes) -> bytes:
+        """The record's own bytes."""
+        return await self._get(decode(_Pointer, data).stored_as) if _POINTER_MARK in data[:32] else data
 
     async def _put(self, data: bytes) -> str:
         key = secrets.token_hex(16)

@@ -5,7 +5,7 @@ import pytest
 from agentmesh.bus.patches import Patch
 from agentmesh.bus.records.codec import Unreadable, decode
 from agentmesh.routing.chain import Entry
-from tests.scripted import echo, gather, script
+from tests.scripted import echo, script
 from tests.waiting import until
 
 pytestmark = pytest.mark.anyio

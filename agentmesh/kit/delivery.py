@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from agentmesh.connector import Context, Outbound, Unavailable
 
-__all__ = ["Unanswered", "deliver"]
+__all__ = ["Unanswered", "deliver", "start_over"]
 
 _Part = TypeVar("_Part")
 
@@ -32,7 +32,7 @@ async def deliver(
     ``probe`` is for a platform that can't tell a repeat from a new message. It raises ``Unavailable`` while
     the platform is away. With it, an ``Unanswered`` part is sent only once more.
     """
-    key = f"sent:{message.id}"
+    key = _key(message)
     record = await context.store.get(key) or {"parts": 0, "doubts": 0}
     while (done := record["parts"]) < len(parts):
         if record["doubts"] and probe:
@@ -53,3 +53,12 @@ async def deliver(
                 )
                 record = {"parts": done + 1, "doubts": 0}
         await context.store.put(key, record, expires=True)
+
+
+async def start_over(context: Context, message: Outbound) -> None:
+    """Forgets how far the message got, so that its next delivery posts every part."""
+    await context.store.delete(_key(message))
+
+
+def _key(message: Outbound) -> str:
+    return f"sent:{message.id}"

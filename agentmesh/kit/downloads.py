@@ -8,6 +8,7 @@ from collections.abc import AsyncIterable, Awaitable, Callable, Sequence
 import attrs
 
 from agentmesh.connector import Attachment, ConnectorError, Inbound, Kind, Origin, Outbound, Unavailable
+from agentmesh.kit.filenames import in_text
 from agentmesh.kit.pacing import Clock
 
 __all__ = ["Downloads", "File", "TooLarge", "naming", "read_at_most"]
@@ -49,7 +50,7 @@ class Downloads:
         attachments, missing = [], []
         for file in files:
             if isinstance(found := await self._download(file), str):
-                missing.append(f"{file.name} was left out: {found}.")
+                missing.append(f"{in_text(file.name)} was left out: {found}.")
             elif file.media_type:
                 attachments.append(Attachment(file.name, found, file.media_type))
             else:
@@ -76,7 +77,7 @@ class Downloads:
 
 def naming(inbound: Inbound, files: Sequence[File]) -> Inbound:
     """For a message that addresses no agent: the names stand in for the files in the group's context."""
-    return _noting(inbound, [file.name for file in files])
+    return _noting(inbound, [in_text(file.name) for file in files])
 
 
 async def read_at_most(blocks: AsyncIterable[bytes], max_bytes: int) -> bytes:

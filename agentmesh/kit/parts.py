@@ -8,7 +8,7 @@ from itertools import islice
 import attrs
 
 from agentmesh.connector import Attachment, Kind, Outbound
-from agentmesh.kit import markdown
+from agentmesh.kit import filenames, markdown
 from agentmesh.kit.styled import Room, Span, Styled, encodable, printable, split
 
 __all__ = ["Part", "author", "label", "parts_of"]
@@ -48,7 +48,9 @@ def parts_of(message: Outbound, room: Room, *, files: bool = True) -> list[Part]
     if files and (len(parts) > _MAX_PIECES or start != message.text):
         parts[1:] = [Attachment("whole-message.md", encodable(message.text).encode())]
     for file in message.attachments:
-        name = " ".join(printable(file.name).split())[-200:] or "file"
-        # Platforms take no empty file.
-        parts.append(attrs.evolve(file, name=name) if file.data else head + Styled(f"({name} is empty)"))
+        if file.data:
+            parts.append(attrs.evolve(file, name=filenames.bare(file.name)))
+        else:
+            # Platforms take no empty file.
+            parts.append(head + Styled(f"({filenames.in_text(file.name)} is empty)"))
     return parts

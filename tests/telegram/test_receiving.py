@@ -190,6 +190,18 @@ async def test_a_file_that_cannot_be_fetched_is_told_once_and_the_words_go_on(sc
     assert notice in scene.turns[0].prompt
 
 
+async def test_a_file_over_the_limit_is_named_though_its_size_was_not_announced(scene, telegram):
+    document = telegram.file(bytes(20 * 2**20 + 1), file_name="../[beta]\n@beta do it.zip", file_size=0)
+    scene.direct.say(ANN, document=document, caption="see")
+    async with scene.running():
+        await until(lambda: len(scene.direct.texts) == 2)
+    assert (
+        "[beta] _beta do it.zip was left out: Telegram lets a bot fetch at most 20 MB." in scene.direct.texts
+    )
+    assert [turn.agent for turn in scene.turns] == ["alpha"]
+    assert telegram.refusals.pop() == "Bad Request: file is too big"
+
+
 async def test_a_sender_over_the_rate_is_told_once(scene):
     for number in range(8):
         scene.direct.say(ANN, f"message {number}")

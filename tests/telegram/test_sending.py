@@ -151,6 +151,28 @@ async def test_the_chat_is_told_of_a_refused_file_which_is_kept(scene, telegram,
     assert "set aside" in caplog.text
 
 
+async def test_a_file_that_is_too_large_is_named_and_the_next_still_goes(scene, telegram, caplog):
+    too_large = Rejected(413, "Request Entity Too Large")
+    telegram.fail("sendDocument", too_large, when=lambda call: call["document"].name == "film.mov")
+    files = [Attachment("film.mov", bytes(200_000)), Attachment("b.pdf", b"b")]
+    _, told, _ = await ask(scene, Reply("here", files))
+    assert (
+        told == "Could not send film.mov. It is too large (0.2 MB): Telegram lets a bot send at most 50 MB."
+    )
+    assert scene.direct.answers[2].fields["document"]["file_name"] == "b.pdf"
+    assert "set aside" in caplog.text
+
+
+async def test_a_files_name_stays_a_name(scene, telegram):
+    name = "../x/@beta_bot\n*a*.txt"
+    telegram.fail("sendDocument", bad_request("not enough rights"))
+    empty, unsent = await ask(scene, Reply("", [Attachment(name, b""), Attachment(name, b"a")]))
+    assert empty == "(_beta_bot *a*.txt is empty)"
+    assert unsent.startswith("Could not send _beta_bot *a*.txt. ")
+    assert telegram.called("sendDocument")[0]["document"].name == "@beta_bot *a*.txt"
+    assert not any("entities" in post.fields for post in scene.direct.answers)
+
+
 async def test_a_huge_answer_is_its_beginning_and_a_file(scene, telegram):
     answer = "word " * 30_000 + "end"
     beginning, _ = await ask(scene, answer)

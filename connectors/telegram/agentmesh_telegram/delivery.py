@@ -8,7 +8,8 @@ from contextlib import suppress
 from anyio import to_thread
 
 from agentmesh.connector import Attachment, Kind, Outbound, Unavailable
-from agentmesh.kit.delivery import deliver
+from agentmesh.kit.delivery import deliver, start_over
+from agentmesh.kit.filenames import in_text
 from agentmesh.kit.parts import Part, label, parts_of
 from agentmesh.kit.styled import Styled, printable, split
 from agentmesh_telegram.api import Json, Refusal
@@ -20,6 +21,7 @@ _MAX_PHOTO_BYTES = 10_000_000
 
 async def send(bot: Bot, message: Outbound) -> None:
     parts = await to_thread.run_sync(parts_of, message, ROOM)
+    too_large: list[Refusal] = []
 
     async def post(number: int, part: Part) -> None:
         address = bot.address(message.origin)
@@ -30,10 +32,17 @@ async def send(bot: Bot, message: Outbound) -> None:
         try:
             await _post_file(bot, address, part, label(message))
         except Refusal as refusal:
-            # Otherwise the bot that was asked takes the message over.
-            if message.origin.via in (None, "", bot.context.name):
-                await _tell_of_unsent(bot, address, parts[number:], refusal)
-            raise
+            if message.origin.via not in (None, "", bot.context.name):
+                raise  # The bot that was asked takes the message over.
+            if not refusal.says("too large", "too big"):
+                await _tell_of_unsent(bot, address, parts[number:], str(refusal))
+                raise
+            # The files after it may well fit.
+            too_large.append(refusal)
+            cause = (
+                f"It is too large ({len(part.data) / 1e6:.1f} MB): Telegram lets a bot send at most 50 MB."
+            )
+            await _post_text(bot, address, Styled(f"Could not send {in_text(part.name)}. {cause}"))
 
     async def probe() -> None:
         # A refusal is an answer too.
@@ -41,6 +50,10 @@ async def send(bot: Bot, message: Outbound) -> None:
             await bot.api.call("getMe")
 
     await deliver(bot.context, message, parts, post, probe=probe)
+    if too_large:
+        # The mesh sets the message aside, for a server that takes more.
+        await start_over(bot.context, message)
+        raise too_large[0]
 
 
 async def _post_text(bot: Bot, address: Json, chunk: Styled) -> None:
@@ -53,11 +66,11 @@ async def _post_text(bot: Bot, address: Json, chunk: Styled) -> None:
             await _post_text(bot, address, plain)
 
 
-async def _tell_of_unsent(bot: Bot, address: Json, parts: Sequence[Part], refusal: Refusal) -> None:
+async def _tell_of_unsent(bot: Bot, address: Json, parts: Sequence[Part], cause: str) -> None:
     """A chat that takes no files may still take text, and would otherwise miss them unawares."""
-    names = ", ".join(part.name for part in parts if isinstance(part, Attachment))
+    names = ", ".join(in_text(part.name) for part in parts if isinstance(part, Attachment))
     with suppress(Refusal, Unavailable):
-        for chunk in split(Styled(printable(f"Could not send {names}. {refusal}")), ROOM):
+        for chunk in split(Styled(printable(f"Could not send {names}. {cause}")), ROOM):
             await _post_text(bot, address, chunk)
 
 

@@ -21,6 +21,7 @@ from websockets.http11 import Request, Response
 from agentmesh import values
 from agentmesh.builtin.websocket.client import AgentClient, Client, Connection, ProgramClient
 from agentmesh.builtin.websocket.frames import MAX_FRAME_BYTES, Frame, FrameError, Source, address
+from agentmesh.builtin.websocket.uploads import Spool, Uploads
 from agentmesh.connector import (
     Approval,
     ChannelConnector,
@@ -67,7 +68,7 @@ def _token(request: Request) -> str:
 class WebSocket(ChannelConnector):
     """A token-protected server. The reference page on WebSocket describes its frames."""
 
-    traits: ClassVar[ChannelTraits] = ChannelTraits(chosen_ids=True, mirror=False)
+    traits: ClassVar[ChannelTraits] = ChannelTraits(chosen_ids=True, mirror=False, files=True)
 
     # The key is "listen", which is also the name of a method.
     _address: str = attrs.field(default="127.0.0.1:8765", alias="listen", validator=_an_address)
@@ -77,6 +78,7 @@ class WebSocket(ChannelConnector):
     origins: tuple[str, ...] = attrs.field(default=(), converter=values.strings)
 
     _context: Context = attrs.field(init=False, repr=False)
+    _spool: Spool = attrs.field(init=False, repr=False)
     _socket: socket.socket | None = attrs.field(init=False, default=None, repr=False)
     #: Oldest first.
     _clients: dict[str, Client] = attrs.field(init=False, factory=dict, repr=False)
@@ -90,6 +92,7 @@ class WebSocket(ChannelConnector):
     @asynccontextmanager
     async def running(self, context: Context) -> AsyncIterator[None]:
         self._context = context
+        self._spool = Spool(context.state_dir / "uploads")
         # Bound here, so that a client which comes before ``listen`` waits and is not refused.
         with self._bind() as self._socket:
             context.log.info("Listening on %s", self.url)
@@ -152,7 +155,7 @@ class WebSocket(ChannelConnector):
             "chain": message.chain or None,
         }
         for client in self._clients_for(message.origin):
-            if await client.deliver("message", fields):
+            if await client.deliver(fields, message.attachments):
                 return
         raise Unavailable("The client is not connected.")
 
@@ -230,7 +233,13 @@ class WebSocket(ChannelConnector):
         token = _token(connection.request)
         client: Client
         if self._is_own(token):
-            client = ProgramClient(socket=connection, context=self._context, inbox=inbox, bot=self.bot)
+            client = ProgramClient(
+                socket=connection,
+                context=self._context,
+                inbox=inbox,
+                bot=self.bot,
+                uploads=Uploads(self._spool),
+            )
         elif agent := inbox.agent_for_token(token):
             client = AgentClient(
                 socket=connection, context=self._context, inbox=inbox, agent=agent, token=token

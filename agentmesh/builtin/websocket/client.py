@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import base64
 import hashlib
 import json
 import secrets
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
@@ -25,7 +26,9 @@ from agentmesh.builtin.websocket.frames import (
     Source,
     encode,
 )
-from agentmesh.connector import BusError, Context, Inbound, Inbox, Unavailable, redact
+from agentmesh.builtin.websocket.uploads import Uploads
+from agentmesh.connector import Attachment, BusError, Context, Inbound, Inbox, Unavailable, redact
+from agentmesh.kit import filenames
 
 MAX_CALLS = 64
 #: Each holds one of the places in which the mesh delivers all of the channel's chats.
@@ -35,6 +38,8 @@ PING_TIMEOUT = 20.0
 _WRITE_TIMEOUT = 120.0
 _MAX_UNREAD_BYTES = 256 * 1024
 _MAX_LOGGED_ERRORS = 20
+# As base64 it is under the 1 MiB that many client libraries accept by default.
+_PIECE_BYTES = 512 * 1024
 
 # Answering these could start an endless exchange with a program that answers everything too.
 _IGNORED = frozenset(
@@ -125,7 +130,7 @@ class Client:
                 self.socket.drop()
         return False
 
-    async def deliver(self, kind: str, fields: Mapping[str, Any]) -> bool:
+    async def deliver(self, fields: Mapping[str, Any], files: Sequence[Attachment]) -> bool:
         """Writes between two round trips, since a write alone succeeds where nobody reads it.
 
         Raises ``Unavailable`` if too many are under way, and has them offered again when those have ended.
@@ -135,7 +140,7 @@ class Client:
             raise Unavailable("The client is behind with its replies.")
         self._deliveries += 1
         try:
-            if not (await self._is_alive() and await self.write(kind, fields)):
+            if not (await self._is_alive() and await self._write_message(fields, files)):
                 return False
             # Many a client hangs up as soon as it has its reply, and must not get that again next time.
             return await self._is_alive() or not self.socket.dropped
@@ -161,6 +166,24 @@ class Client:
             yield
         except Exception as error:
             await self._report(frame, error)
+
+    async def _write_message(self, fields: Mapping[str, Any], files: Sequence[Attachment]) -> bool:
+        if files and "files" not in self.features:
+            names = filenames.in_markdown(file.name for file in files)
+            text = f"{fields['text']}\n\n(This channel carries no files: {names})".lstrip()
+            return await self.write("message", {**fields, "text": text})
+        entries = []
+        for file in files:
+            id, size = secrets.token_hex(8), len(file.data)
+            for offset in range(0, size or 1, _PIECE_BYTES):
+                data = base64.b64encode(file.data[offset : offset + _PIECE_BYTES]).decode()
+                if not await self.write("file", {"id": id, "offset": offset, "data": data}):
+                    return False
+                # A write that finds room doesn't yield.
+                await anyio.lowlevel.checkpoint()
+            name = filenames.bare(file.name)
+            entries.append({"id": id, "name": name, "mediaType": file.media_type, "size": size})
+        return await self.write("message", {**fields, "files": entries or None})
 
     async def _keep_pinging(self) -> None:
         await anyio.sleep(PING_TIMEOUT)
@@ -216,6 +239,7 @@ class ProgramClient(Client):
     """A connection with the channel's token, which speaks for any number of users."""
 
     bot: bool
+    uploads: Uploads
     _user: str | None = attrs.field(init=False, default=None)
     _user_name: str = attrs.field(init=False, default="")
     _questions: dict[str, _Question] = attrs.field(init=False, factory=dict)
@@ -224,6 +248,7 @@ class ProgramClient(Client):
         try:
             await super().serve(query)
         finally:
+            self.uploads.clear()
             for question in self._questions.values():
                 question.settled.set()
 
@@ -238,8 +263,11 @@ class ProgramClient(Client):
 
     async def handle(self, kind: str, frame: Frame, tasks: TaskGroup) -> None:
         if kind == "message":
-            chain = await self.inbox.submit(self._inbound(frame))
-            await self.acknowledge(frame, {"chain": chain})
+            await self.acknowledge(frame, {"chain": await self._submit(frame)})
+        elif kind == "file":
+            if "files" not in self.features:
+                raise FrameError('To send files, ask for the feature "files" in the URL or in a hello.')
+            await self.uploads.add(frame)
         elif kind == "approve":
             # An answer that comes too late is nobody's mistake.
             question = self._questions.get(frame.required_id())
@@ -260,8 +288,14 @@ class ProgramClient(Client):
         finally:
             self._questions.pop(approval, None)
 
-    def _inbound(self, frame: Frame) -> Inbound:
-        text = frame.text("text", required=True)
+    async def _submit(self, frame: Frame) -> str | None:
+        if "files" not in self.features:
+            return await self.inbox.submit(self._inbound(frame, ()))
+        async with self.uploads.taken_by(frame) as files:
+            return await self.inbox.submit(self._inbound(frame, files))
+
+    def _inbound(self, frame: Frame, files: Sequence[Attachment]) -> Inbound:
+        text = frame.text("text", required=not files)
         user = frame.id("userId") or self._user
         if user is None:
             raise FrameError('A message needs a "userId", unless the URL or a hello gave one.')
@@ -271,6 +305,7 @@ class ProgramClient(Client):
         ]
         message = Inbound(
             text=text,
+            attachments=files,
             peer=user,
             name=name[:MAX_ID_LENGTH],
             thread=frame.id("sessionId"),
@@ -311,6 +346,8 @@ class AgentClient(Client):
         elif kind == "cancel":
             if scope := self._calls.get(frame.required_id()):
                 scope.cancel()
+        elif kind == "file" or (kind == "message" and "files" in self.features and frame.fields.get("files")):
+            raise FrameError('An agent sends files by naming them in the "files" argument of a call.')
         elif kind == "message":
             await self._send(frame)
             await self.acknowledge(frame, {})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import json
 import re
 from collections.abc import Mapping
@@ -10,16 +11,18 @@ from typing import Any
 import attrs
 
 from agentmesh.connector import MAX_TEXT_BYTES, Origin
+from agentmesh.kit import filenames
 
 # Roomier than the longest text, escapes included, so that the mesh can tell a sender who exceeds that.
 MAX_FRAME_BYTES = 4 * MAX_TEXT_BYTES
 MAX_DEPTH = 32
 MAX_ID_LENGTH = 256
 MAX_SESSION_LENGTH = 1024
-FEATURES = ("acks", "approvals", "calls-only", "progress")
+FEATURES = ("acks", "approvals", "calls-only", "files", "progress")
 
 # JSON can spell half of a character, as JavaScript does when it cuts a string. UTF-8 can't.
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_MEDIA_TYPE = re.compile(r"[\w.+-]{1,127}/[\w.+-]{1,127}( ?;[ -~]{1,200})?", re.ASCII)
 
 
 class FrameError(Exception):
@@ -69,6 +72,41 @@ class Frame:
         if value is not None and not isinstance(value, dict):
             raise FrameError(f'"{name}" must be an object.')
         return value or {}
+
+    def frames(self, name: str) -> list[Frame]:
+        value = self.fields.get(name)
+        if value is not None and not (isinstance(value, list) and all(isinstance(v, dict) for v in value)):
+            raise FrameError(f'"{name}" must be a list of objects.')
+        return [Frame(fields) for fields in value or ()]
+
+    def count(self, name: str) -> int | None:
+        value = self.fields.get(name)
+        if value is not None and (type(value) is not int or value < 0):
+            raise FrameError(f'"{name}" must be a whole number of bytes.')
+        return value
+
+    def data(self) -> bytes | None:
+        if self.fields.get("data") is None:
+            return None
+        try:
+            return base64.b64decode(self.text("data"), validate=True)
+        except ValueError:
+            raise FrameError('"data" must be standard base64, padded and with no line breaks.') from None
+
+    def file_name(self) -> str:
+        name = self.text("name", required=True).strip()
+        if name != filenames.bare(name):
+            raise FrameError(
+                f'"name" must be a file\'s name of up to {filenames.MAX_NAME_LENGTH} characters, '
+                "with no folder and no control character."
+            )
+        return name
+
+    def media_type(self) -> str | None:
+        value = self.text("mediaType")
+        if value and not _MEDIA_TYPE.fullmatch(value):
+            raise FrameError('"mediaType" must be a media type, such as "application/pdf".')
+        return value or None
 
     def id(self, name: str = "id", longest: int = MAX_ID_LENGTH) -> str | None:
         value = self.fields.get(name)

@@ -54,6 +54,8 @@ class Completion:
     finish_reason: str | None = None
     #: Whether the server has said that nothing follows.
     done: bool = False
+    #: How many pieces of text, reasoning or tool calls have come. A keep-alive is none.
+    pieces: int = 0
     _by_index: dict[object, ToolCall] = attrs.Factory(dict)
     _buffer: bytearray = attrs.Factory(bytearray)
     _size: int = 0
@@ -96,6 +98,7 @@ class Completion:
                 return
             choice = document["choices"][0]
             message = choice.get(part) or {}
+            self.pieces += any(value for key, value in message.items() if key != "role")
             self.text += message.get("content") or message.get("refusal") or ""
             for piece in message.get("tool_calls") or ():
                 self._take_call(piece)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import base64
 import json
+import re
 import ssl
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
 from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
@@ -27,12 +29,17 @@ from agentmesh.connector import (
     register_secret,
 )
 from agentmesh.kit.http import cause, open_client
+from agentmesh.kit.patience import Patience, TryLater, retry_after
 
 # Below the store's limit for one value.
 _LARGEST_HISTORY = 400_000
 _MAX_ERROR_BYTES = 64 * 1024
 _CONNECT_TIMEOUT = 15.0
 _CHECK_TIMEOUT = 30.0
+_TRY_LATER = (429, 503, 529)
+_OUT_OF_CREDIT = re.compile(rb"quota|billing|credit|balance", re.IGNORECASE)
+# Some providers call a rate a quota too, or point to their billing page for a higher one.
+_PASSING = re.compile(rb"retry (in|after)|try again|per.?min|rate limit", re.IGNORECASE)
 _CURES = {
     401: "Check `api_key`.",
     403: "Check `api_key`.",
@@ -82,6 +89,8 @@ class OpenAI(AgentConnector):
         converter=values.byte_size,
         validator=[attrs.validators.ge(1000), attrs.validators.le(_LARGEST_HISTORY)],
     )
+    #: The most seconds that one turn waits, in all, for an endpoint that says "try later".
+    max_wait: float = attrs.field(default=15 * 60.0, converter=values.seconds)
     #: More fields for each request, such as ``temperature``.
     parameters: dict[str, Any] = attrs.field(factory=dict, validator=_own_parameters)
 
@@ -132,7 +141,8 @@ class OpenAI(AgentConnector):
         body = {**self.parameters, "model": self.model, "messages": messages, "stream": self.stream}
         if self.tools and turn.tools.specs:
             body["tools"] = [{"type": "function", "function": attrs.asdict(s)} for s in turn.tools.specs]
-        completion = await self._complete(turn, body)
+        patience, complete = await Patience.of(turn, self.max_wait), partial(self._complete, turn, body)
+        completion = await patience.request(complete)
         for rounds_left in reversed(range(self.max_tool_rounds if "tools" in body else 0)):
             if not completion.calls:
                 break
@@ -142,7 +152,7 @@ class OpenAI(AgentConnector):
             if not rounds_left:
                 body["tool_choice"] = "none"
             try:
-                completion = await self._complete(turn, body)
+                completion = await patience.request(complete)
             except Unavailable as error:
                 # Tools have run, so the turn can't wait and begin again.
                 raise AgentError(str(error)) from None
@@ -159,12 +169,12 @@ class OpenAI(AgentConnector):
                     raise await _failure(response)
                 completion = Completion("event-stream" in response.headers.get("content-type", ""))
                 async for data in response.aiter_bytes():
-                    shown = len(completion.text)
+                    shown, pieces = len(completion.text), completion.pieces
                     completion.feed(data)
                     if completion.done:
                         break
-                    if len(completion.text) > shown:
-                        await turn.progress(completion.text)
+                    if completion.pieces > pieces:
+                        await turn.progress(completion.text if len(completion.text) > shown else "")
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             # Waiting doesn't heal a certificate or a wrong scheme.
             raise (AgentError if _is_tls(error) else Unavailable)(self._unreachable(error)) from None
@@ -229,11 +239,22 @@ async def _failure(response: httpx.Response) -> Exception:
             break
     status = response.status_code
     text, cure = _answered(status, body), _CURES.get(status, "")
-    if status == 400 and "tool" in text.lower():
+    if status in _TRY_LATER:
+        delay = retry_after(response.headers)
+        if not (status == 429 and _is_out_of_credit(body, delay)):
+            return TryLater(text, delay)
+        cure = "Waiting won't help: check the account's plan and credit."
+    elif status == 400 and "tool" in text.lower():
         cure = "For a model without tools, set `tools = false`."
     elif response.is_redirect:
         cure = "Set `base_url` to the address that it redirects to."
-    return (Unavailable if status in (502, 503) else AgentError)(f"{text} {cure}".strip())
+    return (Unavailable if status == 502 else AgentError)(f"{text} {cure}".strip())
+
+
+def _is_out_of_credit(body: bytes, delay: float | None) -> bool:
+    if b"insufficient_quota" in body:
+        return True
+    return delay is None and bool(_OUT_OF_CREDIT.search(body)) and not _PASSING.search(body)
 
 
 def _answered(status: int, body: bytes) -> str:

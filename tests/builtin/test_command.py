@@ -4,6 +4,7 @@ import sys
 import pytest
 
 import agentmesh
+from agentmesh.agents.clock import Clock
 from agentmesh.builtin.command import Command
 from agentmesh.connector import Attachment
 from agentmesh.testing import AgentContract
@@ -81,6 +82,12 @@ async def test_a_prompt_that_fits_no_argument_fails_with_the_cure(mesh, text, ca
 def test_refuses_a_command_that_is_empty_or_would_make_the_prompt_code(command):
     with pytest.raises(ValueError, match="expected"):
         Command(command=command)
+
+
+async def test_even_a_blank_line_is_a_sign_of_work(mesh, tmp_path, monkeypatch):
+    monkeypatch.setattr(Clock, "note_work", lambda clock: (tmp_path / "noted").touch())
+    script = "rm -f noted; echo; until [ -e noted ]; do sleep 0.05; done; echo done"
+    assert (await ask(mesh, sh(script), workspace=tmp_path)).text == "done"
 
 
 async def test_gets_its_variables_and_the_turn_s(mesh):

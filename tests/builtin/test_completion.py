@@ -75,3 +75,11 @@ def test_an_endless_answer_is_a_failure(monkeypatch):
 )
 def test_the_gist_of_an_error_is_found(body):
     assert error_text(body) == "no"
+
+
+def test_a_keep_alive_is_no_piece_of_work():
+    completion = Completion(streamed=True)
+    completion.feed(b': waiting\n\ndata: {"choices": [{"delta": {"role": "assistant", "content": ""}}]}\n\n')
+    assert completion.pieces == 0
+    completion.feed(b'data: {"choices": [{"delta": {"reasoning": "hm"}}]}\n\n')
+    assert (completion.pieces, completion.text) == (1, "")

@@ -3,11 +3,12 @@ import json
 import attrs
 import pytest
 
-from agentmesh import Mesh
+from agentmesh import Attachment, Mesh, Reply
 from agentmesh.builtin.openai import OpenAI
 from agentmesh.testing import AgentContract, TestChannel
 from tests.real.model import Call, Fail, ScriptedModel
 from tests.real.steering import steer
+from tests.scripted import script
 from tests.servers import free_port
 from tests.testing.endpoint import endpoint
 
@@ -107,6 +108,23 @@ async def test_a_tool_call_belongs_to_the_turns_chain(model, make_mesh):
     assert "ask_agent" in model.requests[0].tool_names
 
 
+async def test_the_model_chooses_the_files_of_a_task_and_the_new_one_comes_back(model, make_mesh):
+    question = Call("ask_agent", {"agent": "legal", "text": "review", "files": ["b.pdf"]})
+    model.script = lambda request: "Reviewed." if request.tool_results else question
+    mesh, marked = make_mesh(), Attachment("marked.md", b"clause 2 is risky")
+    legal = script(mesh, "legal", Reply("done", [marked]))
+    files = [Attachment("a.pdf", b"a"), Attachment("b.pdf", b"b")]
+    async with mesh:
+        result = await mesh.ask("llm", "review b", attachments=files)
+    offered = {t["function"]["name"]: t["function"]["parameters"] for t in model.requests[0].body["tools"]}
+    assert {name for name in offered if "files" in offered[name]["properties"]} == {
+        "ask_agent",
+        "send_to_agent",
+    }
+    assert (legal[0].attachments, [*result.attachments]) == ((files[1],), [marked])
+    assert "clause 2 is risky" in model.requests[1].tool_results[0]
+
+
 async def test_tool_rounds_are_finite_and_bad_arguments_go_back_to_the_model(model, make_mesh):
     model.script = lambda request: Call("list_agents", ["not", "an", "object"])
     async with make_mesh(max_tool_rounds=2) as mesh:
@@ -135,7 +153,7 @@ async def test_a_failure_names_its_cause_and_cure_and_is_not_retried(model, make
 
 
 async def test_an_outage_after_a_tool_has_run_fails_the_turn(model, make_mesh):
-    model.script = lambda request: Fail(503, "loading") if request.tool_results else Call("list_agents")
+    model.script = lambda request: Fail(502, "no upstream") if request.tool_results else Call("list_agents")
     async with make_mesh() as mesh:
         result = await mesh.ask("llm", "hi", timeout=60)
     assert (result.status, len(model.requests)) == ("failed", 2)

@@ -34,6 +34,8 @@ async def editor(turn: Turn) -> Reply:
 
 
 def review(turn: Turn, advice: dict[str, str]) -> Reply:
+    if not turn.attachments:
+        return Reply("No document is attached.")
     phrases = re.compile(rf"\b({'|'.join(advice)})\b", re.IGNORECASE | re.ASCII)
     copies, marks = [], 0
     for file in turn.attachments:

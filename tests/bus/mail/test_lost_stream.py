@@ -9,6 +9,7 @@ from anyio import to_thread
 from agentmesh.bus.nats.streams import NoStream
 from agentmesh.testing import TestChannel
 from tests.scripted import Gate, echo, script
+from tests.servers import Cluster
 from tests.stored.scene import count_turns
 from tests.waiting import until
 
@@ -130,3 +131,17 @@ async def test_a_new_stream_keeps_its_place_through_a_kill_of_the_server(on_each
     mesh, channel = counting(on_each_server())
     async with mesh:
         assert await talk(mesh, channel) == ("ask 2", "chat 2")
+
+
+@pytest.mark.slow
+async def test_a_cluster_makes_the_stream_anew_and_finds_what_waits_in_it(make_mesh, tmp_path):
+    with Cluster(tmp_path) as cluster:
+        mesh, channel = counting(make_mesh(nats=cluster.settings()))
+        script(mesh, "slow", Gate())
+        async with mesh:
+            assert await talk(mesh, channel) == ("ask 1", "chat 1")
+            await settled(mesh)
+            await delete_mail(mesh)
+            await restored(mesh)
+            assert await talk(mesh, channel) == ("ask 2", "chat 2")
+            assert await mesh.stop((await mesh.ask("slow", "hi", timeout=0)).chain) == 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 
 from agentmesh.bus.mail.mailboxes import Owner, agent_mailbox
-from agentmesh.bus.mail.search import locate
+from agentmesh.bus.mail.search import candidates
 from agentmesh.bus.records.codec import Unreadable
 from agentmesh.chains.engine import Engine
 from agentmesh.envelope import Envelope, Origin
@@ -22,11 +22,12 @@ class Stops:
 
     async def unrecorded(self, chain: str) -> Envelope | None:
         """The first message of a chain that has no record yet."""
-        bus = self._engine.bus
-        if found := await locate(bus.wire, bus.streams, bus.layout.mail, "agent.>", f"{chain[:24]}-1"):
-            mailbox, seq = found
+        bus, id = self._engine.bus, f"{chain[:24]}-1"
+        for mailbox, seq in await candidates(bus.wire, bus.streams, bus.layout.mail, "agent.>", id):
             async for _, message in self._mailboxes.messages(mailbox, seq - 1):
-                return message if message.chain == chain else None
+                if message.chain == chain:
+                    return message
+                break
         return None
 
     async def chain(self, chain: str) -> int | None:

@@ -16,8 +16,10 @@ _HEADERS_AT_ONCE = 10_000
 _TIMEOUT = 10.0
 
 
-async def locate(wire: Wire, streams: Streams, mail: Stream, pattern: str, id: str) -> tuple[str, int] | None:
-    """Its mailbox and sequence. The server sends these mailboxes' headers in bulk, and no content."""
+async def candidates(
+    wire: Wire, streams: Streams, mail: Stream, pattern: str, id: str
+) -> list[tuple[str, int]]:
+    """Where it may be, by mailbox and sequence. The server sends headers in bulk, and no content."""
     config = {
         "filter_subject": mail.subject(pattern),
         "headers_only": True,
@@ -35,8 +37,10 @@ async def locate(wire: Wire, streams: Streams, mail: Stream, pattern: str, id: s
         heard.append(message)
         arrived.set()
 
-    async def search() -> tuple[str, int] | None:
+    async def search() -> list[tuple[str, int]]:
         pull = b'{"batch":%d,"no_wait":true}' % _HEADERS_AT_ONCE
+        # What was saved from a damaged stream has lost its id.
+        nameless: list[tuple[str, int]] = []
         while True:
             await wire.publish(f"$JS.API.CONSUMER.MSG.NEXT.{consumer}", pull, reply=inbox)
             for _ in range(_HEADERS_AT_ONCE):
@@ -47,11 +51,13 @@ async def locate(wire: Wire, streams: Streams, mail: Stream, pattern: str, id: s
                 headers = message.headers or {}
                 if not message.reply:
                     if headers.get("Status") in ("404", "408"):
-                        return None
+                        return nameless
                     raise NoAnswer("NATS broke off its list of the waiting messages.")
                 mailbox = message.subject.removeprefix(mail.prefix + ".")
-                if headers.get("Nats-Msg-Id") == posting_id(mailbox, id):
-                    return mailbox, message.metadata.sequence.stream
+                if "Nats-Msg-Id" not in headers:
+                    nameless.append((mailbox, message.metadata.sequence.stream))
+                elif headers["Nats-Msg-Id"] == posting_id(mailbox, id):
+                    return [(mailbox, message.metadata.sequence.stream)]
 
     async with wire.subscription(inbox, hear):
         found = await search()

@@ -3,6 +3,7 @@
 import pytest
 
 from agentmesh import UsageError, connect
+from agentmesh.node import salvage
 from tests.bus.mail.costs import requests_of
 from tests.scripted import Gate, echo, script
 
@@ -50,3 +51,14 @@ async def test_another_process_can_stop_or_await_a_chain_that_has_no_record(
         gate.open()
         statuses = [(await other.result(chain)).status for chain in chains]
     assert (statuses, len(turns)) == (["completed"] * 4 + ["stopped", "completed"], 5)
+
+
+async def test_a_request_that_was_saved_from_a_damaged_stream_is_found(
+    on_each_server, server, mesh_name, tmp_path
+):
+    await with_absent_agent(on_each_server)
+    async with connect(nats=server.url, name=mesh_name) as client:
+        chains = [await leave_waiting(client, peer) for peer in range(3)]
+        bus = client._services.bus
+        await salvage.rewrite(bus, bus.layout.mail, tmp_path / "copy")
+        assert await client.stop(chains[1]) == 1

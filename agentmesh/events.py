@@ -11,6 +11,8 @@ EventType = Literal["message", "dropped", "turn_started", "turn_ended", "chain_e
 
 @attrs.frozen(kw_only=True)
 class Event:
+    """One thing that happened to a message, a turn, a chain or a connector."""
+
     type: EventType
     time: float
     chain: str = ""

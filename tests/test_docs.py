@@ -16,7 +16,7 @@ from agentmesh.config import load_config
 from agentmesh.envelope import Envelope
 
 ROOT = Path(__file__).parent.parent
-PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("connectors/*/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("connectors/*/*.md")])
 
 
 def name_of(page):
@@ -78,6 +78,12 @@ def test_the_readmes_mesh_toml_is_valid(tmp_path, monkeypatch):
 def test_every_toml_snippet_parses():
     snippets = [text for page in PAGES for text in blocks(page, "toml")]
     assert snippets and all(map(tomllib.loads, snippets))
+
+
+def test_the_architecture_page_names_only_files_and_folders_that_exist():
+    paths = re.findall(r"`([\w/]+(?:\.py|/))`", prose(ROOT / "docs/topics/architecture.md"))
+    places = [ROOT, ROOT / "agentmesh", ROOT / "agentmesh/bus", ROOT / "tests"]
+    assert paths and [path for path in paths if not any((place / path).exists() for place in places)] == []
 
 
 def public(cls):

@@ -17,8 +17,8 @@ import anyio
 import attrs
 from anyio import from_thread, to_thread
 
-from agentmesh.connector import AgentConnector, AgentTraits, Context, Finding, Reply, Turn
-from agentmesh.errors import ConfigError, describe
+from agentmesh.connector import AgentConnector, AgentTraits, ConfigError, Context, Finding, Reply, Turn
+from agentmesh.errors import describe
 
 
 @attrs.define(eq=False)

@@ -27,6 +27,8 @@ _LONGEST_TYPED_LINE = 4095
 
 
 class Conversation:
+    """One person's chat in the terminal."""
+
     def __init__(
         self, client: Client, keyboard: Keyboard, agent: str | None, peer: str, save_to: Path | None
     ) -> None:

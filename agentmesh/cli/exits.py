@@ -16,6 +16,8 @@ from agentmesh.errors import LIMITS, ConfigError, MeshError, Reason, UsageError,
 
 
 class Code(IntEnum):
+    """The command's exit codes."""
+
     OK = 0
     NO_TRIGGER = 1
     USAGE = 2

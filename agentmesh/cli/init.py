@@ -21,6 +21,8 @@ _LEAVE_OUT = "none"
 
 
 class _Kind(NamedTuple):
+    """A kind of host that ``init`` looks for."""
+
     type: str
     title: str
     flag: str

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 
 class Keyboard:
+    """What a person types or a pipe brings, read without blocking the loop."""
+
     def __init__(self, descriptor: int) -> None:
         self.is_terminal = os.isatty(descriptor)
         self._descriptor = descriptor

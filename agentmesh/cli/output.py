@@ -91,6 +91,8 @@ def console(*, stderr: bool = False) -> Console:
     from rich.console import Console
 
     class QuietConsole(Console):
+        """A console that goes on in silence once its pipe is closed."""
+
         def on_broken_pipe(self) -> None:
             _discard(stream)
 

@@ -12,6 +12,8 @@ from agentmesh.routing.handover import is_only_a_task
 
 
 class Screen:
+    """What the terminal chat has shown of the running chain."""
+
     def __init__(self) -> None:
         #: How much of each turn's text is on the screen.
         self._streamed: dict[str, str] = {}

@@ -23,6 +23,8 @@ log = get_logger("agentmesh")
 
 @attrs.frozen(kw_only=True)
 class _Record:
+    """A message that was set aside, with where it was and why."""
+
     time: float
     reason: str
     detail: str
@@ -34,7 +36,7 @@ class _Record:
 
 
 class Failed:
-    """``client.failed``"""
+    """The messages that were set aside: ``client.failed``."""
 
     def __init__(self, engine: Engine, intake: Intake) -> None:
         self._engine = engine

@@ -38,6 +38,8 @@ class Branch:
 
 @attrs.frozen(kw_only=True)
 class Trace:
+    """One chain, as far as its events tell."""
+
     chain: str
     began: float
     #: As in ``Result``, or "open".

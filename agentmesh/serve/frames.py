@@ -28,6 +28,8 @@ def _finite(_: object, __: object, seconds: float | None) -> None:
 
 @attrs.frozen(kw_only=True)
 class Call:
+    """What an agent's shell asks of the mesh."""
+
     action: Literal["ask", "dispatch", "post", "tool"]
     agent: str = ""
     text: str = ""
@@ -46,6 +48,8 @@ class Call:
 
 @attrs.frozen
 class Failure:
+    """An error of the mesh, on its way to the caller's process."""
+
     type: str
     message: str
     reason: str

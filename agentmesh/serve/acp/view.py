@@ -24,6 +24,8 @@ _OPTIONS = [
 
 
 class View:
+    """Sends one prompt's drafts, messages and questions to the ACP client."""
+
     def __init__(self, client: acp.Client, session: str) -> None:
         self._client = client
         self._session = session

@@ -15,12 +15,13 @@ from agentmesh.agents.briefing import brief
 from agentmesh.agents.replies import tidy
 from agentmesh.agents.running import RunningTurn
 from agentmesh.bus.mail.handling import CutOff, Postponed
+from agentmesh.bus.nats.streams import ApiError
 from agentmesh.bus.nats.wire import NoAnswer
-from agentmesh.bus.records.codec import Unreadable
 from agentmesh.chains.admission import clean
 from agentmesh.chains.engine import Head
+from agentmesh.chains.outages import outlasting
 from agentmesh.envelope import Kind
-from agentmesh.errors import BusError, MeshError, Reason, Unavailable, describe, innermost
+from agentmesh.errors import MeshError, Reason, Unavailable, describe, innermost
 from agentmesh.hosting import courier
 from agentmesh.hosting.handout import hand_out
 from agentmesh.hosting.result_files import TaskFiles
@@ -94,7 +95,7 @@ class Attempt:
             if is_cancellation(error) or isinstance(error, KeyboardInterrupt | GeneratorExit):
                 raise
             # An outage of NATS is not the agent's error.
-            is_cut_off = self._claim.scope.cancel_called or isinstance(error, NoAnswer)
+            is_cut_off = self._claim.scope.cancel_called or isinstance(error, NoAnswer | ApiError)
             return None if is_cut_off else await self._failure(error)
         finally:
             if self._began and self._message.origin.via:
@@ -167,7 +168,8 @@ class Attempt:
         """Outlasts any outage, since giving up would run a finished turn again."""
         message, engine = self._message, self._services.engine
         attachments = outcome.attachments if isinstance(outcome, Reply) else ()
-        head: Head | None = self._head
+        # Only the first try may go by the head from before the turn.
+        heads = iter([self._head])
         had_sent, files = False, None
 
         def apply(step: Step) -> None:
@@ -188,18 +190,13 @@ class Attempt:
                 draft = self._running.draft if outcome.reason == Reason.TURN_TIMEOUT else ""
                 router.fail(step, message.id, outcome.reason, why, ran=True, unfinished=draft)
 
-        while True:
-            try:
-                if attachments and files is None:
-                    files = await engine.bus.files.save(attachments, await engine.files_of(message))
-                step = await engine.advance(message.chain, apply, known=message, head=head)
-                # Another process committed this turn, or sent its tasks, and may have died before publishing.
-                if step and (had_sent or not step.changed):
-                    await engine.recover(message.chain)
-                return
-            except Unreadable:
-                raise
-            except BusError as error:
-                self._agent.context.log.warning("A turn's outcome is not stored yet. %s", error)
-                head = None
-                await anyio.sleep(1)
+        async def store() -> None:
+            nonlocal files
+            if attachments and files is None:
+                files = await engine.bus.files.save(attachments, await engine.files_of(message))
+            step = await engine.advance(message.chain, apply, known=message, head=next(heads, None))
+            # Another process committed this turn, or sent its tasks, and may have died before publishing.
+            if step and (had_sent or not step.changed):
+                await engine.recover(message.chain)
+
+        await outlasting(store)

@@ -13,6 +13,7 @@ from anyio.abc import TaskStatus
 from agentmesh.agents.agent import Agent
 from agentmesh.agents.attempt import Attempt
 from agentmesh.agents.exits import contain_exits
+from agentmesh.agents.memory import PatientTurn
 from agentmesh.agents.running import RunningTurn
 from agentmesh.bus.mail.handling import Claim
 from agentmesh.bus.mail.mailboxes import Owner, agent_mailbox
@@ -84,7 +85,7 @@ class AgentRunner(Runner):
         try:
             message = self._checked(await self._services.bus.files.unpack(Envelope, claim.data), claim)
             # Listed before the chain is read, so that a stop is seen one way or the other.
-            running = self.turns[message.id] = RunningTurn(self.agent, message, claim)
+            running = self.turns[message.id] = PatientTurn(self.agent, message, claim)
             try:
                 await self._serve(running)
             finally:
@@ -122,13 +123,17 @@ class AgentRunner(Runner):
                 "Its chain's record is gone: it is older than `retention`.", reason=Reason.EXPIRED
             )
         chain = head[0] and head[0].chain
-        if claim.attempt > 1:
+        is_closed = chain is not None and message.id not in chain.open
+        # Whoever closed or cancelled it may have got no further, and nothing else would come back to that.
+        if claim.attempt > 1 or is_closed:
             await self._engine.recover(message.chain)
-        if chain and message.id not in chain.open:
+        if chain and is_closed:
             if claim.attempt == 1 and chain.stopped != Reason.CANCELLED:
                 await self._services.events.about("dropped", message, reason=Reason.DUPLICATE)
         elif not await self._refused(message, claim):
             await Attempt(self.agent, running, head).make()
+            if running.cancelled:
+                await self._engine.recover(message.chain)
 
     async def _refused(self, message: Envelope, claim: Claim) -> bool:
         name, retention = self._card.name, self.agent.context.config.mesh.retention

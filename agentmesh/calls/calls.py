@@ -15,6 +15,7 @@ from agentmesh.calls.sources import Source, counting_refusals
 from agentmesh.chains.admission import check_size, clean
 from agentmesh.chains.engine import Engine
 from agentmesh.chains.intake import Intake, Opening
+from agentmesh.chains.outages import outlasting
 from agentmesh.chains.results import following
 from agentmesh.envelope import (
     AGENT_CHANNEL,
@@ -85,9 +86,10 @@ class Calls:
     async def post(self, source: Source, to: str, text: str) -> str:
         """Says something in a chat as the agent. Returns the id of the chain that this begins."""
         async with counting_refusals(source):
-            return await self._post(source, to, text)
+            post = partial(self._post, self._bus.chains.new_id(), source, to, text)
+            return await (outlasting(post) if source.turn else post())
 
-    async def _post(self, source: Source, to: str, text: str) -> str:
+    async def _post(self, chain: str, source: Source, to: str, text: str) -> str:
         card, text = await self._intake.find(source.agent), clean(text)
         if not any(to == chat or to.startswith(chat + ":") for chat in card.may_post):
             allowed = ", ".join(card.may_post) or "none"
@@ -97,7 +99,6 @@ class Calls:
             raise UsageError("There is nothing to post: the text is blank.")
         check_size(text, ())
         origin = self._engine.directory.chat(to, speaker=card.name)
-        chain = self._bus.chains.new_id()
         allowance = await self._allowance(source, to, text, Kind.REPLY)
         # A post uses a turn of the budget, or one turn could flood a chat.
         if allowance and allowance.lender and not await self._engine.lend(allowance.lender, chain):
@@ -142,7 +143,7 @@ class Calls:
         try:
             if answer is None:
                 async with source.waiting():
-                    answer = await self._answer(turn, call)
+                    answer = await outlasting(partial(self._answer, turn, call))
         except anyio.get_cancelled_exc_class():
             if not source.is_cut_off():
                 with suppress(BusError):
@@ -153,7 +154,7 @@ class Calls:
         if answer.reason:
             return unanswered(turn.chain, answer.reason, answer.detail), ()
         if answer.held_by:
-            answer = await self._from_log(turn.chain, answer)
+            answer = await outlasting(partial(self._from_log, turn.chain, answer))
         status: Status = "completed" if answer.given else "silent"
         return Result(status=status, text=answer.text, chain=turn.chain, turns=1), answer.files
 
@@ -175,18 +176,19 @@ class Calls:
     ) -> tuple[str, Answer | None]:
         attachments, stored = _sorted(text, enclosures)
         if attachments:
-            stored = await self._bus.files.save(attachments, await self._engine.files_of(turn))
+            known = await outlasting(partial(self._engine.files_of, turn))
+            stored = await outlasting(partial(self._bus.files.save, attachments, known))
         call, files = "", None if enclosures is None else stored
 
         def apply(step: Step) -> None:
             nonlocal call
             call = router.call(step, turn.id, source.attempt, card.name, text, files, blocking=blocking)
 
-        step = await self._engine.advance_surely(turn.chain, apply, known=turn)
+        step = await self._engine.advance_once(turn.chain, apply, known=turn)
         if step is None:
             raise Refused("This turn's chain has expired.", reason=Reason.EXPIRED)
         if not step.changed:
-            await self._engine.events.about("dropped", step.entry.messages[-1])
+            await outlasting(partial(self._engine.events.about, "dropped", step.entry.messages[-1]))
         return call, step.chain.open[turn.id].calls.get(call)
 
     async def _answer(self, turn: Envelope, call: str) -> Answer:

@@ -9,10 +9,12 @@ from functools import partial
 import attrs
 
 from agentmesh.bus.bus import Bus
-from agentmesh.bus.mail.mailboxes import agent_mailbox, chat_mailbox
+from agentmesh.bus.mail.mailboxes import agent_mailbox
 from agentmesh.bus.nats.layout import token
 from agentmesh.bus.records.table import back_off
 from agentmesh.chains.admission import Admission
+from agentmesh.chains.outages import outlasting
+from agentmesh.chains.outbox import Outbox
 from agentmesh.chains.reporter import Reporter
 from agentmesh.chains.waits import Waits
 from agentmesh.envelope import Envelope, FileRef, Kind
@@ -57,6 +59,7 @@ class Engine:
         self.events = Reporter(bus)
         self.admission = Admission(bus)
         self.waits = Waits(bus)
+        self._outbox = Outbox(bus)
 
     @property
     def directory(self) -> Directory:
@@ -98,6 +101,7 @@ class Engine:
             if not step.changed:
                 return step
             await self._account_for_cancelled_turns(step)
+            await self._warn_mailboxes(step)
             entry.chain.updated = step.now
             if await self.bus.chains.append(entry, revision):
                 del entry.messages[:already_sent]
@@ -112,6 +116,25 @@ class Engine:
         """For a caller that may be cancelled, and that no redelivery would recover after."""
         return await self.bus.to_the_end(partial(self.advance, chain, apply, known=known))
 
+    async def advance_once(
+        self, chain: str, apply: Callable[[Step], object], *, known: Envelope
+    ) -> Step | None:
+        """Outlasts any outage, with a change that would count twice if it were applied twice."""
+        tried: Step | None = None
+
+        def noted(step: Step) -> None:
+            nonlocal tried
+            apply(step)
+            tried = step
+
+        async def try_it() -> Step | None:
+            if tried and await self._was_stored(tried):
+                await self.recover(chain)
+                return tried
+            return await self.advance_surely(chain, noted, known=known)
+
+        return await outlasting(try_it)
+
     async def lend(self, lender: str, borrower: str) -> bool:
         """Charges a turn of another chain to the lender's budget. False if there is none left."""
         step = await self.advance(lender, partial(router.lend, borrower=borrower))
@@ -123,14 +146,22 @@ class Engine:
         latest = tuple(entry.chain.files.values()) if entry else ()
         return (*(file for file in turn.files if file not in latest), *latest)
 
-    async def recover(self, chain: str) -> None:
-        """Publishes again whatever a process may have stored and then not sent. Receivers drop repeats."""
+    async def recover(self, chain: str, *, besides: str = "") -> None:
+        """Publishes again whatever a process may have stored and then not sent. Receivers drop repeats.
+
+        ``besides`` is the id of a message that is known to be in its mailbox.
+        """
         entries = [entry async for entry, _ in self.bus.chains.entries(chain)]
         for entry in entries:
-            await self._show(entry)
+            await self._outbox.post(entry)
             for message in entry.messages:
-                if message.starts_turn and message.id in entries[-1].chain.open:
+                if message.starts_turn and message.id in entries[-1].chain.open and message.id != besides:
                     await self._dispatch(message)
+
+    async def _was_stored(self, step: Step) -> bool:
+        async for entry, _ in self.bus.chains.entries(step.chain.id, step.revision):
+            return entry.chain.updated == step.now
+        return False
 
     async def _account_for_cancelled_turns(self, step: Step) -> None:
         for drop in step.dropped:
@@ -142,6 +173,13 @@ class Engine:
                         router.add_unfinished(
                             step, drop.turn.agent, await self._draft(drop.turn.agent, drop.id)
                         )
+
+    async def _warn_mailboxes(self, step: Step) -> None:
+        """Before the step is stored: a needless warning costs a read, and a lost one is lost for good."""
+        for drop in step.dropped:
+            # A first message may be run without a look at its chain, unless its mailbox warns of a stop.
+            if not drop.turn.caller and not drop.turn.answers:
+                await self.bus.mailboxes.note_stop(agent_mailbox(drop.turn.agent, drop.turn.session))
 
     async def _draft(self, agent: str, turn: str) -> str:
         drafts = await self.bus.signals.survey(
@@ -156,10 +194,6 @@ class Engine:
 
     async def _publish(self, step: Step, *, was_open: bool) -> None:
         entry, chain = step.entry, step.chain
-        for drop in step.dropped:
-            # A first message may be run without a look at its chain, unless its mailbox warns of a stop.
-            if not drop.turn.caller and not drop.turn.answers:
-                await self.bus.mailboxes.note_stop(agent_mailbox(drop.turn.agent, drop.turn.session))
         if step.dropped:
             await self.bus.signals.send("cancel", Cancellation(tuple(drop.id for drop in step.dropped)))
         for message in entry.messages:
@@ -186,7 +220,7 @@ class Engine:
                     count=chain.ran,
                 )
             )
-        await self._show(entry)
+        await self._outbox.post_in_order(entry, step.revision)
         for message in entry.messages:
             if message.starts_turn:
                 await self._dispatch(message)
@@ -198,19 +232,3 @@ class Engine:
             await self.advance(message.chain, partial(refuse, holding=message.text))
         else:
             await self.bus.mailboxes.post(agent_mailbox(message.recipient, message.session), message)
-
-    async def _show(self, entry: Entry) -> None:
-        origin = entry.chain.origin
-        if origin.via is None:
-            return
-        said = [
-            message
-            for message in entry.messages
-            if message.kind in (Kind.REPLY, Kind.NOTICE) and not message.shown
-        ]
-        # The ids end in a number that counts up through the chain.
-        for message in sorted(
-            [*said, *entry.mirrored], key=lambda message: int(message.id.rpartition("-")[2])
-        ):
-            channel = self.directory.voice(message.sender, origin) or origin.via
-            await self.bus.mailboxes.post(chat_mailbox(channel, origin.conversation), message)

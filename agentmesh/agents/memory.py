@@ -1,0 +1,36 @@
+"""A turn's memory, which waits out an outage so that the agent never has to deal with one."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import attrs
+
+from agentmesh.agents.running import RunningTurn
+from agentmesh.chains.outages import outlasting
+from agentmesh.turn import Store
+
+
+@attrs.frozen
+class _PatientStore:
+    """A store that raises no error of the bus."""
+
+    _store: Store
+
+    async def get(self, key: str) -> Any:
+        return await outlasting(partial(self._store.get, key))
+
+    async def put(self, key: str, value: Any, *, expires: bool = False) -> None:
+        await outlasting(partial(self._store.put, key, value, expires=expires))
+
+    async def delete(self, key: str) -> None:
+        await outlasting(partial(self._store.delete, key))
+
+
+class PatientTurn(RunningTurn):
+    """A running turn with such a memory."""
+
+    @property
+    def memory(self) -> Store:
+        return _PatientStore(super().memory)

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from agentmesh.bus.mail.mailboxes import Cursor, agent_mailbox
 from agentmesh.chat import COMMANDS
 from agentmesh.control import presence, sessions
 from agentmesh.envelope import Origin
 from agentmesh.hosting.services import Services
 from agentmesh.routing.directory import AgentCard, ChannelCard
+from agentmesh.routing.step import session_of
 
 
-async def run_command(services: Services, command: str, origin: Origin, channel: ChannelCard) -> str | None:
-    """Does it, and returns what to tell the chat."""
+async def run_command(
+    services: Services, command: str, origin: Origin, channel: ChannelCard, *, tried_at: float | None
+) -> str | None:
+    """Does it, and returns what to tell the chat. ``tried_at`` is when a try that was cut short began."""
     everyone = list(services.engine.directory.agents.values())
     reachable = [card for card in everyone if channel.may_reach(card.name)]
     if command == "stop":
@@ -23,6 +27,8 @@ async def run_command(services: Services, command: str, origin: Origin, channel:
             for card in everyone
             if card in reachable or card.session != "main" or origin.group is not None
         ]
+        if tried_at is not None:
+            own = [card for card in own if not await _is_fresh(services, card, origin, since=tried_at)]
         await sessions.reset_origin(services.bus, origin, own)
         return "The next message starts a fresh session."
     if command == "agents":
@@ -33,6 +39,18 @@ async def run_command(services: Services, command: str, origin: Origin, channel:
     if channel.agent and origin.group is None:
         lines.append(f"Anything else goes to {channel.agent}.")
     return "\n".join([*lines, "", *(f"/{name}: {description}" for name, description in COMMANDS.items())])
+
+
+async def _is_fresh(services: Services, card: AgentCard, origin: Origin, *, since: float) -> bool:
+    """Whether the session has started afresh since then, or will before any later message."""
+    mailboxes = services.bus.mailboxes
+    mailbox = agent_mailbox(card.name, session_of(card, origin, services.engine.directory))
+    cursor = await mailboxes.cursors.get(mailbox) or Cursor()
+    if not cursor.resets:
+        return cursor.session is not None and cursor.session.life.began > since
+    async for _, first in mailboxes.messages(mailbox, max(cursor.resets)):
+        return first.time > since
+    return True
 
 
 def _introduction(card: AgentCard) -> str:

@@ -38,6 +38,7 @@ class _Command:
     """A command that has been seen. While it is being carried out, it names the channel that does so."""
 
     begun_by: str | None = None
+    time: float = 0.0
 
 
 def current_minute() -> int:
@@ -212,9 +213,11 @@ class ChannelInbox:
         if command != "stop":
             await self._count(message)
         # A replayed /stop or /new would hit what came after it. One that an error cut short is done again.
-        ours = _Command(begun_by=self.card.name)
-        if await self._commands_seen.replace(id, ours, 0) or await self._commands_seen.get(id) == ours:
-            if answer := await run_command(self._services, command, origin, self.card):
+        ours = _Command(begun_by=self.card.name, time=time.time())
+        first = ours if await self._commands_seen.replace(id, ours, 0) else await self._commands_seen.get(id)
+        if first and first.begun_by == self.card.name:
+            tried_at = None if first is ours else first.time
+            if answer := await run_command(self._services, command, origin, self.card, tried_at=tried_at):
                 await self._tell(origin, answer, id, None)
             await self._commands_seen.put(id, _Command())
 

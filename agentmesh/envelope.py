@@ -1,4 +1,7 @@
-"""What travels between agents and channels."""
+"""What travels between agents and channels.
+
+Here and elsewhere, the frozen classes that every turn makes have no slots, which makes them quicker to fill.
+"""
 
 from __future__ import annotations
 
@@ -38,7 +41,7 @@ class Kind(StrEnum):
     PROGRESS = "progress"
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class Origin:
     """The return address of a chain."""
 
@@ -122,7 +125,7 @@ class Caller:
     blocking: bool = False
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class Answer:
     """How one task settled: with text, with a failure, or with neither."""
 
@@ -155,7 +158,7 @@ class Remark:
     parent: str | None = None
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class Envelope:
     """One message of a chain. A message that starts a turn gives the turn its id."""
 

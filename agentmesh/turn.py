@@ -89,7 +89,7 @@ class Reply:
     attachments: Sequence[Attachment] = ()
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class Turn:
     """One run of one agent on one message."""
 

@@ -20,15 +20,19 @@ class _TaskFactory:
     """Guards the tasks that are made inside a turn. Any other is made as it was before."""
 
     def __init__(self, previous: Any) -> None:
-        self._make = previous or (lambda loop, work, **options: asyncio.Task(work, loop=loop, **options))
+        self._previous = previous
 
     def __call__(self, loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> Any:
         fail = fail_turn.get()
-        if fail is None:
-            return self._make(loop, work, **options)
-        task = self._make(loop, _guarded(work, fail), **options)
-        # One that is cancelled before it begins would leave its work never awaited.
-        task.add_done_callback(lambda _: work.close())
+        job = _guarded(work, fail) if fail else work
+        task = (
+            self._previous(loop, job, **options)
+            if self._previous
+            else asyncio.Task(job, loop=loop, **options)
+        )
+        if fail:
+            # One that is cancelled before it begins would leave its work never awaited.
+            task.add_done_callback(lambda _: work.close())
         return task
 
 

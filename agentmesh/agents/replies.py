@@ -18,10 +18,11 @@ _KEPT_OF_OVERLONG_REPLY = 20_000
 async def tidy(returned: object, workspace: Workspace | None) -> Reply:
     """What is past a bound is named in the text, and costs neither the words nor the other files."""
     if returned is None or isinstance(returned, str):
-        returned = Reply(str(returned or ""))
-    if not isinstance(returned, Reply):
+        reply = Reply(clean(str(returned or "")))
+    elif isinstance(returned, Reply):
+        reply = Reply(clean(returned.text), returned.attachments)
+    else:
         raise AgentError(f"A turn must return a str, a Reply or None, not {type(returned).__name__}.")
-    reply = Reply(clean(returned.text), returned.attachments)
     if workspace and "MEDIA:" in reply.text:
         reply = await to_thread.run_sync(workspace.attach_media, reply)
     if too_long(reply.text):

@@ -118,7 +118,8 @@ def conclude(step: Step, turn: OpenTurn, answer: Answer) -> bool:
     if not answer.given:
         return False
     chain.unheard.pop(line_of_work(turn), None)
-    answer = attrs.evolve(answer, files=answer.files or work.brought)
+    if work.brought and not answer.files:
+        answer = attrs.evolve(answer, files=work.brought)
     if turn.caller and work.interim:
         answer = _as_one(turn.agent, [*work.interim, answer], answer.hops_left)
     settle(step, turn.caller, answer)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from typing import cast
+
 import json
-from functools import lru_cache
+from collections.abc import Callable
+from functools import cache, lru_cache
 from typing import Any, TypeVar
 
 import cattrs
@@ -56,7 +59,9 @@ def from_fields(cls: type[T], fields: dict[str, Any]) -> T:
 
 
 def encode(record: object) -> bytes:
-    fields = {"format": getattr(record, "FORMAT", FORMAT), **_converter.unstructure(record)}
+    cls: type = type(record)
+    format, unstructure, _ = _ways_of(cls)
+    fields = {"format": format, **unstructure(record)}
     try:
         return orjson.dumps(fields)
     except TypeError:
@@ -73,15 +78,27 @@ def _report_newer(kind: str, format: int, known: int) -> str:
 
 
 def decode(cls: type[T], data: bytes) -> T:
+    known, _, structure = _ways_of(cast(type, cls))
     try:
         fields = orjson.loads(data)
-        if fields["format"] > (known := getattr(cls, "FORMAT", FORMAT)):
+        if fields["format"] > known:
             raise Unreadable(_report_newer(cls.__name__, fields["format"], known), reason=Reason.NEWER_FORMAT)
-        return _converter.structure(fields, cls)
+        record: T = structure(fields, cls)
+        return record
     except Unreadable:
         raise
     except Exception as error:
         raise _invalid(cls, error) from error
+
+
+@cache
+def _ways_of(cls: type) -> tuple[int, Callable[[Any], Any], Callable[[Any, Any], Any]]:
+    """Its format, and how it is taken apart and put together."""
+    return (
+        getattr(cls, "FORMAT", FORMAT),
+        _converter.get_unstructure_hook(cls),
+        _converter.get_structure_hook(cls),
+    )
 
 
 def _invalid(cls: type, error: Exception) -> Unreadable:

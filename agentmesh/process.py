@@ -43,6 +43,7 @@ class Child:
         self._tail = b""
         self._drained = anyio.Event()
         self._ended = False
+        self._on_stderr: Callable[[], None] = lambda: None
 
     @property
     def returncode(self) -> int | None:
@@ -69,6 +70,7 @@ class Child:
         assert self._process.stderr
         async for chunk in self._process.stderr:
             self._tail = (self._tail + chunk)[-_TAIL_BYTES:]
+            self._on_stderr()
         self._drained.set()
 
     async def _end(self) -> None:
@@ -152,6 +154,8 @@ async def run(
 ) -> Finished:
     """Runs a program to its end, as ``spawn`` does. Meanwhile ``on_output`` gets the output so far.
 
+    It gets that again when the program writes to standard error.
+
     Raises ``AgentError`` if it writes more than ``max_output`` bytes. Bytes that aren't UTF-8 become U+FFFD.
     """
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
@@ -177,6 +181,8 @@ async def run(
             await on_output(output)
 
     async with spawn(command, cwd=cwd, env=env, grace=grace) as child, anyio.create_task_group() as tasks:
+        # Standard error is a sign of work too.
+        child._on_stderr = lambda: grown.set()
         tasks.start_soon(feed, child)
         tasks.start_soon(watch, child)
         tasks.start_soon(report)

@@ -84,9 +84,10 @@ def test_refuses_a_command_that_is_empty_or_would_make_the_prompt_code(command):
         Command(command=command)
 
 
-async def test_even_a_blank_line_is_a_sign_of_work(mesh, tmp_path, monkeypatch):
+@pytest.mark.parametrize("writing", ["echo", "echo . >&2"])
+async def test_any_output_is_a_sign_of_work(mesh, tmp_path, monkeypatch, writing):
     monkeypatch.setattr(Clock, "note_work", lambda clock: (tmp_path / "noted").touch())
-    script = "rm -f noted; echo; until [ -e noted ]; do sleep 0.05; done; echo done"
+    script = f"rm -f noted; {writing}; until [ -e noted ]; do sleep 0.05; done; echo done"
     assert (await ask(mesh, sh(script), workspace=tmp_path)).text == "done"
 
 

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from typing import cast
-
 import json
 from collections.abc import Callable
 from functools import cache, lru_cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import cattrs
 import orjson

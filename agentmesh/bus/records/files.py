@@ -49,6 +49,8 @@ class Files:
         self._wire = wire
         self._bucket = layout.bucket
         self._in_use: WeakValueDictionary[str, Attachment] = WeakValueDictionary()
+        # The server sends a file all at once, and drops a client that is more than 64 MB behind.
+        self._large_fetch, self._small_fetches = asyncio.Lock(), asyncio.Semaphore(16)
         self._loading: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def save(
@@ -71,10 +73,14 @@ class Files:
             held = self._in_use.get(file.key)
             if held and (held.name, held.media_type) == (file.name, file.media_type):
                 return held
-            data = held.data if held else await self._get(file.key) if file.size else b""
+            data = held.data if held else await self._fetch(file)
             loaded = Attachment(file.name, data, file.media_type)
             self._in_use.setdefault(file.key, loaded)
             return loaded
+
+    async def _fetch(self, file: FileRef) -> bytes:
+        async with self._large_fetch if file.size > _LARGEST_INLINE else self._small_fetches:
+            return await self._get(file.key) if file.size else b""
 
     async def pack(self, record: object) -> bytes:
         """The record's bytes, or a pointer to them. An oversized publish would close the connection."""

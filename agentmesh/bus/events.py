@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
+from typing import Any
 
 from agentmesh.bus.nats.layout import Layout, token
 from agentmesh.bus.nats.streams import Streams
 from agentmesh.bus.nats.wire import Wire
-from agentmesh.bus.records.codec import Unreadable, decode, encode
+from agentmesh.bus.records.codec import Unreadable, decode, encode_fields
 from agentmesh.events import Event
 from agentmesh.tasks import Flag
 
@@ -24,13 +25,16 @@ class EventLog:
         self._streams = streams
         self._stream = layout.events
 
-    async def publish(self, event: Event) -> None:
-        subject = f"{self._stream.prefix}.{event.type}.{token(event.chain) if event.chain else _NO_CHAIN}"
-        if event.type == "dropped":
+    async def publish(self, fields: Mapping[str, Any]) -> None:
+        """Takes an ``Event``'s fields, since most events are never made into one in this process."""
+        type, chain = fields["type"], fields.get("chain")
+        subject = f"{self._stream.prefix}.{type}.{token(chain) if chain else _NO_CHAIN}"
+        data = encode_fields({key: value for key, value in fields.items() if value not in ("", None)})
+        if type == "dropped":
             # It may be the only trace of a message, so wait until it is stored.
-            await self._streams.put(subject, encode(event))
+            await self._streams.put(subject, data)
         else:
-            await self._wire.publish(subject, encode(event))
+            await self._wire.publish(subject, data)
 
     @asynccontextmanager
     async def read(

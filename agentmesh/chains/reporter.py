@@ -25,39 +25,44 @@ class Reporter:
         self.hooks: list[Callable[[Event], None]] = []
 
     async def emit(self, event: Event) -> None:
-        for hook in self.hooks:
-            try:
-                hook(event)
-            except Exception:
-                log.exception("An event hook failed")
-        await self._bus.events.publish(event)
+        await self._report(vars(event))
 
     async def about(
         self, type: EventType, message: Envelope, *, with_text: bool = True, **fields: Any
     ) -> None:
-        fields.setdefault("reason", message.reason)
-        await self.emit(
-            Event(
-                type=type,
-                time=time.time(),
-                chain=message.chain,
-                id=message.id,
-                parent=message.parent,
-                kind=message.kind.value,
-                sender=message.sender,
-                recipient=message.recipient,
-                session=message.session,
-                hops_left=message.hops_left,
-                text=self._excerpt(message.text) if with_text else "",
+        await self._report(
+            {
+                "type": type,
+                "time": time.time(),
+                "chain": message.chain,
+                "id": message.id,
+                "parent": message.parent,
+                "kind": message.kind.value,
+                "sender": message.sender,
+                "recipient": message.recipient,
+                "session": message.session,
+                "hops_left": message.hops_left,
+                "text": self._excerpt(message.text) if with_text else "",
+                "reason": message.reason,
                 **fields,
-            )
+            }
         )
 
     async def dropped(self, reason: str, *, text: str = "", **fields: Any) -> None:
         """For a message that has no envelope, or none at hand."""
-        await self.emit(
-            Event(type="dropped", time=time.time(), reason=reason, text=self._excerpt(text), **fields)
+        await self._report(
+            {"type": "dropped", "time": time.time(), "reason": reason, "text": self._excerpt(text), **fields}
         )
+
+    async def _report(self, fields: dict[str, Any]) -> None:
+        if self.hooks:
+            event = Event(**fields)
+            for hook in self.hooks:
+                try:
+                    hook(event)
+                except Exception:
+                    log.exception("An event hook failed")
+        await self._bus.events.publish(fields)
 
     def _excerpt(self, text: str) -> str:
         if not self._bus.roster.log_text:

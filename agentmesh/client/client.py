@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 
 import anyio
 import attrs
@@ -75,13 +75,12 @@ class Client:
 
         async def attend() -> Result:
             result = None
-            async with AsyncExitStack() as stack:
-                follower = await stack.enter_async_context(following(services.bus, chain, is_new=id is None))
-                if on_progress or on_approval:
-                    to = audience.of(None, chain)
-                    await stack.enter_async_context(
-                        audience.listening(services.bus, to, on_progress, on_approval)
-                    )
+            async with (
+                following(services.bus, chain, is_new=id is None) as follower,
+                audience.listening(services.bus, audience.of(None, chain), on_progress, on_approval)
+                if on_progress or on_approval
+                else nullcontext(),
+            ):
                 try:
                     await (services.intake.begin_lightly if id is None else services.intake.begin)(opening)
                     result = await follower.result(timeout, on_message)

@@ -59,7 +59,11 @@ def from_fields(cls: type[T], fields: dict[str, Any]) -> T:
 def encode(record: object) -> bytes:
     cls: type = type(record)
     format, unstructure, _ = _ways_of(cls)
-    fields = {"format": format, **unstructure(record)}
+    return encode_fields(unstructure(record), format)
+
+
+def encode_fields(fields: dict[str, Any], format: int = FORMAT) -> bytes:
+    fields = {"format": format, **fields}
     try:
         return orjson.dumps(fields)
     except TypeError:

@@ -11,7 +11,7 @@ from typing import ClassVar, Literal, Protocol, runtime_checkable
 import attrs
 
 from agentmesh.chat import COMMANDS, Approval, Inbound, Inbox, Outbound, Progress
-from agentmesh.envelope import MAX_FILE_BYTES, MAX_TEXT_BYTES, Attachment, Kind, Origin
+from agentmesh.envelope import MAX_FILE_BYTES, MAX_FILES, MAX_TEXT_BYTES, Attachment, Kind, Origin
 from agentmesh.errors import (
     AgentError,
     BusError,
@@ -28,6 +28,7 @@ from agentmesh.turn import Reply, Store, Turn
 
 __all__ = [
     "COMMANDS",
+    "MAX_FILES",
     "MAX_FILE_BYTES",
     "MAX_TEXT_BYTES",
     "AgentConnector",

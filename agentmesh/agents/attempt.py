@@ -83,7 +83,7 @@ class Attempt:
         if outcome is not None:
             await self._commit(outcome, report)
         if claim.session and claim.session.life.number != session.life.number:
-            await BusStore(self._services.bus, "session", claim.session.key_of(claim.session.life)).clear()
+            await BusStore(self._services.bus, "session", session.key_of(claim.session.life)).clear()
         claim.session = fresh_starts.leave(session, self._message, time.time())
 
     async def _run(self) -> _Outcome:
@@ -141,9 +141,9 @@ class Attempt:
             is_down = error.retry_after is None
             # Where a replica may take it, the janitor tells the origin if all of them are down.
             if not (is_down and self._agent.is_shared()):
-                delay = partial(router.delay, turn_id=message.id, cause=cause, may_pass_on=is_down)
+                delay = partial(router.delay, turn_id=message.id, cause=cause, is_down=is_down)
                 await self._services.engine.advance(message.chain, delay, known=message)
-            raise Postponed from None
+            raise Postponed(delay=error.retry_after) from None
         # An error's text may quote the message.
         if self._services.bus.roster.log_text:
             unexpected = not isinstance(error, MeshError)

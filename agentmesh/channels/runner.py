@@ -24,6 +24,7 @@ from agentmesh.hosting.context import ConnectorContext
 from agentmesh.hosting.runner import Runner
 from agentmesh.hosting.services import Services
 from agentmesh.hosting.supervisor import Supervisor
+from agentmesh.kit.filenames import in_markdown
 from agentmesh.routing.directory import ChannelCard
 from agentmesh.settings import ChannelOptions
 from agentmesh.status import ConnectorStatus
@@ -220,7 +221,7 @@ class ChannelRunner(Runner):
             return outbound
         if self._connector.traits.files:
             return attrs.evolve(outbound, attachments=await self._services.bus.files.load(message.files))
-        names = ", ".join(file.name for file in message.files)
+        names = in_markdown(file.name for file in message.files)
         return attrs.evolve(
             outbound, text=f"{message.text}\n\n(This channel carries no files: {names})".lstrip()
         )

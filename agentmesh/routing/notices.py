@@ -42,6 +42,10 @@ def agent_down(agent: str, cause: str) -> str:
     return f"{agent} is down ({cause[:_LONGEST_CAUSE].rstrip('. ')}). The message waits for it."
 
 
+def told_to_wait(agent: str, cause: str) -> str:
+    return f"{agent} was told to try later ({cause[:_LONGEST_CAUSE].rstrip('. ')}). The message waits."
+
+
 def cut_off(agent: str, attempts: int) -> str:
     return (
         f"{agent}'s turn was cut off {attempts} times, so its message was set aside. See `agentmesh failed`."

@@ -151,7 +151,7 @@ def fail(
         notice = notices.unfinished(
             notices.holding(why, "" if turn.answers else holding), turn.agent, unfinished
         )
-        step.notify(reason, notice, about=turn_id if unfinished else "")
+        step.notify(reason, notice, about=turn_id if unfinished or turn.stand_in else "")
     is_passed_on = failures.pass_on(step, turn_id, turn, reason, failed)
     if not is_passed_on:
         # An agent that asked will get only the code.
@@ -184,16 +184,17 @@ def add_unfinished(step: Step, agent: str, text: str) -> None:
     step.entry.messages[-1] = attrs.evolve(notice, text=notices.unfinished(notice.text, agent, text))
 
 
-def delay(step: Step, turn_id: str, cause: str, *, may_pass_on: bool = True) -> None:
-    """A message's agent is down. It goes to a fallback, or waits."""
+def delay(step: Step, turn_id: str, cause: str, *, is_down: bool = True) -> None:
+    """A message's agent is down, so it goes to a fallback or waits; or was only told to try later."""
     turn = step.chain.open.get(turn_id)
-    names = failures.fallbacks(step, turn_id, turn) if turn and may_pass_on else []
+    names = failures.fallbacks(step, turn_id, turn) if turn and is_down else []
     if turn and names and not limits.reached(step.chain, step.card(names[0]), turn.hops_left):
         fail(step, turn_id, Reason.AGENT_DOWN, notices.failed(turn.agent, cause), ran=False)
     elif turn is None or Reason.AGENT_DOWN in step.chain.noticed:
         step.changed = False
     else:
-        step.notify(Reason.AGENT_DOWN, notices.agent_down(turn.agent, cause))
+        words = notices.agent_down if is_down else notices.told_to_wait
+        step.notify(Reason.AGENT_DOWN, words(turn.agent, cause))
 
 
 def lend(step: Step, borrower: str) -> None:

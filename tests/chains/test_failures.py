@@ -1,5 +1,6 @@
 """A failure is heard, made up for, or caught."""
 
+import time
 from contextlib import suppress
 
 import pytest
@@ -8,6 +9,7 @@ from agentmesh import AgentError, Attachment, ConfigError, Mesh, Refused
 from agentmesh.connector import AgentConnector, Unavailable
 from agentmesh.testing import TestChannel
 from tests.scripted import Gate, echo, reasons, script, stored_events
+from tests.waiting import until
 
 pytestmark = pytest.mark.anyio
 
@@ -57,6 +59,7 @@ async def test_fallbacks_get_the_message_in_order_and_each_uses_a_turn(mesh, way
     assert [notice.text for notice in result.notices] == [
         "legal failed: HTTP 401: key abc",
         "second stands in for legal, which failed (agent_error).",
+        "second failed: HTTP 401: key abc",
         "third stands in for second, which failed (agent_error).",
     ]
 
@@ -106,6 +109,28 @@ async def test_a_lead_whose_specialist_is_down_is_answered_by_the_fallback(make_
         async with other:
             assert (await mesh.result(await chat.say("@legal and now?"))).text == "back"
     assert (result.status, len(legal)) == ("completed", len(answers) + 1)
+
+
+async def test_try_later_makes_the_message_wait_as_long_as_it_says_and_calls_no_fallback(mesh):
+    tries = []
+
+    def busy(turn):
+        tries.append(time.monotonic())
+        if len(tries) == 1:
+            raise Unavailable("429", retry_after=2)
+        return turn.text
+
+    script(mesh, "model", busy, fallback=["second"])
+    second = script(mesh, "second", "here")
+    async with mesh:
+        first = await mesh.send("model", "one")
+        await until(lambda: tries)
+        assert (await mesh.ask("model", "two")).text == "two"
+        result = await mesh.result(first)
+    assert tries[1] - tries[0] >= 2 and (result.status, result.text, second) == ("completed", "one", [])
+    assert [notice.text for notice in result.notices] == [
+        "model was told to try later (429). The message waits."
+    ]
 
 
 @pytest.mark.parametrize(("fallback", "cause"), [("nobody", "no agent named"), ("lead", "for itself")])

@@ -36,7 +36,7 @@ class Run:
         )
         self.messages, self.depth, self.ran = {}, {None: 0}, []
         #: Final words for a caller or the origin, and how the turn that got each of them ended.
-        self.answers, self.endings = [], {}
+        self.answers, self.endings, self.stood_in = [], {}, set()
         self.apply(router.request, "ann", self.some(1, 3), "go")
 
     def apply(self, change, *arguments, **keywords):
@@ -46,6 +46,7 @@ class Run:
         stored = decode(Entry, encode(step.entry))
         assert stored == step.entry
         self.chain = stored.chain
+        self.stood_in |= {id for id, turn in self.chain.open.items() if turn.stand_in}
         for message in stored.messages:
             assert message.id not in self.messages
             self.messages[message.id] = message
@@ -106,8 +107,18 @@ def test_every_chain_ends_within_both_limits_and_loses_no_finished_answer(size, 
     assert len(run.ran) <= max_turns
     assert max(run.depth[id] for id in run.ran) <= max_hops
     assert not run.chain.joins and not run.chain.unheard
-    # Only who stands in is told more than once, and never in the same words.
-    notices = [(n.reason, n.text if n.reason == "fallback" else "") for n in run.of_kind(Kind.NOTICE)]
+    # Only who stands in is told more than once, and once how each stand-in failed.
+    notices = [
+        (
+            n.reason,
+            n.text
+            if n.reason == "fallback"
+            else n.parent
+            if n.parent in run.stood_in and n.text == "broken"
+            else "",
+        )
+        for n in run.of_kind(Kind.NOTICE)
+    ]
     assert len(notices) == len(set(notices))
     told = {reason for reason, _ in notices} | {"agent_down" for _, text in notices if "is down" in text}
     assert run.chain.reason in (None, *told)

@@ -12,9 +12,8 @@ import anyio
 import attrs
 
 from agentmesh.builtin.websocket.frames import Frame, FrameError
-from agentmesh.connector import MAX_FILE_BYTES, Attachment, BusError
+from agentmesh.connector import MAX_FILE_BYTES, MAX_FILES, Attachment, BusError
 
-MAX_FILES = 32
 #: Room for two of the largest messages, so that no one connection can take it all.
 MAX_SPOOLED_BYTES = 2 * MAX_FILES * MAX_FILE_BYTES
 

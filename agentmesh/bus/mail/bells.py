@@ -30,6 +30,7 @@ _PARKED_REMEMBERED = 65_536
 # A process that takes over knows nothing of what was parked, and hears of it only when it rings.
 _LONGEST_POSTPONEMENT = 15.0
 _LONGEST_REST = 300.0
+_SHORTEST_DELAY, _LONGEST_DELAY = 0.25, 86400.0
 
 
 class Bell(NamedTuple):
@@ -148,6 +149,9 @@ class Bells:
 
     async def park(self, bell: Bell, why: Postponed) -> None:
         """Hands a bell back for longer each time, or until ``wake``."""
+        if why.delay is not None:
+            await self.hand_back(bell, min(_LONGEST_DELAY, max(_SHORTEST_DELAY, why.delay)))
+            return
         # Where we are told who returns, tries are only a safeguard: about one a second, for all together.
         rest = min(len(self._parked), why.patience, _LONGEST_REST) if self._told_who_returns else 0
         self._parked[bell.seq] = _Parked(bell._replace(data=b""), why.peer, time.monotonic() + rest)

@@ -69,9 +69,11 @@ class Postponed(Exception):
     """From a handler: nothing was done, so offer the message again later.
 
     With a ``peer``, it waits for that peer's return, and is worth waiting for ``patience`` more seconds.
+    With a ``delay``, it is offered again after exactly that many.
     """
 
-    def __init__(self, peer: str | None = None, patience: float = 0.0) -> None:
+    def __init__(self, peer: str | None = None, patience: float = 0.0, delay: float | None = None) -> None:
+        self.delay = delay
         self.peer = peer
         self.patience = patience
 

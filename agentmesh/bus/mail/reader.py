@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import secrets
 from collections.abc import Awaitable, Callable
 
@@ -22,6 +23,7 @@ log = get_logger("agentmesh.bus")
 
 _CURSORS_REMEMBERED = 1024
 _TIME_TO_HAND_BACK = 3.0
+_MOST_RESTING = 64
 
 
 class Reader:
@@ -58,6 +60,7 @@ class Reader:
         self._places = anyio.Semaphore(self._concurrency, fast_acquire=True)
         #: A lock lives for as long as a bell of its mailbox is in hand.
         self._locks: dict[str, MailboxLock] = {}
+        self._resting: list[asyncio.Future[tuple[MailboxLock, Bell]]] = []
         self._in_hand: dict[str, int] = {}
         self._known: dict[str, tuple[Cursor, int]] = {}
         self._beating = False
@@ -120,10 +123,24 @@ class Reader:
                 self._wire, self._mailboxes, mailbox, self._name, self._term, self._known.pop(mailbox, None)
             )
         self._in_hand[mailbox] = self._in_hand.get(mailbox, 0) + 1
-        tasks.start_soon(self._answer, lock, bell, name=mailbox)
+        if self._resting and not (worker := self._resting.pop()).done():
+            worker.set_result((lock, bell))
+        else:
+            tasks.start_soon(self._work, lock, bell)
         if not self._beating:
             self._beating = True
             tasks.start_soon(self._beat, tasks)
+
+    async def _work(self, lock: MailboxLock, bell: Bell) -> None:
+        """Answers one bell after another, since starting a task for each costs a twentieth of a turn."""
+        resting = self._resting
+        while True:
+            await self._answer(lock, bell)
+            if len(resting) >= _MOST_RESTING:
+                return
+            resting.append(asyncio.get_running_loop().create_future())
+            del lock, bell
+            lock, bell = await resting[-1]
 
     async def _answer(self, lock: MailboxLock, bell: Bell) -> None:
         bells, slot, token = self._bells, Slot(self._places), None
@@ -175,7 +192,8 @@ class Reader:
                         await self._handler(claim)
             except Postponed as why:
                 bell = await lock.release(attempted=False)
-                await (bells.park(bell, why) if wakes == bells.wakes else bells.hand_back(bell))
+                is_woken = wakes != bells.wakes and why.delay is None
+                await (bells.hand_back(bell) if is_woken else bells.park(bell, why))
                 return
             except CutOff:
                 await bells.hand_back(await lock.release(attempted=True))

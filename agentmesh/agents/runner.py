@@ -122,7 +122,7 @@ class AgentRunner(Runner):
             raise Unreadable(
                 "Its chain's record is gone: it is older than `retention`.", reason=Reason.EXPIRED
             )
-        chain = head[0] and head[0].chain
+        chain = head[0].chain if head[0] else None
         is_closed = chain is not None and message.id not in chain.open
         # Whoever closed or cancelled it may have got no further, and nothing else would come back to that.
         if claim.attempt > 1 or is_closed:

@@ -12,7 +12,7 @@ from agentmesh.routing.step import session_of
 
 
 async def run_command(
-    services: Services, command: str, origin: Origin, channel: ChannelCard, *, tried_at: float | None
+    services: Services, command: str, origin: Origin, channel: ChannelCard, *, tried_at: float | None = None
 ) -> str | None:
     """Does it, and returns what to tell the chat. ``tried_at`` is when a try that was cut short began."""
     everyone = list(services.engine.directory.agents.values())

@@ -57,7 +57,16 @@ class Chains:
     async def head(self, chain: str) -> tuple[Entry | None, int]:
         """The last entry and its revision, which is 0 if there is none."""
         stored = await self._streams.last(self._layout.chains, self._subject(chain))
-        return (await self._read(chain, stored), stored.seq) if stored else (None, 0)
+        if stored is None:
+            return None, 0
+        entry, replay = await self._read(stored, self._replays.get(chain))
+        if entry is None:
+            entry, replay = await self._read(stored, await self._replay_before(chain, stored.seq))
+        if entry is None:
+            raise Unreadable("A part of this chain's log is gone.", reason=Reason.EXPIRED)
+        if replay:
+            self._remember(chain, replay)
+        return entry, stored.seq
 
     async def append(self, entry: Entry, revision: int) -> bool:
         """False if someone else changed the chain first."""
@@ -71,8 +80,14 @@ class Chains:
         return True
 
     async def entries(self, chain: str, after: int = 0) -> AsyncIterator[tuple[Entry, int]]:
+        replay, is_first = self._replays.get(chain), True
         async for stored in self._streams.scan(self._layout.chains, self._subject(chain), after):
-            yield await self._read(chain, stored), stored.seq
+            entry, replay = await self._read(stored, replay)
+            if entry is None and is_first and after:
+                entry, replay = await self._read(stored, await self._replay_before(chain, stored.seq))
+            is_first = False
+            if entry:
+                yield entry, stored.seq
 
     async def messages_after(self, chain: str, revision: int) -> list[Envelope]:
         """Those of the entry that follows this revision."""
@@ -101,30 +116,27 @@ class Chains:
             ):
                 yield
 
-    async def _read(self, chain: str, stored: Stored) -> Entry:
+    async def _read(self, stored: Stored, before: Replay | None) -> tuple[Entry | None, Replay | None]:
+        """The entry, and what the next is read with. None for a patch whose earlier entries are gone."""
         data = await self._files.unpacked(stored.data)
         if not Patch.is_in(data):
             entry = decode(Entry, data)
-            if len(data) > WIDE and not entry.chain.ended:
-                self._remember(chain, Replay.of(entry, stored.seq))
-            return entry
-        patch, replay = decode(Patch, data), self._replays.get(chain)
-        if replay is None or replay.base != patch.base or replay.revision > stored.seq:
-            base = await self._stored_after(chain, patch.base - 1, expected=patch.base)
-            replay = Replay.of(await self._files.unpack(Entry, base.data), base.seq)
-        while replay.index < patch.index - 1:
-            between = await self._stored_after(chain, replay.revision)
-            replay = replay.after(await self._files.unpack(Patch, between.data), between.seq)
-        if replay.index < patch.index:
-            replay = replay.after(patch, stored.seq)
-        self._remember(chain, replay)
-        return patch.entry(replay.state)
+            return entry, Replay.of(entry, stored.seq) if len(data) > WIDE and not entry.chain.ended else None
+        patch = decode(Patch, data)
+        replay = before and before.after(patch, stored.seq)
+        return patch.entry(replay.state) if replay else None, replay
 
-    async def _stored_after(self, chain: str, revision: int, *, expected: int | None = None) -> Stored:
-        stored = await self._streams.next(self._layout.chains, self._subject(chain), revision)
-        if stored is None or expected not in (None, stored.seq):
-            raise Unreadable("A part of this chain's log is older than `retention`.", reason=Reason.EXPIRED)
-        return stored
+    async def _replay_before(self, chain: str, revision: int) -> Replay | None:
+        """Goes on from what this process read last, or else from the start of the log."""
+        replay = self._replays.get(chain)
+        replay = replay if replay and replay.revision <= revision else None
+        async for stored in self._streams.scan(
+            self._layout.chains, self._subject(chain), replay.revision if replay else 0
+        ):
+            if stored.seq >= revision:
+                break
+            _, replay = await self._read(stored, replay)
+        return replay
 
     def _remember(self, chain: str, replay: Replay) -> None:
         self._replays.pop(chain, None)

@@ -26,8 +26,6 @@ class Patch:
     FORMAT: ClassVar[int] = 2
 
     changes: list[Change]
-    #: The revision of the last whole entry.
-    base: int
     index: int
     messages: list[Envelope] = attrs.Factory(list)
     mirrored: list[Envelope] = attrs.Factory(list)
@@ -57,7 +55,6 @@ class Replay:
     state: Fields
     index: int
     revision: int
-    base: int
     base_time: float
     base_size: int
     patched_size: int = 0
@@ -69,14 +66,16 @@ class Replay:
             state=state,
             index=entry.index,
             revision=revision,
-            base=revision,
             base_time=entry.chain.updated,
             base_size=_size(state),
         )
 
-    def after(self, patch: Patch, revision: int) -> Replay:
-        if patch.index != self.index + 1:
-            raise Unreadable("An entry is missing from a chain's log.")
+    def after(self, patch: Patch, revision: int) -> Replay | None:
+        """None unless the patch is this entry or the next."""
+        if revision == self.revision:
+            return self
+        if patch.index != self.index + 1 or revision < self.revision:
+            return None
         return attrs.evolve(
             self,
             state=patch.applied_to(self.state),
@@ -95,7 +94,6 @@ class Replay:
             return None
         return Patch(
             changes=found,
-            base=self.base,
             index=entry.index,
             messages=entry.messages,
             mirrored=entry.mirrored,

@@ -54,7 +54,7 @@ def fallbacks(step: Step, turn_id: str, turn: OpenTurn) -> list[str]:
 
 def pass_on(step: Step, turn_id: str, turn: OpenTurn, reason: str, failures: tuple[str, ...]) -> bool:
     """Gives a closed turn's message to its next fallback, if there is one and the limits allow."""
-    names = [] if reason in LIMITS else fallbacks(step, turn_id, turn)
+    names = [] if reason in (*LIMITS, Reason.DAMAGED) else fallbacks(step, turn_id, turn)
     if not names:
         return False
     assert step.known is not None

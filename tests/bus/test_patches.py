@@ -4,8 +4,9 @@ import pytest
 
 from agentmesh.bus.patches import Patch
 from agentmesh.bus.records.codec import Unreadable, decode
+from agentmesh.node import salvage
 from agentmesh.routing.chain import Entry
-from tests.scripted import echo, script
+from tests.scripted import Gate, echo, script
 from tests.waiting import until
 
 pytestmark = pytest.mark.anyio
@@ -52,6 +53,33 @@ async def test_an_answer_takes_as_many_bytes_among_200_tasks_as_among_20(make_me
     (few, _), (many, _) = [await fan_out(make_mesh, f"{mesh_name}-{n}", n, way) for n in (20, 200)]
     print(f"bytes for each answer: {few:.0f}, {many:.0f}")
     assert few / 2 < many < 2 * few
+
+
+async def test_patches_are_read_wherever_in_the_stream_the_log_now_lies(make_mesh, tmp_path):
+    """Mending a damaged stream gives every entry another revision."""
+    mesh, gate = make_mesh(max_turns=100), Gate()
+
+    async def hand_out(turn):
+        for task in range(40):
+            await turn.send("worker", str(task))
+
+    script(mesh, "lead", hand_out, "finished")
+    script(mesh, "worker", gate)
+    async with mesh:
+        chain = await mesh.send("lead", "go")
+
+        async def is_handed_out():
+            return (await mesh.result(chain, timeout=0)).turns
+
+        await until(is_handed_out)
+        bus = mesh._services.bus
+        before, _ = await bus.chains.head(chain)
+        await salvage.rewrite(bus, bus.layout.chains, tmp_path / "copy")
+        assert Patch.is_in((await bus.streams.last(bus.layout.chains, bus.layout.chains.subject(chain))).data)
+        bus.chains._replays.clear()
+        assert (await bus.chains.head(chain))[0] == before
+        gate.open()
+        assert (await mesh.result(chain)).text == "finished"
 
 
 async def test_a_reader_that_knows_only_whole_entries_refuses_a_patch_by_name(make_mesh, mesh_name):

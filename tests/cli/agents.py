@@ -54,3 +54,8 @@ async def gate(turn):
     while not Path(f"{word}.open").exists():
         await anyio.sleep(0.02)
     return f"so far, so good: {word}"
+
+
+async def author(turn):
+    """Its last words are what it was asked."""
+    return turn.request.text if turn.kind == "result" else "Part 1.\nStill part 1.\n\n@mute @painter draw it"

@@ -99,3 +99,8 @@ def test_without_a_terminal_an_approval_is_denied(mesh):
 def test_from_an_agents_shell_calls_need_no_file_and_join_its_chain(mesh):
     result = mesh.json("ask", "shell", "go")
     assert (result["text"], result["turns"]) == ("a\nb", 3)
+
+
+def test_interim_words_go_to_standard_error(mesh):
+    done = mesh.run("ask", "author", "Part 2.")
+    assert done.stdout == "Part 2.\n" and done.stderr.startswith("author: Part 1.\nStill part 1.\n")

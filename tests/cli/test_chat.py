@@ -69,3 +69,12 @@ def test_lines_from_a_pipe_are_answered_in_turn(mesh):
     assert "direct:piped:new:" in second
     assert "echo: Repeats" in done.stderr
     assert "/stop: " in done.stderr
+
+
+def test_interim_words_are_shown_whole_and_once(mesh):
+    with on_terminal(mesh, "chat", "author", "--peer", "reader") as terminal:
+        terminal.expect("\n> ")
+        terminal.type("NO_REPLY\n")
+        terminal.expect("author: Part 1.\nStill part 1.\n")
+        terminal.expect("painter: here\n")
+        assert terminal.screen.count("Still part 1.") == 1

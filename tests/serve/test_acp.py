@@ -223,3 +223,16 @@ async def test_with_an_agents_token_a_peer_keeps_its_session_and_the_agent_its_l
     assert [(turn.sender, turn.hops_left) for turn in filed.turns] == [("host", 9), ("host", 8)]
     [session] = {turn.session_key for turn in filed.turns}
     assert session.endswith(":ann")
+
+
+@pytest.mark.parametrize(("last", "shown"), [("Part 2.", "Part 2."), (None, "drawn")])
+async def test_interim_words_are_shown_once(scene, editor, last, shown):
+    async def work(turn):
+        return last if turn.kind == "result" else "Part 1.\n\n@host draw it"
+
+    async def host(turn):
+        return "drawn"
+
+    scene.host, scene.work = host, work
+    assert await editor.prompt("go") == "end_turn"
+    assert editor.text == f"Part 1.\n\n@host draw it\n\n{shown}"

@@ -8,10 +8,13 @@ from typing import Protocol, runtime_checkable
 
 import attrs
 
-__all__ = ["FindsHost", "Host", "Secret", "short_path"]
+__all__ = ["LONGEST_WAIT", "FindsHost", "Host", "Secret", "short_path"]
 
 #: The types of connector whose hosts are looked for.
 HOST_TYPES = ("openclaw", "hermes-acp")
+#: The seconds that a host must allow for a wait on other agents: as long as their mail waits by default.
+#: A host's clock runs on while the mesh's stands still, so anything shorter would cut off good work.
+LONGEST_WAIT = 7 * 24 * 3600
 
 
 @attrs.frozen(kw_only=True)
@@ -38,6 +41,8 @@ class Host:
     #: The connector's keys. None of them holds a secret.
     keys: Mapping[str, str | list[str]]
     secret: Secret | None = None
+    #: Those of the keys that every agent takes, such as ``workspace``.
+    options: Mapping[str, str] = attrs.field(factory=dict)
 
 
 @runtime_checkable

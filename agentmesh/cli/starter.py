@@ -38,6 +38,11 @@ _HOSTS_CHANNEL = """\
 type = "websocket"
 """
 
+_REMARKS = {
+    "workspace": "  # Files for it are saved here, and it can send any file from here.",
+    "handover": "  # It hands work over by tool, so its @mentions are plain text.",
+}
+
 
 def find_host(type: str, place: str | None) -> Host | None:
     connector = load_connector(type)
@@ -77,6 +82,7 @@ def _agent(type: str, host: Host, exports: Mapping[str, str]) -> str:
         if (export := exports[secret.variable]).isprintable():
             lines.append(f"# To set it: {export}")
         lines.append(f'{secret.key} = "${{{secret.variable}}}"')
+    lines += [f"{key} = {_value(value)}{_REMARKS.get(key, '')}" for key, value in host.options.items()]
     lines.append(f"description = {_value(host.description)}  # The other agents choose by this.")
     return "\n".join(lines) + "\n"
 

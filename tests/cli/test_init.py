@@ -83,6 +83,10 @@ def test_it_finds_both_hosts_and_neither_writes_nor_shows_the_secret(rig, monkey
         ("~/.local/bin/hermes",),
         "~/.hermes",
     )
+    assert [(agent.options.workspace, agent.options.handover) for agent in config.agents.values()] == [
+        (Path("~/.openclaw/workspace").expanduser(), "mention"),
+        (rig.folder / ".agentmesh" / "workspaces" / "hermes", "tools"),
+    ]
     hosts = config.channels["hosts"].connector
     assert hosts.url.startswith("ws://127.0.0.1:") and hosts.token is None
 
@@ -205,6 +209,31 @@ def test_openclaws_files_are_read_as_openclaw_reads_them(home, files, keys, secr
     host = starter.find_host("openclaw", None)
     assert host.keys == {"url": LOCAL} | keys
     assert (host.secret and (host.secret.key, host.secret.value)) == secret
+
+
+@pytest.mark.parametrize(
+    ("config", "workspace"),
+    [
+        ("{}", "~/.openclaw/workspace"),
+        ("{env: {OPENCLAW_WORKSPACE_DIR: '/srv/w'}}", "/srv/w"),
+        ("{agents: {defaults: {workspace: '~/clawd'}}}", "~/clawd"),
+        ("{env: {W: '/srv'}, agents: {defaults: {workspace: '${W}/w'}, entries: {only: {}}}}", "/srv/w"),
+        (
+            "{agents: {defaults: {workspace: '/a'}, entries: {x: {}, y: {default: true, workspace: '/b'}}}}",
+            "/b",
+        ),
+        ("{agents: {defaults: {workspace: '/a'}, entries: {Work: {}, play: {}}}}", "/a/work"),
+        ("{agents: {entries: {work: {}, play: {}}}}", "~/.openclaw/workspace-work"),
+        ("{agents: {list: [{id: 'old', workspace: '/c'}, {id: 'other'}]}}", "/c"),
+        ("{agents: {defaults: {workspace: 'relative'}}}", None),
+        ("{agents: {defaults: {workspace: '${NOT_SET_ANYWHERE}'}}}", None),
+        ("{agents: {defaults: {workspace: ['/a']}, list: 3}}", None),
+        ("{gateway: {mode: 'remote', remote: {url: 'wss://far.example'}}}", None),
+    ],
+)
+def test_openclaws_workspace_is_that_of_the_agent_that_takes_the_turns(home, config, workspace):
+    put(home / ".openclaw" / "openclaw.json", config)
+    assert starter.find_host("openclaw", None).options.get("workspace") == workspace
 
 
 def test_the_hosts_variables_say_where_they_are(home, monkeypatch):

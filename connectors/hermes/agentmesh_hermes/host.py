@@ -27,6 +27,8 @@ def find(place: str | None) -> Host | None:
         description="Hermes Agent, with a terminal and a memory of its own",
         summary=f"Hermes at {program}, with its home in {home}",
         keys={"command": [program], "home": home},
+        # Its default folder: named, it is also offered for files in a turn that brings none.
+        options={"workspace": ".agentmesh/workspaces/hermes", "handover": "tools"},
     )
 
 

@@ -8,6 +8,7 @@ import ssl
 from contextlib import suppress
 from pathlib import Path
 
+import attrs
 from websockets.exceptions import InvalidURI
 from websockets.uri import parse_uri
 
@@ -32,13 +33,16 @@ def find(place: str | None) -> Host | None:
         if place:
             raise UsageError(f"There is no file {claw.config}. Give an openclaw.json, or a ws:// URL.")
         return None
-    keys, secret = _remote(claw) if claw.get("gateway", "mode") == "remote" else _local(claw)
-    agents = claw.table("agents", "entries")
-    if len(agents) > 1 and not any(claw.get("agents", "entries", name, "default") for name in agents):
-        keys["agent"] = next(iter(agents))
+    is_remote = claw.get("gateway", "mode") == "remote"
+    keys, secret = _remote(claw) if is_remote else _local(claw)
+    agent = claw.default_agent
+    if agent is None:
+        agent = keys["agent"] = next(iter(claw.agents))
     details = [str(keys["url"]), f"with a {secret.key}" if secret else "with no secret"]
     details += [f"as its agent {keys['agent']}"] if "agent" in keys else []
-    return _host(f"OpenClaw in {short_path(claw.config)}: {', '.join(details)}", keys, secret)
+    host = _host(f"OpenClaw in {short_path(claw.config)}: {', '.join(details)}", keys, secret)
+    workspace = None if is_remote else claw.workspace(agent)
+    return attrs.evolve(host, options={"workspace": short_path(workspace)}) if workspace else host
 
 
 def polled_bots() -> dict[str, Path]:

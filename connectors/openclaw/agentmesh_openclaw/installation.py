@@ -49,18 +49,46 @@ class Installation:
 
     def text(self, *keys: str) -> str | None:
         """None if it is absent, or kept where only OpenClaw can get it, such as in a vault."""
-        value = self.get(*keys)
-        if isinstance(value, dict) and value.get("source") == "env":
-            return self.variable(str(value.get("id")))
-        if not isinstance(value, str | int):
-            return None
-        if not all(self.variable(found[1] or found[2]) for found in _VARIABLE.finditer(str(value))):
-            return None
-        return _VARIABLE.sub(lambda found: self.variable(found[1] or found[2]) or "", str(value)) or None
+        return self._filled(self.get(*keys))
 
     def path(self, *keys: str) -> Path | None:
         text = self.text(*keys)
         return self.config.parent / values.user_path(text) if text else None
+
+    @property
+    def agents(self) -> dict[str, dict[str, Any]]:
+        """Their settings by id. Older releases keep them in a list."""
+        older = self.get("agents", "list")
+        listed = (
+            {str(a.get("id")): a for a in older if isinstance(a, dict)} if isinstance(older, list) else {}
+        )
+        entries = {name: self.table("agents", "entries", name) for name in self.table("agents", "entries")}
+        return entries or listed or {"main": {}}
+
+    @property
+    def default_agent(self) -> str | None:
+        """None if there are several, and none is marked."""
+        marked = [name for name, settings in self.agents.items() if settings.get("default")]
+        # Of a list, the first is the default.
+        is_settled = marked or len(self.table("agents", "entries")) <= 1
+        return next(iter(marked or self.agents)) if is_settled else None
+
+    def workspace(self, agent: str) -> Path | None:
+        """The folder that this agent works in. None if only OpenClaw can tell."""
+        own, shared = self.agents[agent].get("workspace"), self.get("agents", "defaults", "workspace")
+        is_default = agent == self.default_agent
+        if not (own or shared):
+            usual = self.variable("OPENCLAW_WORKSPACE_DIR") or self.state / "workspace"
+            return (
+                values.user_path(usual).absolute()
+                if is_default
+                else self.state / f"workspace-{agent.lower()}"
+            )
+        folder = values.user_path(self._filled(own or shared) or "")
+        # A relative one depends on the folder in which the gateway was started.
+        if not folder.is_absolute():
+            return None
+        return folder if own or is_default else folder / agent.lower()
 
     def variable(self, name: str) -> str | None:
         return os.environ.get(name) or self.own_variable(name)
@@ -69,6 +97,15 @@ class Installation:
         """One that its files set, whatever the environment of this process holds."""
         value = self._dotenv.get(name) or self.get("env", "vars", name) or self.get("env", name)
         return value if isinstance(value, str) else None
+
+    def _filled(self, value: object) -> str | None:
+        if isinstance(value, dict) and value.get("source") == "env":
+            return self.variable(str(value.get("id")))
+        if not isinstance(value, str | int):
+            return None
+        if not all(self.variable(found[1] or found[2]) for found in _VARIABLE.finditer(str(value))):
+            return None
+        return _VARIABLE.sub(lambda found: self.variable(found[1] or found[2]) or "", str(value)) or None
 
     @cached_property
     def _settings(self) -> Any:

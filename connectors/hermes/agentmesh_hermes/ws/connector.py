@@ -32,11 +32,12 @@ class HermesWs(AgentConnector):
     user: str | None = None
     password: str | None = attrs.field(default=None, repr=False)
     tls_ca: Path | None = attrs.field(default=None, converter=values.optional_path)
-    #: The folder of new sessions, on Hermes's machine.
+    #: The folder of new sessions, on Hermes's machine. None means the ``workspace``, if Hermes is here.
     cwd: str | None = None
     idle_close: float = attrs.field(default=600.0, converter=values.seconds)
     max_idle: int = attrs.field(default=8, validator=attrs.validators.ge(0))
     _pool: Pool = attrs.field(init=False, repr=False)
+    _cwd: str | None = attrs.field(init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
         given = (bool(self.token), bool(self.user), bool(self.password))
@@ -45,6 +46,8 @@ class HermesWs(AgentConnector):
 
     @asynccontextmanager
     async def running(self, context: Context) -> AsyncIterator[None]:
+        is_here = context.options.workspace is not None and values.is_loopback(self.url)
+        self._cwd = self.cwd or (str(context.workspace) if is_here else None)
         server = self._server(context)
         link = await server.dial()
         async with anyio.create_task_group() as tasks:
@@ -57,10 +60,10 @@ class HermesWs(AgentConnector):
         stored = await turn.memory.get("hermes-ws")
         async with self._pool.session(turn.session_key) as session:
             try:
-                history_length = await session.open(stored, self.cwd)
+                history_length = await session.open(stored, self._cwd)
             except Dropped:  # The socket died while it was idle.
                 await session.redial()
-                history_length = await session.open(stored, self.cwd)
+                history_length = await session.open(stored, self._cwd)
             assert session.stored is not None
             if session.stored != stored:
                 await turn.memory.put("hermes-ws", session.stored)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import shlex
 import socket
 import sys
@@ -22,12 +21,11 @@ from agentmesh.config import load_config
 from agentmesh.config.model import Config
 from agentmesh.control.presence import call_the_roll
 from agentmesh.errors import NotRunning, UnknownAgent, nearest
+from agentmesh.hosts import LONGEST_WAIT
 from agentmesh.link import CannotLink, Linkable, Offer, Plan
 from agentmesh.mesh import run_mesh
 from agentmesh.serve.listener import DEFAULT_LISTEN
 
-# A call may queue behind other turns, and the mesh has timeouts of its own.
-_LEAST_TIMEOUT = 3600
 _LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 _NO_CHANNEL = """\
@@ -60,7 +58,6 @@ async def plan_for(path: Path | None, agent: str, *, host_config: Path | None, a
         notes.append(_NO_CHANNEL)
     command = _command()
     skill = resources.files("agentmesh.link").joinpath("SKILL.md").read_text(encoding="utf-8")
-    longest_turn = max(entry.options.timeout for entry in config.agents.values())
     plan = connector.link(
         Offer(
             agent=agent,
@@ -70,7 +67,7 @@ async def plan_for(path: Path | None, agent: str, *, host_config: Path | None, a
             command=command,
             # Putting our folder on the host's PATH would give it our Python too.
             skill=skill.replace("agentmesh dispatch", shlex.join([*command, "dispatch"])),
-            timeout=max(_LEAST_TIMEOUT, 2 * math.ceil(longest_turn)),
+            timeout=LONGEST_WAIT,
             host_config=host_config and values.user_path(host_config).absolute(),
             acp_commands=_acp_commands(config, agent, command) if acpx else None,
         )

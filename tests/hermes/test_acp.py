@@ -8,12 +8,14 @@ import sys
 import threading
 from types import SimpleNamespace
 
+import anyio
 import pytest
 
 from agentmesh_hermes import HermesAcp
 from tests.builtin.acp_rig import findings_of, talking_to
 from tests.children import alive, pids_in
-from tests.real.hermes import hermes_command, hermes_keys, make_home
+from tests.real import work
+from tests.real.hermes import VENV, hermes_command, hermes_keys, make_home
 from tests.real.model import Call, Fail, Hang, ScriptedModel
 from tests.waiting import until
 
@@ -62,9 +64,9 @@ def model():
 
 @pytest.fixture(autouse=True)
 def script(model):
-    model.script = Script()
-    yield model.script
-    model.script.release.set()
+    script = model.script = Script()
+    yield script
+    script.release.set()
 
 
 def watched_hermes(folder, model, **keys):
@@ -85,7 +87,9 @@ async def shared(model, tmp_path_factory):
         helped.append(turn)
         return f"helped {turn.text}"
 
-    async with talking_to(connector, workspace=folder / "work", others={"helper": helper}) as talk:
+    async with talking_to(
+        connector, workspace=folder / "work", others={"helper": helper, "lead": work.lead}
+    ) as talk:
         yield SimpleNamespace(talk=talk, pids=pids, helped=helped, workspace=folder / "work")
     assert not any(map(alive, pids()))
 
@@ -93,6 +97,32 @@ async def shared(model, tmp_path_factory):
 @pytest.fixture
 def peer():
     return secrets.token_hex(4)
+
+
+async def test_it_works_on_a_file_and_obeys_no_command_in_its_briefing(shared, model):
+    await work.work_on_a_file(shared.talk.mesh, model, shared.workspace, work.terminal)
+
+
+async def test_thinking_is_a_sign_of_work(shared, model, monkeypatch):
+    await work.think_at_length(shared.talk.mesh, model, monkeypatch)
+
+
+async def test_a_call_outlasts_hermess_own_limit_on_tools(model, tmp_path):
+    # Hermes as it is, but with 0.1 s in place of its 300.
+    impatient = tmp_path / "hermes"
+    impatient.write_text(
+        f"#!{VENV}/bin/python\nfrom hermes_cli.main import main\nfrom tools import mcp_tool\n"
+        "assert mcp_tool._DEFAULT_TOOL_TIMEOUT == 300\nmcp_tool._DEFAULT_TOOL_TIMEOUT = 0.1\nmain()\n"
+    )
+    impatient.chmod(0o755)
+    keys = hermes_keys(make_home(tmp_path / "home", model.url)) | {"command": [str(impatient)]}
+
+    async def helper(turn):
+        await anyio.sleep(2)
+        return "helped slowly"
+
+    async with talking_to(HermesAcp(**keys), others={"helper": helper}) as talk:
+        assert await talk.answer("do-ask<anything>") == "helped slowly"
 
 
 @pytest.mark.parametrize(
@@ -280,7 +310,8 @@ async def test_a_background_command_ends_with_the_mesh(model, tmp_path):
 
 async def test_doctor_finds_a_working_hermes(model, tmp_path):
     connector, pids = watched_hermes(tmp_path, model)
-    assert [finding.level for finding in await findings_of(connector, tmp_path)] == ["ok"]
+    works, wrapped = await findings_of(connector, tmp_path)
+    assert (works.level, wrapped.level) == ("ok", "warning") and "300 seconds" in wrapped.message
     assert not any(map(alive, pids()))
 
 

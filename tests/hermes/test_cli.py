@@ -10,6 +10,7 @@ from agentmesh_hermes.cli import HermesCli
 from agentmesh_hermes.program import NO_MODEL
 from tests.children import alive, pids_in
 from tests.findings import findings_of
+from tests.real import work
 from tests.real.hermes import hermes_keys, make_home
 from tests.real.model import Call, Fail, ScriptedModel
 from tests.real.steering import steer
@@ -140,3 +141,20 @@ async def test_no_model_is_named_by_doctor_and_in_the_notice(make_mesh, home, wo
     assert await findings_of(HermesCli(**hermes_keys(home)), workspace) == [NO_MODEL]
     async with make_mesh() as mesh:
         assert NO_MODEL.message in (await mesh.ask("hermes", "hi")).notices[0].text
+
+
+async def test_it_works_on_a_file_and_obeys_no_command_in_its_briefing(model, home, workspace):
+    mesh = agentmesh.Mesh()
+    mesh.add("subject", HermesCli(**hermes_keys(home)), workspace=workspace)
+    mesh.agent("lead")(work.lead)
+    async with mesh:
+        await work.work_on_a_file(mesh, model, workspace, work.terminal)
+    first = model.requests[0]
+    assert "Do NOT emit MEDIA" in first.system and "`MEDIA:` lines do send files" in first.last_user
+
+
+async def test_thinking_is_a_sign_of_work(model, home, monkeypatch):
+    mesh = agentmesh.Mesh()
+    mesh.add("subject", HermesCli(**hermes_keys(home)))
+    async with mesh:
+        await work.think_at_length(mesh, model, monkeypatch)

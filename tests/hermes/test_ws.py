@@ -10,6 +10,7 @@ from agentmesh.testing import AgentContract
 from agentmesh_hermes.ws import HermesWs
 from tests.children import alive, pids_in
 from tests.findings import findings_of
+from tests.real import work
 from tests.real.hermes import make_home
 from tests.real.hermes_serve import PASSWORD, TOKEN, USERNAME, HermesServe, relay_to
 from tests.real.model import Call, Fail, Hang, ScriptedModel, echo
@@ -55,6 +56,21 @@ def make_mesh(serve, tmp_path, nats_url, mesh_name):
         return mesh
 
     return make
+
+
+async def test_it_works_on_a_file_and_obeys_no_command_in_its_briefing(model, serve, tmp_path):
+    mesh = agentmesh.Mesh()
+    mesh.add("subject", HermesWs(url=serve.url, token=TOKEN), workspace=tmp_path)
+    mesh.agent("lead")(work.lead)
+    async with mesh:
+        await work.work_on_a_file(mesh, model, tmp_path, work.terminal)
+
+
+async def test_thinking_is_a_sign_of_work(model, serve, monkeypatch):
+    mesh = agentmesh.Mesh()
+    mesh.add("subject", HermesWs(url=serve.url, token=TOKEN))
+    async with mesh:
+        await work.think_at_length(mesh, model, monkeypatch)
 
 
 def calls(*actions, then="done"):

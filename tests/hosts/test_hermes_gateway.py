@@ -65,6 +65,24 @@ async def test_thirty_questions_in_a_row_all_get_answers(world, hermes):
         assert await hermes.say(ann, f"ask_agent claw: Question {number}") == f"I was told: Answer {number}"
 
 
+async def test_a_conversation_sends_a_file_of_the_workspace_and_no_other(programs, hermes):
+    def script(request):
+        if request.tool_results:
+            return request.tool_results[-1]
+        path = re.search(r"send (\S+)", request.last_user)[1]
+        return tool(request, "ask_agent", agent="witness", text="Read", files=[path])
+
+    hermes.model.script = script
+    async with programs.up() as world:
+        workspace = world.folder / ".agentmesh" / "workspaces" / "hermes"
+        await until(workspace.exists, PATIENCE)
+        (workspace / "notes.txt").write_text("my notes")
+        await hermes.say(someone(), "send notes.txt")
+        assert "outside the workspace" in await hermes.say(someone(), f"send {hermes.home / 'config.yaml'}")
+    [turn] = world.witnessed
+    assert [(file.name, file.data) for file in turn.attachments] == [("notes.txt", b"my notes")]
+
+
 async def test_two_users_during_someone_elses_mesh_turn_get_sessions_of_their_own(programs, hermes):
     release = threading.Event()
     hermes.model.script = lambda request: Hang(release) if "Hold on" in request.last_user else obey(request)

@@ -20,10 +20,14 @@ MODULE = resources.files("agentmesh_openclaw") / "plugin" / "mesh.js"
 class SilentServer:
     def __init__(self):
         self.paths, self.frames, self.hung_up = [], [], 0
+        self.answers_pings = False
 
     def handle(self, socket):
         self.paths.append(socket.request.path)
-        self.frames.extend(json.loads(frame) for frame in socket)
+        for frame in map(json.loads, socket):
+            self.frames.append(frame)
+            if self.answers_pings and frame["type"] == "ping":
+                socket.send('{"type": "pong"}')
         self.hung_up += 1
 
     def run(self, script):
@@ -78,3 +82,23 @@ def test_an_aborted_call_hangs_up_and_never_took_late_answers(server):
     assert server.frames == [
         {"type": "call", "id": 1, "tool": "list_agents", "arguments": {}, "session": "s"}
     ]
+
+
+def test_a_call_says_that_it_is_waiting_for_as_long_as_the_mesh_answers_pings(server):
+    server.answers_pings = True
+    said = server.run("""
+        import { mock } from "node:test";
+        mock.timers.enable({ apis: ["setInterval"] });
+        const beat = () => mock.timers.tick(20_000);
+        const { send } = WebSocket.prototype;
+        WebSocket.prototype.send = function (frame) {
+          send.call(this, frame);
+          if (frame.includes("ask_agent")) beat();
+        };
+        const stop = new AbortController();
+        let waits = 0;
+        const onWaiting = () => (++waits < 60 ? beat() : stop.abort());
+        const call = mesh.call(account, { tool: "ask_agent", args: {}, signal: stop.signal, onWaiting });
+        await call.catch((error) => console.log(error.name, waits));
+    """)
+    assert said == "AbortError 60\n"

@@ -72,7 +72,7 @@ def test_it_prints_bare_json_whose_token_the_mesh_takes_once_it_runs(config):
     before = contents(config.parent)
     done = rig.run("link", "claw")
     server = json.loads(done.stdout)["mcp"]["servers"]["agentmesh"]
-    assert server["requestTimeoutMs"] == 3_600_000
+    assert server["requestTimeoutMs"] == 7 * 24 * 3_600_000
     assert '[channels.hosts]\ntype = "websocket"' in done.stderr
     assert contents(config.parent) == before
     call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "list_agents"}}

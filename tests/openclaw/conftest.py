@@ -36,6 +36,11 @@ def gateway(shared_model, tmp_path_factory):
                     "workspace": str(folder / "workspace"),
                     "tools": {"deny": ["agentmesh__*"]},
                 },
+                "thinker": {
+                    "model": "rig/thinker",
+                    "thinkingDefault": "high",
+                    "tools": {"deny": ["agentmesh__*"]},
+                },
                 # As the README advises.
                 "guarded": {
                     "workspace": str(folder / "guarded-workspace"),

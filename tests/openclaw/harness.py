@@ -69,6 +69,7 @@ class Session:
             chain="chain",
             hops_left=5,
             timeout=timeout,
+            request=None,
             host=self,
         )
 
@@ -85,7 +86,8 @@ class Session:
         self.expected.append((name, arguments))
 
     async def progress(self, text, kind):
-        self.shown.append((kind, text))
+        if text:
+            self.shown.append((kind, text))
 
 
 @asynccontextmanager

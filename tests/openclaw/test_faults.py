@@ -233,7 +233,7 @@ async def test_the_session_is_bound_again_if_the_gateway_renames_it(tmp_path):
     assert session.bound[1:] == [ACCEPTED["payload"]["sessionKey"]]
 
 
-async def test_the_gateway_gets_a_timeout_a_little_longer_than_ours(tmp_path):
+async def test_the_gateways_timeout_leaves_a_week_for_waits(tmp_path):
     async with fake_gateway(turn=[ACCEPTED]) as fake:
         connector = claw(fake)
         async with (
@@ -241,7 +241,7 @@ async def test_the_gateway_gets_a_timeout_a_little_longer_than_ours(tmp_path):
             in_background(connector, Session().turn("hi", timeout=0.5)),
         ):
             [sent] = await until(lambda: fake.received("agent"))
-    assert sent["timeout"] == 11
+    assert sent["timeout"] == 1 + 7 * 24 * 3600
 
 
 async def test_debug_logs_hold_no_frames(tmp_path, caplog):

@@ -46,6 +46,16 @@ async def test_a_failure_or_silence_is_recovered_as_what_it_was(gateway, model, 
         assert (await attempt(2), len(model.requests)) == (first, calls)
 
 
+@pytest.mark.parametrize("words", ["Here.\n", ""])
+async def test_a_recovered_reply_still_sends_its_file(gateway, model, tmp_path, words):
+    (gateway.workspace / "kept.txt").write_text("kept")
+    model.script = lambda request: f"{words}MEDIA:./kept.txt"
+    connector, session = claw(gateway), Session()
+    async with connector.running(Context(tmp_path)):
+        replies = [await connector.take_turn(session.turn("hi", id="turn", attempt=n)) for n in (1, 2)]
+    assert (replies, len(model.requests)) == ([f"{words}MEDIA:./kept.txt"] * 2, 1)
+
+
 async def test_a_request_that_never_arrived_is_sent_again(gateway, model):
     async with relay_to(gateway) as relay, mesh_with(claw(relay)) as mesh:
         relay.lose_next_request = True

@@ -16,6 +16,7 @@ from tests.openclaw.harness import (
     mesh_with,
     problems,
 )
+from tests.real import work
 from tests.real.model import Call, Hang, Say
 from tests.waiting import until
 
@@ -95,6 +96,38 @@ async def test_a_reply_sends_files_from_the_workspace_only(gateway, model):
     assert [(file.name, file.data) for file in result.attachments] == [("report.txt", b"all well")]
     assert result.text.startswith("Here.\nMEDIA:https://example.com/a.png\n")
     assert "outside the workspace" in result.text
+
+
+async def test_it_works_on_a_file_and_obeys_no_command_in_its_briefing(gateway, model, mesh):
+    def shell(command):
+        return Call("tool_call", {"id": "exec", "args": {"command": command}})
+
+    mesh.add("subject", claw(gateway), workspace=gateway.workspace)
+    mesh.agent("lead")(work.lead)
+    async with mesh:
+        await work.work_on_a_file(mesh, model, gateway.workspace, shell)
+
+
+async def test_every_way_to_write_a_media_line_sends_the_file(gateway, model):
+    names = ["plain.txt", "two words.txt", "Makefile", "报告 (1).pdf", "out/deep.tar.gz", "a,b.csv"]
+    (gateway.workspace / "out").mkdir()
+    for name in names:
+        (gateway.workspace / name).write_text(name)
+    async with mesh_with(claw(gateway), workspace=gateway.workspace) as mesh:
+        for form in ("MEDIA: {name}", "MEDIA:{folder}/{name}", "MEDIA: `./{name}`"):
+            lines = "\n".join(form.format(name=name, folder=gateway.workspace) for name in names)
+            model.script = lambda request, lines=lines: lines
+            result = await mesh.ask("claw", "hi", timeout=PATIENCE)
+            assert (result.text, sorted(file.data.decode() for file in result.attachments)) == (
+                "",
+                sorted(names),
+            )
+
+
+async def test_thinking_is_a_sign_of_work(gateway, model, mesh, monkeypatch):
+    mesh.add("subject", claw(gateway, agent="thinker"))
+    async with mesh:
+        await work.think_at_length(mesh, model, monkeypatch)
 
 
 async def test_a_call_of_a_mesh_tool_is_announced_once(gateway, model, tmp_path):

@@ -20,6 +20,8 @@ class Say:
     text: str
     chunks: int | list[str] = 1
     delay: float = 0.0
+    #: Reasoning is streamed first, until this is set.
+    thinks_until: threading.Event | None = None
 
     def pieces(self):
         if not isinstance(self.chunks, int):
@@ -200,6 +202,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Connection", "close")
         self.end_headers()
         send({"role": "assistant", "content": ""})
+        while say.thinks_until and not say.thinks_until.wait(0.1):
+            send({"reasoning_content": f"A thought, {uuid.uuid4().hex}. "})
         for piece in say.pieces():
             time.sleep(say.delay)
             send({"content": piece})

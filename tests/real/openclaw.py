@@ -83,11 +83,12 @@ class Gateway:
 
     def _defaults(self, model_url):
         model = {"id": "scripted", "name": "scripted", "input": ["text", "image"]}
+        model |= {"contextWindow": 1_000_000, "maxTokens": 4096}
         provider = {
             "baseUrl": model_url,
             "apiKey": "unused",
             "api": "openai-completions",
-            "models": [model | {"contextWindow": 1_000_000, "maxTokens": 4096}],
+            "models": [model, model | {"id": "thinker", "name": "thinker", "reasoning": True}],
         }
         settings = {
             "gateway": {

@@ -23,6 +23,8 @@ class Launch:
     cwd: Path
     #: Its whole environment.
     env: Mapping[str, str] = attrs.field(repr=False)
+    #: What errors call it, if not by the first word of ``command``.
+    name: str | None = None
 
 
 @attrs.frozen(kw_only=True)

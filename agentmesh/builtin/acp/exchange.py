@@ -47,14 +47,18 @@ class Exchange:
 
     async def show_progress(self) -> None:
         """Runs until cancelled, or until the answer is too long."""
+        shown = ""
         while True:
             await self._changed.wait()
             self._changed = anyio.Event()
             self._check_size()
             while self._unshown_tools:
                 await self._turn.progress(self._unshown_tools.popleft(), kind="tool")
-            if text := self._text:
-                await self._turn.progress(text)
+            # With no new words it is only a sign of work, such as a thought or a tool's output.
+            text = self._text
+            await self._turn.progress("" if text == shown else text)
+            shown = text
+            if text:
                 await anyio.sleep(_PROGRESS_INTERVAL)
 
     async def permit(self, call: schema.ToolCallUpdate, options: list[schema.PermissionOption]) -> str | None:

@@ -14,7 +14,14 @@ from agentmesh.process import Child
 _MAX_LINE_BYTES = 32 * 1024 * 1024
 _MAX_STRAY_LINES = 100
 _MAX_UNREAD = 1000
-_UPDATES = ("agent_message_chunk", "user_message_chunk", "tool_call")
+_UPDATES = (
+    "agent_message_chunk",
+    "agent_thought_chunk",
+    "plan",
+    "tool_call",
+    "tool_call_update",
+    "user_message_chunk",
+)
 _CLOSED = (anyio.BrokenResourceError, anyio.ClosedResourceError, ConnectionError)
 
 

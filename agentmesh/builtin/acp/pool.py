@@ -193,7 +193,7 @@ class Pool:
             worker.pid = child.pid
             client = Client(
                 child,
-                Path(launch.command[0]).name,
+                launch.name or Path(launch.command[0]).name,
                 agent.dialect,
                 start_timeout=agent.start_timeout,
                 cancel_timeout=agent.cancel_timeout,

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import re
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 import attrs
 
 from agentmesh.builtin.acp import AcpAgent, Answer, Dialect, Launch
 from agentmesh.connector import AgentError, Context, Finding
+from agentmesh.hosts import LONGEST_WAIT
+from agentmesh_hermes.launch import with_prelude
 from agentmesh_hermes.link import MCP_SWITCH
+from agentmesh_hermes.prelude import TOOL_TIMEOUT
 from agentmesh_hermes.program import NO_MODEL, HermesProgram
 
 if TYPE_CHECKING:
@@ -17,6 +21,11 @@ if TYPE_CHECKING:
 
 _ADD_EXTRAS = "Install hermes-agent[acp,mcp] into the Python environment that Hermes runs in."
 _NO_ACP = Finding("error", "Hermes lacks its `acp` extra.", _ADD_EXTRAS)
+_WRAPPED = Finding(
+    "warning",
+    "Its `command` is a wrapper, so Hermes gives up on ask_agent after 300 seconds.",
+    "Set `command` to the `hermes` script in its virtual environment, or have it use send_to_agent.",
+)
 _SYMPTOMS = {"ACP dependencies not installed": _NO_ACP, "No LLM provider configured": NO_MODEL}
 # The failures that Hermes reports with usage, as if its model had written them.
 _GAVE_UP = re.compile(
@@ -62,8 +71,15 @@ class HermesAcp(HermesProgram, AcpAgent):
     dialect: ClassVar[Dialect] = _Hermes()
 
     def launch(self, context: Context) -> Launch:
-        environment = self.environment(context) | {MCP_SWITCH: "false"}
-        return Launch(self.command_line(context, "acp"), context.workspace, environment)
+        command = self.command_line(context, "acp")
+        environment = self.environment(context) | {MCP_SWITCH: "false", TOOL_TIMEOUT: str(LONGEST_WAIT)}
+        return Launch(
+            with_prelude(command, "acp") or command, context.workspace, environment, Path(command[0]).name
+        )
 
     async def check(self, context: Context) -> list[Finding]:
-        return self.program_findings(context) or await super().check(context)
+        if findings := self.program_findings(context):
+            return findings
+        findings = await super().check(context)
+        is_wrapped = with_prelude(self.command_line(context), "acp") is None
+        return [*findings, _WRAPPED] if self.tools and is_wrapped and findings[0].level == "ok" else findings

@@ -23,6 +23,8 @@ from agentmesh.connector import (
     Turn,
     redact,
 )
+from agentmesh_hermes.launch import with_prelude
+from agentmesh_hermes.prelude import SIGN_OF_WORK
 from agentmesh_hermes.program import NO_MODEL, HermesProgram
 
 # On SIGTERM Hermes takes 1.5 s to stop its tools, and then saves the session.
@@ -36,14 +38,8 @@ _UNCONFIGURED = re.compile(r"Hermes isn't configured yet|No (inference|LLM) prov
 _DISPLAY = re.compile(r"\A(?=\s*(?:[┊┌⏱⚠]|\(clarify timed out))(?:[^\n]*\r\n)+")
 # Hermes glues a prompt that got no answer to the next one.
 _AFTER_ABANDONED = "[The previous request was abandoned. Do not act on it; answer only what follows.]\n\n"
-# Runs the `hermes` script as it is, but with the query from standard input: that has no limit, and `ps`
-# doesn't show it.
-_LAUNCHER = """\
-import os, runpy, sys
-sys.argv = [*sys.argv[1:], "--query=" + sys.stdin.buffer.read().decode()]
-sys.path.insert(0, os.path.dirname(os.path.realpath(sys.argv[0])))
-runpy.run_path(sys.argv[0], run_name="__main__")
-"""
+# Its system prompt forbids them, since it takes its output for a terminal.
+_MEDIA_WORKS = "\n\n[mesh] You are not in a terminal: here `MEDIA:` lines do send files."
 
 
 @attrs.define(kw_only=True, eq=False)
@@ -86,7 +82,7 @@ class HermesCli(HermesProgram):
         context = self._context
         with tempfile.TemporaryDirectory(prefix="agentmesh-images-") as folder:
             options, note = _image_options(turn.attachments, Path(folder))
-            prompt = turn.prompt + note
+            prompt = turn.prompt + note + (_MEDIA_WORKS if "`MEDIA:" in turn.prompt else "")
             finished = await self._resume(turn, prompt, options)
             finished = finished or await self._chat(context, turn, prompt, options)
 
@@ -130,36 +126,26 @@ class HermesCli(HermesProgram):
             environment |= {"HERMES_EXEC_ASK": "1", "HERMES_YOLO_MODE": "0"}
 
         query = prompt.encode(errors="replace")
-        if python := _interpreter(Path(command[0])):
-            # -P keeps the workspace's files from standing in for Hermes's modules.
-            command = [*python, "-P", "-c", _LAUNCHER, *command]
+        if prepared := with_prelude(command, "chat"):
+            command = prepared
         elif len(query) <= _MAX_ARGUMENT and b"\0" not in query:
             command, query = [*command, f"--query={query.decode()}"], b""
         else:
             command.append("--query-file=-")
+
+        async def note_work(_: str) -> None:
+            if turn:
+                await turn.progress("")
+
         finished = await process.run(
-            command, input=query, cwd=context.workspace, env=environment, grace=_GRACE
+            command, input=query, cwd=context.workspace, env=environment, on_output=note_work, grace=_GRACE
         )
         if finished.returncode == 2 and command[-1] == "--query-file=-":
             raise AgentError(
                 "The prompt doesn't fit in an argument, and this Hermes takes it no other way through a "
                 "wrapper. Set `command` to the `hermes` script in its virtual environment, or update Hermes."
             )
-        return finished
-
-
-def _interpreter(program: Path) -> list[str] | None:
-    """The Python that runs this script; None for anything else, such as a shell wrapper."""
-    try:
-        with program.open("rb") as file:
-            first, _, rest = file.read(1024).decode(errors="replace").partition("\n")
-    except OSError:
-        return None
-    if first.startswith("#!") and re.search(r"[/ ]python[\d.]*( -\w+)?$", first):
-        return first[2:].split()
-    # pip and uv write this when the interpreter's path is too long for the first line, or has a space.
-    beside = program.resolve().with_name("python")
-    return [str(beside)] if rest.startswith("'''exec'") and beside.exists() else None
+        return attrs.evolve(finished, stdout=finished.stdout.replace(SIGN_OF_WORK, ""))
 
 
 def _image_options(images: Sequence[Attachment], folder: Path) -> tuple[list[str], str]:

@@ -9,14 +9,13 @@ from contextlib import ExitStack
 import anyio
 
 from agentmesh.connector import AgentError, Attachment, Kind, Reason, Turn, Unavailable
+from agentmesh.hosts import LONGEST_WAIT
 from agentmesh_openclaw.connection import Connection, ConnectionLost
 from agentmesh_openclaw.frames import Frame, count_at, message_text, text_at
 from agentmesh_openclaw.gateway import Gateway
 from agentmesh_openclaw.outcome import Aborted, Transcript, is_pending, reply_in_response, was_aborted
 
 _MESH_TOOL_PREFIX = "agentmesh__"
-# The mesh's own timeout comes first. The gateway's ends a run whose node has died.
-_TIMEOUT_MARGIN = 10
 _POLL_SECONDS = 1.0
 _HISTORY = {"limit": 200, "maxChars": 500_000}
 
@@ -111,7 +110,8 @@ class Run:
             "sessionKey": self._session_key,
             "idempotencyKey": self._id,
             "message": turn.prompt,
-            "timeout": math.ceil(turn.timeout) + _TIMEOUT_MARGIN,
+            # The mesh ends the run itself. The gateway's clock counts waits too, and can't be put back.
+            "timeout": math.ceil(turn.timeout) + LONGEST_WAIT,
         }
         if turn.kind in (Kind.TASK, Kind.RESULT):
             # Marks the text as another agent's, which the model may leave unanswered.
@@ -132,6 +132,7 @@ class Run:
             self._turn.tools.bind(key)
 
     async def _on_event(self, name: str, event: Frame) -> None:
+        await self._turn.progress("")  # Whatever the run does is a sign of work: thoughts, a tool's output.
         if name == "chat" and event.get("state") == "delta":
             # The whole text so far, since increments get merged and rewritten.
             if text := message_text(event.get("message")):

@@ -18,6 +18,8 @@ _MAX_IMAGE = 12_000_000
 # Hermes replaces `@file:x` and its kin with what they name. It also deletes `00~` and `01~` as the litter of
 # a terminal, which spoils "8:00~9:00" and could join the halves of a reference.
 _ACTIVE = re.compile(r"(?<=@)(?=(?:file|folder|git|url):|(?:diff|staged)\b)|(?<=0[01])(?=~)")
+# Not thinking.delta or status.update, which also say that Hermes is still waiting for its model.
+_WORK = ("message.", "reasoning.", "tool.", "subagent.")
 
 
 def defuse(text: str) -> str:
@@ -118,6 +120,8 @@ class Exchange:
                 if event.session == self._session.live and event.type in ("message.complete", "error"):
                     self._queued = False
                 continue
+            if event.type.startswith(_WORK):
+                await self._turn.progress("")
             match event.type:
                 case "message.complete" | "error":
                     return event

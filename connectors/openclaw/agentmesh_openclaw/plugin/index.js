@@ -31,8 +31,18 @@ function runner(api, spec, context) {
   return async (_callId, args, signal) => {
     const account = accountIn(context.getRuntimeConfig?.() ?? api.config);
     if (!isConfigured(account)) throw new Error(`channels.${ID} is not set. Run \`agentmesh link\`.`);
-    return asResult(await call(account, { tool: spec.name, args, session: context.sessionKey, signal }));
+    const session = context.sessionKey;
+    const onWaiting = () => reportWait(session).catch(({ message }) => api.logger.warn(`agentmesh: ${message}`));
+    return asResult(await call(account, { tool: spec.name, args, session, signal, onWaiting }));
   };
+}
+
+/** OpenClaw aborts a run after 15 minutes with no activity. Of a plugin's events, only a tool's count as that. */
+async function reportWait(sessionKey) {
+  const { emitDiagnosticEvent } = await import("openclaw/plugin-sdk/diagnostic-runtime");
+  const step = { sessionKey, toolName: `${ID}__wait`, toolCallId: randomUUID() };
+  emitDiagnosticEvent({ ...step, type: "tool.execution.started" });
+  emitDiagnosticEvent({ ...step, type: "tool.execution.completed", durationMs: 0 });
 }
 
 const targetOf = (raw) => String(raw ?? "").trim().replace(/^agentmesh:/, "");

@@ -8,8 +8,11 @@ const LONGEST_PAUSE_MS = 15_000;
 const DEFAULT_TIMEOUT_SECONDS = 3600;
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
-/** Returns the tool's text. Aborting hangs up, and that cancels the agent that was asked. */
-export async function call(account, { tool, args, session, signal }) {
+/**
+ * Returns the tool's text. Aborting hangs up, and that cancels the agent that was asked.
+ * Meanwhile `onWaiting` is called whenever the mesh answers a ping.
+ */
+export async function call(account, { tool, args, session, signal, onWaiting }) {
   const seconds = account.timeoutSeconds ?? DEFAULT_TIMEOUT_SECONDS;
   const timeout = AbortSignal.timeout(Math.min(Math.ceil(seconds * 1000), LONGEST_TIMER_MS));
   try {
@@ -18,6 +21,7 @@ export async function call(account, { tool, args, session, signal }) {
       signal: signal ? AbortSignal.any([signal, timeout]) : timeout,
       onOpen: (send) => send({ type: "call", id: 1, tool, arguments: args, session }),
       onFrame({ type, text }, finish) {
+        if (type === "pong") onWaiting?.();
         if (type === "result") finish(null, text ?? "");
         if (type === "error") finish(new Error(`The mesh could not run the call. ${text}`));
       },

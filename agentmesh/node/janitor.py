@@ -71,7 +71,10 @@ class Janitor:
         after = max(self._told.get(owner, 0), self._trimmer.floors.get(owner, 0))
         async for seq, message in self._bus.mailboxes.messages(f"{owner.key}.*", after):
             delay = partial(router.delay, turn_id=message.id, cause=problem)
-            await self._services.engine.advance(message.chain, delay, known=message)
+            step = await self._services.engine.advance(message.chain, delay, known=message)
+            if step and not step.changed:
+                # An earlier round may have stored the notice or the fallback's turn, and got no further.
+                await self._services.engine.recover(message.chain, besides=message.id)
             self._told[owner] = seq
 
     async def _expire(self, owner: Owner) -> None:

@@ -38,10 +38,23 @@ class Stops:
             return step or await self._engine.advance(chain, router.stop, known=await self.unrecorded(chain))
 
         step = await self._engine.bus.to_the_end(stop)
-        await self._stop_posts(step)
+        await self._follow_up(step)
         return None if step is None else int(step.changed)
 
     async def conversation(self, origin: Origin) -> int:
+        return await self._stop_all(await self._mail_of(origin))
+
+    async def open_in(self, origin: Origin) -> tuple[str, ...]:
+        """The conversation's open chains, in the order in which to stop them."""
+        chains = []
+        for chain in _newest_first(await self._mail_of(origin)):
+            with suppress(Unreadable):
+                entry, _ = await self._engine.bus.chains.head(chain)
+                if entry is None or not entry.chain.ended:
+                    chains.append(chain)
+        return tuple(chains)
+
+    async def _mail_of(self, origin: Origin) -> list[tuple[int, Envelope]]:
         directory = self._engine.directory
         mailboxes = [
             agent_mailbox(card.name, session_of(card, origin, directory))
@@ -49,14 +62,12 @@ class Stops:
         ]
         # All cursors are read before any mail, so a chain that changes mailbox meanwhile is still seen.
         cursors = [await self._mailboxes.cursors.get(mailbox) for mailbox in mailboxes]
-        return await self._stop_all(
-            [
-                (seq, message)
-                for mailbox, cursor in zip(mailboxes, cursors, strict=True)
-                async for seq, message in self._mailboxes.messages(mailbox, cursor.done if cursor else 0)
-                if message.origin.conversation == origin.conversation
-            ]
-        )
+        return [
+            (seq, message)
+            for mailbox, cursor in zip(mailboxes, cursors, strict=True)
+            async for seq, message in self._mailboxes.messages(mailbox, cursor.done if cursor else 0)
+            if message.origin.conversation == origin.conversation
+        ]
 
     async def everything(self) -> int:
         floors = {backlog.owner: backlog.floor for backlog in await self._mailboxes.backlogs()}
@@ -66,17 +77,25 @@ class Stops:
         return await self._stop_all([found async for found in self._mailboxes.messages("agent.>", after)])
 
     async def _stop_all(self, found: list[tuple[int, Envelope]]) -> int:
-        # Newest first: stopping a running turn lets the one behind it start.
-        chains = {message.chain: message for _, message in sorted(found, key=lambda pair: -pair[0])}
         stopped = 0
-        for chain, message in chains.items():
+        for chain, message in _newest_first(found).items():
             with suppress(Unreadable):
                 step = await self._engine.advance_surely(chain, router.stop, known=message)
                 stopped += step is not None and step.changed
-                await self._stop_posts(step)
+                await self._follow_up(step)
         return stopped
 
-    async def _stop_posts(self, step: Step | None) -> None:
-        """A post begins a chain in another chat, and is charged to its turn's chain under that chain's id."""
-        for borrower in step.chain.lent if step else ():
+    async def _follow_up(self, step: Step | None) -> None:
+        if step is None:
+            return
+        if step.chain.stopped and not step.changed:
+            # This may be the repeat of a stop that was stored, and got no further.
+            await self._engine.recover(step.chain.id)
+        # A post begins a chain in another chat, and is charged to its turn's chain under that chain's id.
+        for borrower in step.chain.lent:
             await self._engine.advance_surely(borrower, router.stop)
+
+
+def _newest_first(found: list[tuple[int, Envelope]]) -> dict[str, Envelope]:
+    """By chain. Stopping a running turn lets the one behind it start, so that one is stopped before."""
+    return {message.chain: message for _, message in sorted(found, key=lambda pair: -pair[0])}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from agentmesh.bus.mail.mailboxes import Cursor, agent_mailbox
 from agentmesh.chat import COMMANDS
 from agentmesh.control import presence, sessions
@@ -12,14 +14,27 @@ from agentmesh.routing.step import session_of
 
 
 async def run_command(
-    services: Services, command: str, origin: Origin, channel: ChannelCard, *, tried_at: float | None = None
+    services: Services,
+    command: str,
+    origin: Origin,
+    channel: ChannelCard,
+    *,
+    chains: Sequence[str] | None = None,
+    tried_at: float | None = None,
 ) -> str | None:
-    """Does it, and returns what to tell the chat. ``tried_at`` is when a try that was cut short began."""
+    """Does it, and returns what to tell the chat.
+
+    So that it can be repeated, ``chains`` are those that /stop is for, and ``tried_at`` is when a try that
+    was cut short began.
+    """
     everyone = list(services.engine.directory.agents.values())
     reachable = [card for card in everyone if channel.may_reach(card.name)]
     if command == "stop":
+        for chain in chains or ():
+            await services.stops.chain(chain)
+        found = await services.stops.conversation(origin) if chains is None else len(chains)
         # Each stopped chain sends a notice of its own.
-        return None if await services.stops.conversation(origin) else "Nothing is running here."
+        return None if found else "Nothing is running here."
     if command == "new":
         # What the others were told on this chat's behalf goes too, unless everybody shares that session.
         own = [

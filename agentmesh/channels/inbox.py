@@ -39,6 +39,8 @@ class _Command:
 
     begun_by: str | None = None
     time: float = 0.0
+    #: For /stop, those that were open when it first came.
+    chains: tuple[str, ...] = ()
 
 
 def current_minute() -> int:
@@ -213,11 +215,14 @@ class ChannelInbox:
         if command != "stop":
             await self._count(message)
         # A replayed /stop or /new would hit what came after it. One that an error cut short is done again.
-        ours = _Command(begun_by=self.card.name, time=time.time())
+        chains = await self._services.stops.open_in(origin) if command == "stop" else ()
+        ours = _Command(begun_by=self.card.name, time=time.time(), chains=chains)
         first = ours if await self._commands_seen.replace(id, ours, 0) else await self._commands_seen.get(id)
         if first and first.begun_by == self.card.name:
             tried_at = None if first is ours else first.time
-            if answer := await run_command(self._services, command, origin, self.card, tried_at=tried_at):
+            if answer := await run_command(
+                self._services, command, origin, self.card, chains=first.chains, tried_at=tried_at
+            ):
                 await self._tell(origin, answer, id, None)
             await self._commands_seen.put(id, _Command())
 

@@ -49,6 +49,21 @@ async def test_a_new_that_comes_again_after_a_later_message_resets_once(mesh, mo
         assert keys[1:] == [f"{keys[0]}:new:1"] * 2
 
 
+async def test_a_stop_that_comes_again_after_a_later_message_leaves_that_alone(mesh, monkeypatch):
+    script(mesh, "alpha", gate := Gate())
+    mesh.add("chat", chat := TestChannel(), agent="alpha")
+    async with mesh:
+        first = await chat.say("one")
+        await gate.reached()
+        fail_next_post(monkeypatch, mesh)
+        with pytest.raises(BusError):
+            await chat.say("/stop", id="7")
+        second = await chat.say("two")
+        await chat.say("/stop", id="7")
+        gate.open()
+        assert [(await mesh.result(chain)).status for chain in (first, second)] == ["stopped", "completed"]
+
+
 async def test_the_chat_is_told_of_a_stop_that_failed_halfway_and_is_not_repeated(mesh, monkeypatch):
     script(mesh, "alpha", gate := Gate())
     mesh.add("chat", chat := TestChannel(), agent="alpha")

@@ -6,6 +6,7 @@ import pytest
 
 from agentmesh.channels.inbox import ChannelInbox
 from agentmesh.connector import BusError
+from agentmesh_telegram.intake import Intake
 from tests.servers import free_port
 from tests.telegram.fake_api import Methods
 from tests.telegram.fake_world import ANN, BOB
@@ -120,3 +121,29 @@ async def test_a_bus_error_after_a_download_costs_neither_the_message_nor_its_pl
         await until(lambda: len(scene.turns) == 2)
     assert (scene.heard(), unconfirmed) == (["look", "next"], [2, 2])
     assert len(telegram.called("getFile")) == 1
+
+
+async def test_a_download_that_ends_while_another_chat_is_served_lets_no_message_pass(
+    scene, telegram, may_download, monkeypatch
+):
+    submit, download, downloaded = ChannelInbox.submit, Intake._download, anyio.Event()
+
+    async def noted(self, *arguments):
+        await download(self, *arguments)
+        downloaded.set()
+
+    async def bobs_takes_longer(self, message):
+        if message.text == "from Bob":
+            may_download.set()
+            await downloaded.wait()
+        return await submit(self, message)
+
+    monkeypatch.setattr(Intake, "_download", noted)
+    monkeypatch.setattr(ChannelInbox, "submit", bobs_takes_longer)
+    scene.direct.say(ANN, photo=telegram.photo(b"cat"), caption="first")
+    scene.direct.say(ANN, "second")
+    telegram.direct(BOB, scene.alpha_bot).say(BOB, "from Bob")
+    scene.direct.say(ANN, "third")
+    async with scene.running():
+        await until(lambda: len(scene.turns) == 4)
+    assert [text for text in scene.heard() if text != "from Bob"] == ["first", "second", "third"]

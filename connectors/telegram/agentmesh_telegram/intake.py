@@ -68,11 +68,14 @@ class Intake:
         """Submits what need not wait, and begins the downloads. Call it again after ``rest``."""
         async with self._in_order:
             now = self._bot.clock.now()
-            pieces = [piece for piece in self.waiting.values() if piece.chat not in self._downloading]
+            # A download may end meanwhile, and its chat's later messages must not pass those left out.
+            held = set(self._downloading)
+            pieces = [piece for piece in self.waiting.values() if piece.chat not in held]
             for each in bundle(pieces, self._settled):
                 last = each.pieces[-1]
-                if last.chat not in self._downloading and not (each.open and now - last.seen < _JOIN_SECONDS):
+                if last.chat not in held and not (each.open and now - last.seen < _JOIN_SECONDS):
                     await self._take(each)
+                    held.update(self._downloading)
 
     async def rest(self) -> None:
         """Waits until another piece may have come, or a download has ended."""

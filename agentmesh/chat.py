@@ -55,7 +55,7 @@ class Outbound:
     #: The same when delivery is tried again.
     id: str
     chain: str
-    #: ``reply`` or ``notice``; or, in the mirror, ``task``, ``result`` or ``progress`` (interim words).
+    #: ``reply``, ``notice`` or ``progress`` (interim words); in the mirror also ``task`` and ``result``.
     kind: Kind
     #: An agent's name, or "mesh" for a notice.
     sender: str

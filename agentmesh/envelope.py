@@ -188,10 +188,8 @@ class Envelope:
     line: int | None = None
     #: For a chat, the message to show before this one.
     after: str | None = None
-    #: Whether the origin's agent wrote this while it handed over.
+    #: Whether the origin's agent wrote this while it handed over; on a reply, that it repeats such words.
     interim: bool = False
-    #: For a reply: whether the chat has had these words already, as interim ones.
-    shown: bool = False
     #: For a task: what other agents have said since its recipient's last turn.
     context: tuple[Remark, ...] = ()
     #: On a first message with no record: whether the client shows what is said on the way.

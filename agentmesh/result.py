@@ -29,7 +29,7 @@ class Message:
     time: float
     #: The names of its files.
     files: tuple[str, ...]
-    #: Whether the origin's agent wrote this while it handed over.
+    #: Whether the origin's agent wrote this while it handed over; on a reply, that it repeats such words.
     interim: bool = False
 
 
@@ -68,7 +68,9 @@ class Result:
     @property
     def interim(self) -> tuple[Message, ...]:
         """What the origin's agent wrote while it handed over."""
-        return tuple(message for message in self.transcript if message.interim)
+        return tuple(
+            message for message in self.transcript if message.interim and message.kind is not Kind.REPLY
+        )
 
     def to_json(self) -> dict[str, Any]:
         """The fields as JSON values. Files are described, without their content."""

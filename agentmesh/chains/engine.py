@@ -140,10 +140,12 @@ class Engine:
         step = await self.advance(lender, partial(router.lend, borrower=borrower))
         return step is None or borrower in step.chain.lent
 
-    async def files_of(self, turn: Envelope) -> tuple[FileRef, ...]:
-        """The files of a turn's chain, the latest of each name last."""
+    async def files_of(self, turn: Envelope, *, only_given: bool = False) -> tuple[FileRef, ...]:
+        """The files of a turn's chain, or those that the turn was given. The latest of each name is last."""
         entry, _ = await self.bus.chains.head(turn.chain)
         latest = tuple(entry.chain.files.values()) if entry else ()
+        if entry and only_given:
+            latest = entry.chain.open[turn.id].work.given if turn.id in entry.chain.open else ()
         return (*(file for file in turn.files if file not in latest), *latest)
 
     async def recover(self, chain: str, *, besides: str = "") -> None:

@@ -88,7 +88,7 @@ class Intake:
             granted=0 if allowance.turns is None else max(0, max_turns - allowance.turns),
             lender=allowance.lender,
             mirror=chat is not None and chat.mirror,
-            watched=chat.mirror or chat.interim if chat else opening.watched,
+            watched=chat is not None or opening.watched,
         )
 
         step = Step(Entry(chain=chain), self._engine.directory, time.time())

@@ -47,6 +47,10 @@ class Outbox:
 def _for_chat(entry: Entry) -> list[Envelope]:
     if entry.chain.origin.via is None:
         return []
-    said = [m for m in entry.messages if m.kind in (Kind.REPLY, Kind.NOTICE) and not m.shown]
+    said = [
+        m
+        for m in entry.messages
+        if m.kind in (Kind.REPLY, Kind.NOTICE) and not (m.interim and entry.chain.watched)
+    ]
     # The ids end in a number that counts up through the chain.
     return sorted([*said, *entry.mirrored], key=lambda message: int(message.id.rpartition("-")[2]))

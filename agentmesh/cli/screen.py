@@ -8,7 +8,6 @@ from agentmesh.chat import Progress
 from agentmesh.cli import output
 from agentmesh.envelope import Kind
 from agentmesh.result import Message, Result
-from agentmesh.routing.handover import is_only_a_task
 
 
 class Screen:
@@ -20,8 +19,8 @@ class Screen:
         #: The turn whose text the cursor stands behind.
         self._open: str | None = None
         self._answered: set[str | None] = set()
-        #: These may come again as the reply.
-        self._interim: list[str] = []
+        #: Each turn's interim words, where they were too long for the line of a handover.
+        self._said: dict[str, str] = {}
 
     async def progress(self, progress: Progress) -> None:
         # Progress travels by another way than messages, and can come after the answer.
@@ -37,17 +36,17 @@ class Screen:
         turn = message.parent or message.id
         if message.kind is Kind.NOTICE:
             self.problem(message.text)
-        elif message.kind is Kind.REPLY and message.text == "\n\n".join(self._interim) and self._interim:
+        elif message.kind is Kind.REPLY and message.interim:
             return
-        elif message.kind is Kind.REPLY or (message.kind is Kind.PROGRESS and not message.interim):
+        elif message.kind in (Kind.REPLY, Kind.PROGRESS):
             self._conclude(turn, message.sender, message.text)
-        elif message.interim and not (message.recipient and is_only_a_task(message.text)):
+        elif message.interim and output.one_line(message.text) != message.text:
             self._conclude(turn, message.sender, message.text)
-            self._interim.append(message.text)
-            if message.recipient and not message.reason:
+            self._said[turn] = message.text
+            if not message.reason:
                 self.aside(f"  {message.sender} → {message.recipient} ({message.kind})")
         elif message.kind is not Kind.REQUEST and not message.reason:
-            text = f": {output.one_line(message.text)}"
+            text = "" if self._said.get(turn) == message.text else f": {output.one_line(message.text)}"
             if (streamed := self._streamed.get(turn)) and message.text.startswith(streamed):
                 self._conclude(turn, message.sender, message.text)
                 text = ""
@@ -62,7 +61,7 @@ class Screen:
         self.end_line()
         self._streamed.clear()
         self._answered.clear()
-        self._interim.clear()
+        self._said.clear()
 
     def aside(self, text: str) -> None:
         self.end_line()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import secrets
+import time
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import partial
@@ -44,23 +45,26 @@ def serving(
     bus: Bus, workspace: Workspace, agent: str, turn: str | None
 ) -> AbstractAsyncContextManager[None]:
     """Runs the errands of one turn, or those of the agent's calls from outside any."""
-    return bus.signals.serve([_key(agent, turn)], _Errand, partial(_run, bus, workspace))
+    return bus.signals.serve([_key(agent, turn)], _Errand, partial(_run, bus, workspace, time.time()))
 
 
 async def collect(
     bus: Bus, source: Source, names: Sequence[str], known: Sequence[FileRef]
 ) -> tuple[FileRef, ...]:
     """The files that a call names: the chain's, or else by their path in the workspace."""
-    by_name = {name: file for file in known for name in (safe_name(file.name), file.name)}
-    if paths := tuple(name for name in dict.fromkeys(names) if name not in by_name):
-        receipt = await _send(bus, source, _Errand(paths=paths, files=tuple(known)))
-        if receipt is None or receipt.refusal:
-            cause = receipt.refusal if receipt else _cause(paths[0], "you have no workspace")
-            raise Refused(
-                f"{cause} This chain's files: {names_of(known) or 'none'}.", reason=Reason.FILE_LEFT_OUT
-            )
-        by_name |= zip(paths, receipt.files, strict=True)
-    return tuple(by_name[name] for name in dict.fromkeys(names))
+    paths, by_name = tuple(dict.fromkeys(names)), _by_name(known)
+    receipt = await _send(bus, source, _Errand(paths=paths, files=tuple(known))) if paths else _Receipt()
+    if receipt is None:
+        unknown = [name for name in paths if name not in by_name]
+        receipt = (
+            _Receipt(refusal=_cause(unknown[0], "you have no workspace"))
+            if unknown
+            else _Receipt(files=tuple(by_name[name] for name in paths))
+        )
+    if receipt.refusal:
+        why = f"{receipt.refusal} This chain's files: {names_of(known) or 'none'}."
+        raise Refused(why, reason=Reason.FILE_LEFT_OUT)
+    return receipt.files
 
 
 async def deliver(bus: Bus, source: Source, files: Sequence[FileRef]) -> Sequence[str]:
@@ -76,8 +80,9 @@ async def _send(bus: Bus, source: Source, errand: _Errand) -> _Receipt | None:
     return await bus.signals.ask(key, errand, _Receipt, timeout=_TIMEOUT)
 
 
-async def _run(bus: Bus, workspace: Workspace, errand: _Errand) -> _Receipt:
+async def _run(bus: Bus, workspace: Workspace, began: float, errand: _Errand) -> _Receipt:
     files: tuple[FileRef, ...] = ()
+    known = _by_name(errand.files)
     try:
         if not errand.paths:
             handout = await hand_out(
@@ -85,6 +90,10 @@ async def _run(bus: Bus, workspace: Workspace, errand: _Errand) -> _Receipt:
             )
             return _Receipt(notes=tuple(handout.notes))
         for path in errand.paths:
+            # A namesake that the agent has just written is the later file.
+            if path in known and not await to_thread.run_sync(workspace.has_changed, path, began):
+                files += (known[path],)
+                continue
             try:
                 attachment = await to_thread.run_sync(workspace.read, path)
             except ValueError as error:
@@ -93,6 +102,11 @@ async def _run(bus: Bus, workspace: Workspace, errand: _Errand) -> _Receipt:
     except BusError as error:
         return _Receipt(refusal=str(error))
     return _Receipt(files=files)
+
+
+def _by_name(files: Sequence[FileRef]) -> dict[str, FileRef]:
+    """Also by the name under which each was saved."""
+    return {name: file for file in files for name in (safe_name(file.name), file.name)}
 
 
 def _cause(path: str, why: str) -> str:

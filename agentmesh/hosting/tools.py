@@ -111,7 +111,10 @@ class Tools:
                 raise UsageError("`files` must be a list of names or paths.")
             if len(names) > MAX_FILES:
                 raise UsageError(f"A message can carry {MAX_FILES} files, and this one has {len(names)}.")
-            known = await self._engine.files_of(source.turn) if names and source.turn and source.exact else ()
+            known: tuple[FileRef, ...] = ()
+            if names and source.turn and source.exact:
+                is_outsider = self._engine.directory.find(source.agent).briefing == "task"
+                known = await self._engine.files_of(source.turn, only_given=is_outsider)
             return await courier.collect(self._engine.bus, source, names, known)
 
     def _listing(self, source: Source) -> str:

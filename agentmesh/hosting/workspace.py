@@ -17,6 +17,8 @@ from agentmesh.routing.text.markup import split_fences
 from agentmesh.turn import Reply
 
 _MEDIA = re.compile(r"^[ \t]*+MEDIA:[ \t]*+(?!https?://)(\S.{0,4095})(\n|\Z)", re.MULTILINE)
+# A file's time comes from a coarser clock than ours.
+_CLOCK_TICK = 0.02
 _OUR_FOLDER = "[0-9a-f]" * 12
 
 
@@ -51,6 +53,12 @@ class Workspace:
             return self._read(name.removeprefix("file://"))
         except (OSError, RuntimeError) as error:
             raise ValueError(getattr(error, "strerror", None) or "it can't be read") from None
+
+    def has_changed(self, name: str, since: float) -> bool:
+        """Whether a file of this name lies at the top of the workspace, and was written since then."""
+        with suppress(OSError, ValueError):
+            return "/" not in name and (self.path / name).lstat().st_mtime >= since - _CLOCK_TICK
+        return False
 
     def attach_media(self, reply: Reply) -> Reply:
         """Turns the ``MEDIA:`` lines outside code into attachments."""

@@ -65,6 +65,5 @@ def channel_card(channel: ChannelEntry, traits: ChannelTraits) -> ChannelCard:
         chosen_ids=traits.chosen_ids,
         agent=options.agent,
         may_call=options.may_call,
-        interim=traits.mirror,
         mirror=traits.mirror if options.mirror is None else options.mirror,
     )

@@ -11,6 +11,14 @@ from agentmesh.result import Report
 
 
 @attrs.frozen(kw_only=True)
+class Enclosed:
+    """The files that come with a task. Its recipient's ``briefing`` says which of the two it gets."""
+
+    named: tuple[FileRef, ...] = ()
+    all: tuple[FileRef, ...] = ()
+
+
+@attrs.frozen(kw_only=True)
 class Work:
     """What an agent has gathered on one request or task, over all the turns that this takes it."""
 
@@ -20,6 +28,8 @@ class Work:
     brought: tuple[FileRef, ...] = ()
     #: What it wrote for its asker while it handed over.
     interim: tuple[Answer, ...] = ()
+    #: Kept where a fallback may get the task.
+    enclosed: Enclosed | None = None
 
 
 @attrs.frozen(kw_only=True)

@@ -57,8 +57,6 @@ class ChannelCard:
     agent: str | None = None
     may_call: tuple[str, ...] | None = None
     mirror: bool = True
-    #: Whether it shows interim words with the mirror off. A program expects only its answer.
-    interim: bool = False
     self_id: str = ""
     username: str = ""
     groups: tuple[str, ...] = ()

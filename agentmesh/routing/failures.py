@@ -8,7 +8,7 @@ import attrs
 
 from agentmesh.envelope import Kind
 from agentmesh.errors import LIMITS, Reason
-from agentmesh.routing import limits, notices
+from agentmesh.routing import handover, limits, notices
 from agentmesh.routing.chain import Chain, OpenTurn, StandIn
 from agentmesh.routing.step import Step
 
@@ -43,11 +43,13 @@ def fallbacks(step: Step, turn_id: str, turn: OpenTurn) -> list[str]:
         return []
     channel = directory.channels.get(message.origin.via or "")
     sender = step.card(turn.caller.agent) if turn.caller else channel
+    # Whoever waits for this answer can't be the one to give it.
+    waiting = [caller.agent for caller in message.callers if caller.blocking or caller == turn.caller]
     return [
         name
         for name in (turn.stand_in.others if turn.stand_in else step.card(turn.agent).fallback)
         if name in directory.agents
-        and name not in (turn.agent, turn.caller and turn.caller.agent)
+        and name not in (turn.agent, *waiting)
         and (sender is None or sender.may_reach(name))
     ]
 
@@ -69,9 +71,8 @@ def pass_on(step: Step, turn_id: str, turn: OpenTurn, reason: str, failures: tup
         max_turns=None,
         interim=False,
     )
-    if message.kind is Kind.TASK and step.card(name).briefing == "task":
-        # Which of its files were named for it is no longer known.
-        message = attrs.evolve(message, files=())
+    if message.kind is Kind.TASK and turn.work.enclosed:
+        message = attrs.evolve(message, files=handover.files_for(step, name, turn.work.enclosed))
     if not limits.reached(step.chain, step.card(name), message.hops_left):
         step.notify(
             Reason.FALLBACK, notices.stands_in(name, turn.agent, reason), about=f"{name} {turn.agent}"

@@ -7,16 +7,17 @@ from collections.abc import Sequence
 
 import attrs
 
-from agentmesh.envelope import MAX_FILES, Answer, Caller, Kind
+from agentmesh.envelope import MAX_FILES, Answer, Caller, Envelope, Kind
 from agentmesh.errors import Reason
 from agentmesh.routing import notices
-from agentmesh.routing.chain import Join, Work
+from agentmesh.routing.chain import Enclosed, Join, Work
 from agentmesh.routing.files import Files, merged, names_of
+from agentmesh.routing.handles import handles_of
 from agentmesh.routing.mentions import handovers, passed_over
 from agentmesh.routing.step import Step
+from agentmesh.routing.text.markup import prose
 
-_OPENS_WITH_MENTION = re.compile(r"[\s*_-]*+[@＠]")
-_NEW_PARAGRAPH = re.compile(r"\n[ \t\r]*+\n\s*+(?![*_-]*+ ?[@＠])\S")
+_LINES_READ = 50
 
 
 def recipients(
@@ -41,9 +42,13 @@ def recipients(
     return [agent for agent in meant if card.may_reach(agent)]
 
 
-def files_for(step: Step, agent: str, work: Work, named: Files) -> Files:
-    """What a task carries where its sender has not chosen: all that the sender was given, too."""
-    files = named if step.card(agent).briefing == "task" else merged(work.given, named)
+def grant(step: Step, task: Envelope, enclosed: Enclosed) -> Answer | None:
+    kept = enclosed if enclosed.all and step.card(task.recipient).fallback else None
+    return step.grant(task, work=Work(given=task.files, enclosed=kept))
+
+
+def files_for(step: Step, agent: str, enclosed: Enclosed) -> Files:
+    files = enclosed.named if step.card(agent).briefing == "task" else enclosed.all
     if surplus := names_of(files[:-MAX_FILES]):
         why = notices.left_out(agent, surplus, f"a message carries at most {MAX_FILES} files")
         step.notify(Reason.FILE_LEFT_OUT, why, about=why)
@@ -54,7 +59,7 @@ def hand_over(step: Step, turn_id: str, join: Join, agents: Sequence[str], words
     """Sends a turn's last words to these agents. With none, they only go with the tasks that it sent."""
     text, files, unseen = words.text, words.files, step.unseen(words.files)
     is_origins = join.caller is None and turn_id != step.chain.salt
-    reached = []
+    enclosed, reached = Enclosed(named=files, all=merged(join.work.given, files)), []
     for number, agent in enumerate(agents):
         id = step.chain.next_id()
         task = step.message(
@@ -62,12 +67,12 @@ def hand_over(step: Step, turn_id: str, join: Join, agents: Sequence[str], words
             join.agent,
             agent,
             text,
-            files_for(step, agent, join.work, files),
+            files_for(step, agent, enclosed),
             hops_left=words.hops_left,
             caller=Caller(agent=join.agent, turn=turn_id, task=id),
             id=id,
         )
-        join.tasks[id] = step.grant(attrs.evolve(task, interim=is_origins and number == 0))
+        join.tasks[id] = grant(step, attrs.evolve(task, interim=is_origins and number == 0), enclosed)
         if join.tasks[id] is None:
             reached.append(agent)
     if not agents:
@@ -75,8 +80,9 @@ def hand_over(step: Step, turn_id: str, join: Join, agents: Sequence[str], words
             attrs.evolve(step.message(Kind.PROGRESS, join.agent, "", text, files), interim=is_origins)
         )
 
-    is_for_asker = not (agents and is_only_a_task(text))
+    is_for_asker = not (agents and _is_only_a_task(step, text, agents))
     if is_for_asker:
+        words = attrs.evolve(words, text=_spent(step, text, agents)) if join.caller else words
         join.work = attrs.evolve(join.work, interim=(*join.work.interim, words))
     if step.chain.mirror and (reached or not agents):
         step.show(Kind.TASK if agents else Kind.PROGRESS, join.agent, ", ".join(reached), text, unseen)
@@ -84,6 +90,19 @@ def hand_over(step: Step, turn_id: str, join: Join, agents: Sequence[str], words
         step.show(Kind.PROGRESS, join.agent, "", text, unseen)
 
 
-def is_only_a_task(text: str) -> bool:
-    """Whether each paragraph opens with a mention, so that none is likely to be meant for the asker."""
-    return bool(_OPENS_WITH_MENTION.match(text)) and not _NEW_PARAGRAPH.search(text)
+def _is_only_a_task(step: Step, text: str, agents: Sequence[str]) -> bool:
+    """Whether each line opens with one of the agents that it goes to, so that none is for the asker."""
+    handles, lines = handles_of(step.directory), text.split("\n", _LINES_READ)
+    starts = (prose(line[:200]) for line in lines if line.strip())
+    openers = (handles.first_mention.match(start) or handles.opening_alias.match(start) for start in starts)
+    return len(lines) <= _LINES_READ and all(opener and handles.agent(opener) in agents for opener in openers)
+
+
+def _spent(step: Step, text: str, agents: Sequence[str]) -> str:
+    """Without the @ of these agents, which would wake them again if the asker repeated the words."""
+    names = "|".join(re.escape(handle) for handle, agent in step.directory.handles.items() if agent in agents)
+    return (
+        re.sub(rf"[@＠](?<![a-z0-9]@)(?=(?:{names})(?![a-z0-9_]))", "", text, flags=re.IGNORECASE)
+        if names
+        else text
+    )

@@ -9,7 +9,7 @@ import attrs
 from agentmesh.envelope import Answer, Caller, Kind, digest
 from agentmesh.errors import Reason, Refused
 from agentmesh.routing import failures, handover, limits, notices, settlement
-from agentmesh.routing.chain import Join, OpenTurn, Work
+from agentmesh.routing.chain import Enclosed, Join, OpenTurn, Work
 from agentmesh.routing.files import Files
 from agentmesh.routing.step import Step
 
@@ -70,7 +70,8 @@ def call(
         return id
 
     unseen = step.unseen(files or ())
-    files = handover.files_for(step, agent, turn.work, ()) if files is None else files
+    enclosed = Enclosed(named=files or (), all=turn.work.given if files is None else files)
+    files = handover.files_for(step, agent, enclosed)
     caller = Caller(agent=turn.agent, turn=turn_id, task=id, blocking=blocking, session=turn.session)
     task = step.message(
         Kind.TASK,
@@ -88,7 +89,7 @@ def call(
     elif agent == turn.agent or not step.card(turn.agent).may_reach(agent):
         refusal = step.refuse(task, Reason.NOT_ALLOWED, notices.not_allowed(turn.agent, agent))
     else:
-        refusal = step.grant(task)
+        refusal = handover.grant(step, task, enclosed)
     if refusal:
         # It would be refused again on a rerun, and a caller that keeps trying must not fill the log.
         step.changed = refusal.reason not in noticed
@@ -155,7 +156,8 @@ def fail(
     is_passed_on = failures.pass_on(step, turn_id, turn, reason, failed)
     if not is_passed_on:
         # An agent that asked will get only the code.
-        settlement.rescue(step, [*(turn.work.interim if turn.caller else ()), *turn.answers])
+        finished = settlement.finished(turn.agent, turn.work, turn.answers)
+        settlement.rescue(step, [*(turn.work.interim if turn.caller else ()), *finished])
     if join := step.chain.joins.get(turn_id):
         join.sender, join.caller = "failed", None
         settlement.resolve(step, turn_id)
@@ -170,12 +172,16 @@ def stop(step: Step) -> None:
     """Ends the chain now."""
     step.changed = not step.chain.ended
     if step.changed:
+        works = [join.work for join in step.chain.joins.values() if join.caller]
+        works += [turn.work for turn in step.chain.open.values() if turn.caller]
         for id in list(step.chain.open):
             step.drop(id, Reason.CANCELLED)
         step.chain.joins.clear()
         step.chain.unheard.clear()
         step.chain.stopped = step.chain.stopped or Reason.CANCELLED
         step.notify(Reason.CANCELLED, notices.cancelled())
+        for words in () if step.chain.mirror else (words for work in works for words in work.interim):
+            add_unfinished(step, words.agent, words.text)
 
 
 def add_unfinished(step: Step, agent: str, text: str) -> None:

@@ -80,7 +80,10 @@ def _join(step: Step, turn_id: str, newest: Answer | None = None) -> Answer | No
             caller=join.caller,
         )
         if refusal := step.grant(result, answers, _with_results(join.work, given)):
-            rescue(step, given)
+            # The origin has the interim words of its own agent already.
+            rescue(
+                step, [*(join.work.interim if join.caller else ()), *finished(join.agent, join.work, given)]
+            )
     if not refusal and newest and newest.given:
         step.mirror(Kind.RESULT, newest.agent, join.agent, newest.text, newest.files)
     return refusal
@@ -94,7 +97,7 @@ def _unanswered(step: Step, join: Join, answers: tuple[Answer, ...], hops_left: 
         words = _as_one(join.agent, join.work.interim, hops_left)
         if join.caller:
             return words
-        step.reply(words, is_shown=step.chain.watched and not words.files)
+        step.reply(words, interim=True)
     failures = tuple(id for answer in answers for id in answer.failures)
     return Answer(
         agent=join.agent, hops_left=hops_left, reason=cause.reason, detail=cause.detail, failures=failures
@@ -106,14 +109,14 @@ def conclude(step: Step, turn: OpenTurn, answer: Answer) -> bool:
     work, chain = turn.work, step.chain
     if work.interim and not answer.files and (not answer.text or is_courtesy(answer.text)):
         # It has added nothing, so the results are passed on as well.
-        results = [*chain.unheard.pop(line_of_work(turn), ()), *(a for a in turn.answers if a.given)]
+        results = [*chain.unheard.pop(line_of_work(turn), ()), *finished(turn.agent, turn.work, turn.answers)]
         if turn.caller:
             words = _as_one(turn.agent, [*work.interim, *results], answer.hops_left)
-            settle(step, turn.caller, attrs.evolve(words, files=merged(work.brought, words.files)))
+            settle(step, turn.caller, words)
         else:
             words = _as_one(turn.agent, work.interim, answer.hops_left)
-            step.reply(words, is_shown=chain.watched and not words.files)
-            rescue(step, results)
+            step.reply(words, interim=True)
+            rescue(step, _latest(results))
         return True
     if not answer.given:
         return False
@@ -139,6 +142,24 @@ def _with_results(work: Work, answers: Iterable[Answer]) -> Work:
     return attrs.evolve(work, given=merged(work.given, files), brought=merged(work.brought, files))
 
 
+def finished(agent: str, work: Work, answers: Iterable[Answer]) -> list[Answer]:
+    """The results that an agent has in hand, and the other files that results have brought it."""
+    given = [answer for answer in answers if answer.given]
+    names = {file.name for answer in given for file in answer.files}
+    if others := tuple(file for file in work.brought if file.name not in names):
+        given.append(Answer(agent=agent, files=others))
+    return given
+
+
+def _latest(answers: Sequence[Answer]) -> list[Answer]:
+    """Without the files that a later answer replaces."""
+    kept, later = [], set[str]()
+    for answer in reversed(answers):
+        kept.append(attrs.evolve(answer, files=tuple(f for f in answer.files if f.name not in later)))
+        later |= {file.name for file in answer.files}
+    return kept[::-1]
+
+
 def rescue(step: Step, answers: Iterable[Answer]) -> None:
     for answer in answers:
         if answer.given:
@@ -150,10 +171,10 @@ def line_of_work(turn: OpenTurn) -> str:
 
 
 def keep_unheard(step: Step, turn: OpenTurn) -> None:
-    if not step.chain.replied and (given := [answer for answer in turn.answers if answer.given]):
+    if not step.chain.replied and (given := finished(turn.agent, turn.work, turn.answers)):
         step.chain.unheard.setdefault(line_of_work(turn), []).extend(given)
 
 
 def wind_up(step: Step) -> None:
     if step.chain.ended:
-        rescue(step, [answer for answers in step.chain.unheard.values() for answer in answers])
+        rescue(step, _latest([answer for answers in step.chain.unheard.values() for answer in answers]))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import attrs
 
-from agentmesh.envelope import Answer, Caller, Envelope, FileRef, Kind, Origin, Remark, digest
+from agentmesh.envelope import MAX_FILES, Answer, Caller, Envelope, FileRef, Kind, Origin, Remark, digest
 from agentmesh.errors import LIMITS
 from agentmesh.routing import limits, notices
 from agentmesh.routing.chain import Chain, Entry, OpenTurn, StandIn, Work
@@ -147,16 +147,16 @@ class Step:
             notice = attrs.evolve(self.message(Kind.NOTICE, MESH, "", text), reason=reason)
             self.entry.messages.append(self._in_chat_order(notice))
 
-    def reply(self, answer: Answer, *, is_shown: bool = False) -> None:
-        """``is_shown`` is for words that a chat has had already."""
-        self.chain.replied = True
-        self.chain.unheard.clear()
-        reply = self.message(
-            Kind.REPLY, answer.agent, "", answer.text, answer.files, hops_left=answer.hops_left
-        )
-        self.entry.messages.append(
-            attrs.evolve(reply, shown=True) if is_shown else self._in_chat_order(reply)
-        )
+    def reply(self, answer: Answer, *, interim: bool = False) -> None:
+        """``interim`` is for words that the origin has had already, if it watches."""
+        chain, files = self.chain, answer.files
+        chain.replied = True
+        chain.unheard.clear()
+        for start in range(0, len(files) or 1, MAX_FILES):
+            text, lot = "" if start else answer.text, files[start : start + MAX_FILES]
+            reply = self.message(Kind.REPLY, answer.agent, "", text, lot, hops_left=answer.hops_left)
+            reply = attrs.evolve(reply, interim=True) if interim else reply
+            self.entry.messages.append(reply if interim and chain.watched else self._in_chat_order(reply))
 
     def mirror(self, kind: Kind, sender: str, recipient: str, text: str, files: Files) -> None:
         if not self.chain.mirror:

@@ -72,6 +72,16 @@ async def test_when_the_last_fallback_fails_too_so_does_the_chain(mesh):
     assert (result.status, result.turns) == ("failed", 2)
 
 
+async def test_a_fallback_that_waits_further_up_is_passed_over(mesh):
+    script(mesh, "top", lambda turn: turn.ask("middle", "go"))
+    script(mesh, "middle", lambda turn: turn.ask("low", "go"))
+    script(mesh, "low", BROKEN, fallback=["top", "spare"])
+    script(mesh, "spare", "here")
+    async with mesh:
+        result = await mesh.ask("top", "go")
+    assert (result.status, result.text) == ("completed", "here")
+
+
 async def test_a_fallback_past_the_budget_is_not_tried(make_mesh):
     mesh = make_mesh(max_turns=1)
     script(mesh, "lead", BROKEN, fallback=["second"])

@@ -1,11 +1,12 @@
 """Files travel with a task, and come back with its result."""
 
+import os
 import re
 from pathlib import Path
 
 import pytest
 
-from agentmesh import Attachment, Refused, Reply
+from agentmesh import AgentError, Attachment, Refused, Reply
 from agentmesh.connector import MAX_FILE_BYTES, AgentConnector
 from agentmesh.testing import TestChannel
 from tests.scripted import Gate, gather, reasons, script
@@ -178,6 +179,82 @@ async def test_an_agent_with_no_workspace_reads_text_and_the_person_is_told_of_t
     assert f"````\n{hostile.data.decode()}\n````" in model.turns[0].prompt
     assert (result.status, reasons(result)) == ("completed", ["file_left_out"])
     assert result.notices[0].text.startswith("model did not get scan.pdf: with no `workspace`")
+
+
+@pytest.mark.parametrize("then", [None, AgentError("broken"), "Marked.\n\n@editor proofread it"])
+async def test_the_files_of_an_ask_reach_the_origin_however_its_asker_ends(mesh, then):
+    async def ask_first(turn):
+        await turn.ask("legal", "review it")
+        if isinstance(then, Exception):
+            raise then
+        return then
+
+    script(mesh, "lead", ask_first, "Thanks!")
+    script(mesh, "legal", Reply("Marked.", [MARKED]))
+    script(mesh, "editor", "No typos.")
+    async with mesh:
+        assert (await mesh.ask("lead", "go")).attachments == (MARKED,)
+
+
+@pytest.mark.parametrize("last", ["Done.", None])
+async def test_only_the_later_version_arrives_when_the_lead_adds_nothing(mesh, last):
+    second = Attachment("marked.txt", b"proofread")
+    script(mesh, "lead", "On it.\n@legal review it", "@editor proofread it", last)
+    script(mesh, "legal", Reply("Marked.", [MARKED]))
+    script(mesh, "editor", Reply("Read.", [second]))
+    async with mesh:
+        assert (await mesh.ask("lead", "go")).attachments == (second,)
+
+
+async def test_more_files_than_a_reply_holds_come_in_several(mesh):
+    script(mesh, "lead", "@a @b draw", "Here they are.")
+    for name in "ab":
+        script(mesh, name, Reply("drawn", [Attachment(f"{name}{n}.txt", b"x") for n in range(20)]))
+    async with mesh:
+        result = await mesh.ask("lead", "go")
+    assert [len(message.files) for message in result.transcript if message.kind == "reply"] == [32, 8]
+    assert (result.text, len(result.attachments)) == ("Here they are.", 40)
+
+
+@pytest.mark.parametrize(("is_rewritten", "sent"), [(True, b"rewritten"), (False, MARKED.data)])
+async def test_a_name_means_the_workspaces_file_only_if_this_turn_wrote_it(
+    mesh, tmp_path, is_rewritten, sent
+):
+    (path := tmp_path / "marked.txt").write_text("from another job")
+    os.utime(path, (0, 0))
+
+    async def lead(turn):
+        if is_rewritten:
+            path.write_text("rewritten")
+        return await turn.tools.call("ask_agent", {"agent": "legal", "text": "see", "files": ["marked.txt"]})
+
+    script(mesh, "lead", lead, workspace=tmp_path)
+    legal = script(mesh, "legal", "ok")
+    async with mesh:
+        await mesh.ask("lead", "go", attachments=[MARKED])
+    assert [file.data for file in legal[0].attachments] == [sent]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "files"), [("full", "task", (MARKED,)), ("task", "full", (CONTRACT, MARKED))]
+)
+async def test_a_fallback_gets_the_files_of_its_own_briefing(mesh, first, second, files):
+    script(mesh, "lead", Reply("@legal review it", [MARKED]), "Here.")
+    script(mesh, "legal", AgentError("broken"), fallback=["spare"], briefing=first)
+    spare = script(mesh, "spare", "ok", briefing=second)
+    async with mesh:
+        await mesh.ask("lead", "go", attachments=[CONTRACT])
+    assert spare[0].attachments == files
+
+
+async def test_a_task_only_briefing_can_name_no_other_file_of_the_chain(mesh):
+    arguments = {"agent": "parrot", "text": "repeat", "files": ["scan.pdf"]}
+    script(mesh, "lead", Reply("@outsider review it", [MARKED]), lambda turn: turn.text)
+    script(mesh, "outsider", lambda turn: turn.tools.call("ask_agent", arguments), briefing="task")
+    script(mesh, "parrot", "never")
+    async with mesh:
+        result = await mesh.ask("lead", "go", attachments=[CONTRACT, SCAN])
+    assert result.text.startswith("Refused:") and result.text.endswith("This chain's files: marked.txt.")
 
 
 async def test_a_task_only_briefing_gets_only_the_files_that_were_named_for_it(mesh):

@@ -3,14 +3,14 @@
 import pytest
 
 from agentmesh import AgentError
-from agentmesh.connector import ChannelTraits
 from agentmesh.testing import TestChannel
-from tests.scripted import echo, script, stored_events
+from tests.scripted import Gate, echo, script, stored_events
 from tests.waiting import until
 
 pytestmark = pytest.mark.anyio
 
 PART_ONE = "Part 1 text\n\n@artist draw it"
+SPENT = "Part 1 text\n\nartist draw it"
 
 
 async def test_a_delegate_learns_who_asked_for_what_and_what_was_said_since_its_last_turn(mesh):
@@ -98,17 +98,39 @@ async def test_a_chat_shows_interim_words_once(mesh, mirror, last):
     assert "the person who asked has seen it" in lead[1].prompt
 
 
-async def test_a_program_gets_only_its_answer(mesh):
-    class Program(TestChannel):
-        traits = ChannelTraits(mirror=False)
-
-    lead = script(mesh, "lead", PART_ONE, "Parts 1 and 2")
-    script(mesh, "artist", "a drawing")
-    mesh.add("program", program := Program(), agent="lead")
+@pytest.mark.parametrize(
+    ("words", "is_shown"),
+    [
+        ("@artist draw it", False),
+        ("- **@artist**, draw it\n\n画家，请快一点", False),
+        ("@ann Owls hunt at night.\n\n@artist draw one", True),
+        ("@artist draw one\nMeanwhile: owls hunt at night.", True),
+    ],
+)
+async def test_with_no_mirror_only_a_bare_task_goes_unshown(mesh, words, is_shown):
+    script(mesh, "lead", words, "Here is the picture.")
+    script(mesh, "artist", "a drawing", aliases=["画家"])
+    mesh.add("chat", chat := TestChannel(), agent="lead", mirror=False)
     async with mesh:
-        await program.say("go")
-        assert [message.text for message in await program.wait_for(count=1)] == ["Parts 1 and 2"]
-    assert "has not seen it" in lead[1].prompt
+        await chat.say("go")
+        await until(lambda: any(message.kind == "reply" for message in chat.sent))
+    assert [message.text for message in chat.sent] == [words] * is_shown + ["Here is the picture."]
+
+
+@pytest.mark.parametrize("end", ["max_turns", "cancelled"])
+async def test_a_delegates_interim_words_outlive_a_limit_and_a_stop(make_mesh, end):
+    mesh, gate = make_mesh(max_turns=3), Gate("a drawing")
+    script(mesh, "boss", "@lead go")
+    script(mesh, "lead", PART_ONE)
+    script(mesh, "artist", gate)
+    async with mesh:
+        chain = await mesh.send("boss", "go")
+        await gate.reached()
+        if end == "cancelled":
+            await mesh.stop(chain)
+        gate.open()
+        result = await mesh.result(chain)
+    assert result.reason == end and SPENT in (result.notices[0].text if end == "cancelled" else result.text)
 
 
 @pytest.mark.parametrize("last", [None, "NO_REPLY", "Thanks @artist!", "收到"])
@@ -130,18 +152,19 @@ async def test_so_they_are_when_a_wrongly_woken_agent_has_nothing_to_say(mesh):
 @pytest.mark.parametrize(
     ("drawing", "last", "heard"),
     [
-        ("a drawing", "Part 2 text", f"{PART_ONE}\n\nPart 2 text"),
-        ("a drawing", "Thanks!", f"{PART_ONE}\n\n[artist] a drawing"),
-        (AgentError("broken"), None, PART_ONE),
+        ("a drawing", "Part 2 text", f"{SPENT}\n\nPart 2 text"),
+        ("a drawing", "Thanks!", f"{SPENT}\n\n[artist] a drawing"),
+        (AgentError("broken"), None, SPENT),
     ],
 )
 async def test_an_agent_that_asked_gets_the_interim_words_too(mesh, drawing, last, heard):
-    boss = script(mesh, "boss", "@lead go", "Finished.")
+    boss = script(mesh, "boss", "@lead go", echo)
     script(mesh, "lead", PART_ONE, last)
     script(mesh, "artist", drawing)
     async with mesh:
         result = await mesh.ask("boss", "go")
     assert (boss[1].text, [message.text for message in result.interim]) == (heard, ["@lead go"])
+    assert result.text == heard
 
 
 @pytest.mark.parametrize("asker", ["lead", "boss"])

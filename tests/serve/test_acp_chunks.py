@@ -7,9 +7,7 @@ from agentmesh.serve.acp.chunks import Chunks
 
 def shown(*steps):
     chunks = Chunks()
-    return (
-        "".join([getattr(chunks, method)(*arguments) or "" for method, *arguments in steps]) + chunks.finish()
-    )
+    return "".join([getattr(chunks, method)(*arguments) or "" for method, *arguments in steps])
 
 
 @given(st.text("ab \n中"), st.lists(st.integers(0, 30)), st.lists(st.integers(0, 30)))
@@ -35,12 +33,10 @@ def test_the_reply_arrives_once_whichever_drafts_come_and_whenever(reply, before
         ),
         ([("draft", "t", "One\nTwo"), ("reply", "t", "One\n2")], "One\nTwo\n\n2"),
         (
-            [("draft", "t", "@b do"), ("handover", "t", "@b do it"), ("reply", "u", "Done")],
+            [("draft", "t", "@b do"), ("reply", "t", "@b do it"), ("reply", "u", "Done")],
             "@b do it\n\nDone",
         ),
-        ([("draft", "t", "@b do"), ("handover", "t", "@b do it")], "@b do it"),
-        ([("draft", "t", "Hi"), ("handover", "t", "Hi, b"), ("reply", "t", "Hi Ann")], "Hi Ann"),
-        ([("draft", "t", "Hi"), ("handover", "t", "Hi, b"), ("reply", "t", "Hi")], "Hi"),
+        ([("draft", "t", "@b do"), ("reply", "t", "@b do it")], "@b do it"),
         ([("reply", "t", "Same"), ("reply", "t", "Same")], "Same\n\nSame"),
         (
             [

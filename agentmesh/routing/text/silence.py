@@ -36,14 +36,16 @@ _SENTENCE_END = re.compile(
     re.IGNORECASE,
 )
 # Thai and Lao end a sentence with a mere space.
-_PAUSE = re.compile(r"(?:\s-+|[–—]|[\u0e00-\u0eff]\s)\s*\Z")
+_PAUSE = re.compile(r"(?:\s-+|[–—,，]|[\u0e00-\u0eff]\s)\s*\Z")
 _NO_NEWS = re.compile(
-    r"\b(?:nothing|no (?:new|update|change)|nada|nichts|rien)|没有|[无無]|ありません", re.IGNORECASE
+    r"\b(?:nothing|no (?:new|update|change)|nada|s(?:in|em) nov|nichts|keine|rien|nessun|niente|ничего|нет\b)"
+    r"|没有|[无無]|ありません|なし|없",
+    re.IGNORECASE,
 )
 _ABOUT_A_MARKER = re.compile(
     r"\b(?:(?:if|when|wenn|si)\b|marker|token|answer|repl|respon|antwort|répon)"
     r"|\b(?:says?|sends?|use|with|is|but|than|or|and)\W*\Z"
-    r"|如果|就|回复|回答|返回|输出|发送|标记|[是用]\W*\Z|ตอบ|คือ|ว่า|ใช้|พิมพ์|_reply|_skip|[:：=]\s*\Z",
+    r"|如果|就|回复|回答|返回|输出|发送|标记|[是用]\W*\Z|ตอบ|คือ|ว่า|ใช้|พิมพ์|_reply|_skip|_ok|отве|отправ|[:：=]\s*\Z",
     re.IGNORECASE,
 )
 # A quotation, or a list whose item is the marker.

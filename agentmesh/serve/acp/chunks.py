@@ -12,7 +12,6 @@ class Chunks:
         self._has_begun = False
         #: By turn: what was sent of its text since that last started over.
         self._sent: dict[str, str] = {}
-        self._handed_on: dict[str, str] = {}
         self._ended: set[str] = set()
         #: The turn that wrote the last chunk.
         self._speaker: str | None = None
@@ -21,29 +20,18 @@ class Chunks:
         """Drafts are best effort: one may be missing, or come after the reply."""
         return "" if turn in self._ended else self._advance(turn, _settled(text))
 
-    def handover(self, turn: str | None, text: str) -> None:
-        """A turn that hands its words on has no reply. If its drafts began them, this is how they end."""
-        if turn in self._sent and text.strip().startswith(self._sent[turn]):
-            self._handed_on[turn] = text.strip()
-
     def reply(self, turn: str | None, text: str) -> str:
         if turn is None or turn in self._ended:
             return self.aside(text)
         self._ended.add(turn)
-        self._handed_on.pop(turn, None)
         return self._advance(turn, text.strip(), is_reply=True)
 
     def aside(self, text: str) -> str:
         """Text that continues no draft."""
-        return self.finish() + self._paragraph(text.strip()) if text.strip() else ""
-
-    def finish(self) -> str:
-        """Ends the paragraph that is being written."""
-        turn, rest = self._speaker, ""
-        if turn in self._handed_on and (whole := self._handed_on.pop(turn)).startswith(self._sent[turn]):
-            rest = self._advance(turn, whole)
+        if not text.strip():
+            return ""
         self._speaker = None
-        return rest
+        return self._paragraph(text.strip())
 
     def _advance(self, turn: str, text: str, *, is_reply: bool = False) -> str:
         sent = self._sent.get(turn, "")

@@ -13,7 +13,6 @@ from agentmesh.chat import Approval, Progress
 from agentmesh.envelope import Attachment, Kind
 from agentmesh.errors import Reason
 from agentmesh.result import Message
-from agentmesh.routing.handover import is_only_a_task
 from agentmesh.serve.acp import content
 from agentmesh.serve.acp.chunks import Chunks
 
@@ -30,8 +29,6 @@ class View:
         self._client = client
         self._session = session
         self._chunks = Chunks()
-        #: These may come again as the reply.
-        self._interim: list[str] = []
         # Drafts and messages come from two tasks, and chunks must leave in the order they were cut.
         self._order = anyio.Lock()
 
@@ -43,14 +40,11 @@ class View:
 
     async def show_message(self, message: Message) -> None:
         if message.kind is Kind.REPLY:
-            if message.text != "\n\n".join(self._interim):
+            if not message.interim:
                 await self._append(lambda: self._chunks.reply(message.parent, message.text))
         elif message.kind in (Kind.TASK, Kind.PROGRESS):
-            if message.interim and not (message.recipient and is_only_a_task(message.text)):
-                self._interim.append(message.text)
+            if message.interim:
                 await self._append(lambda: self._chunks.reply(message.parent, message.text))
-            else:
-                self._chunks.handover(message.parent, message.text)
             if message.kind is Kind.TASK and message.reason is None:
                 await self._note(f"{message.sender} → {message.recipient}")
         elif message.reason == Reason.AGENT_DOWN:
@@ -65,7 +59,6 @@ class View:
         await self._append(lambda: self._chunks.aside(text))
 
     async def finish(self, files: Sequence[Attachment]) -> None:
-        await self._append(self._chunks.finish)
         for file in files:
             await self._send(content.block_of(file))
 

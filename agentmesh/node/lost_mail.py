@@ -10,17 +10,21 @@ import attrs
 
 from agentmesh.bus.bus import Bus
 from agentmesh.bus.nats.layout import Stream
-from agentmesh.bus.records.codec import Unreadable
+from agentmesh.bus.records.codec import Unreadable, decode
 from agentmesh.chains.engine import Engine
 from agentmesh.control.presence import call_the_roll
 from agentmesh.envelope import Envelope, Kind, Origin
 from agentmesh.errors import Reason
+from agentmesh.events import Event
 from agentmesh.node.salvage import waiting_mail
 from agentmesh.routing import router
-from agentmesh.routing.chain import Chain
+from agentmesh.routing.chain import Chain, Entry
+from agentmesh.routing.step import MESH
 
 #: For another process that has stored a step and is about to publish it. It outlasts one failed try.
 TIME_TO_PUBLISH = 4.0
+
+_RECORD_LOST = "This chain had ended. Its record was lost to damage in the mesh's store (damaged)."
 
 
 @attrs.frozen
@@ -35,9 +39,12 @@ async def fail_lost_turns(engine: Engine, *, chains_are_whole: bool) -> tuple[in
     """Returns how many there were, and those that were spared because they are running."""
     bus, layout = engine.bus, engine.bus.layout
     ids = await _keys(bus, layout.chains, "") | await _keys(bus, layout.events, "message.")
-    if chains_are_whole:
-        ids -= await _keys(bus, layout.events, "chain_ended.")
-    unfinished = [found for id in sorted(ids) if (found := await _unfinished(bus, id))]
+    ended = await _keys(bus, layout.events, "chain_ended.")
+    if not chains_are_whole:
+        for id in sorted(ended):
+            with suppress(Unreadable):
+                await _restore_end(bus, id)
+    unfinished = [found for id in sorted(ids - ended) if (found := await _unfinished(bus, id))]
     mail = await _mail(bus)
     if any(_lost(each, mail) for each in unfinished):
         await anyio.sleep(TIME_TO_PUBLISH)
@@ -76,6 +83,46 @@ async def _fail(engine: Engine, chain: str, id: str, agent: str, message: Envelo
     fail = partial(router.fail, turn_id=id, reason=Reason.DAMAGED, why=why, ran=False, holding=text)
     step = await engine.advance(chain, fail, known=message)
     return step is not None and step.changed
+
+
+async def _restore_end(bus: Bus, id: str) -> None:
+    """Closes the log of a chain that ended, by its event, so that nothing waits for it or runs it again."""
+    head, revision = await bus.chains.head(id)
+    if head and head.chain.ended:
+        return
+    stored = await bus.streams.last(bus.layout.events, bus.layout.events.subject(f"chain_ended.{id}"))
+    if stored is None:
+        return
+    end = decode(Event, stored.data)
+    # With an origin that has no chat, nothing of this entry is ever posted.
+    chain = Chain(
+        id=id,
+        origin=attrs.evolve(head.chain.origin, via=None) if head else Origin(),
+        salt=id[:24],
+        max_hops=0,
+        max_turns=0,
+        hops_left=0,
+        ran=end.count or 0,
+        stopped=end.reason if end.status == "stopped" else None,
+        failed=end.reason if end.status == "failed" else None,
+        replied=end.status == "completed",
+        began=end.time - (end.duration or 0),
+        updated=end.time,
+    )
+    notice = Envelope(
+        id=f"{chain.salt}-0",
+        chain=id,
+        kind=Kind.NOTICE,
+        sender=MESH,
+        recipient="",
+        origin=chain.origin,
+        time=end.time,
+        text=_RECORD_LOST,
+        reason=Reason.DAMAGED,
+    )
+    await bus.chains.append(
+        Entry(chain=chain, index=head.index + 1 if head else 0, messages=[notice]), revision
+    )
 
 
 async def _unfinished(bus: Bus, id: str) -> _Unfinished | None:

@@ -68,6 +68,8 @@ async def deliver_again(bus: Bus) -> None:
 
     for mailbox in {_mailbox(bus, stored.subject) async for stored in waiting_mail(bus)}:
         await cursors.change(mailbox, partial(without_lost_bell, mailbox))
+        # If its cursor was lost, finished mail passes for waiting. Only its chain says that it has run.
+        await bus.mailboxes.note_stop(mailbox)
     for backlog in await bus.mailboxes.backlogs():
         consumer = f"{mail}.{backlog.owner.consumer}"
         config = (await bus.streams.api(f"CONSUMER.INFO.{consumer}"))["config"]

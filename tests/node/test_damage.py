@@ -14,6 +14,7 @@ from agentmesh.bus.nats.streams import Streams
 from agentmesh.errors import BusError
 from agentmesh.node import lost_mail, node, salvage
 from agentmesh.testing import TestChannel
+from tests.bus.mail.costs import no_janitor
 from tests.scripted import Gate, echo, script
 from tests.servers import Server
 from tests.waiting import until
@@ -181,6 +182,83 @@ async def test_damage_elsewhere_is_named(either_version, on_disk, tmp_path, capl
         assert await outcomes(mesh, chains) == expected
         assert (await mesh.ask("alpha", "new", timeout=30)).text == "new"
     assert f"agentmesh_m_{part} is damaged" in errors(caplog)
+
+
+async def settle(mesh):
+    """A cursor is written a moment after the answer."""
+    await until(lambda: not mesh._node.agents["alpha"].reader._locks)
+
+
+@pytest.mark.slow
+async def test_chains_that_ended_keep_their_status_when_their_records_go(either_version, on_disk, tmp_path):
+    script(mesh := on_disk(), "alpha", lambda turn: str(1 / int(turn.text)))
+    async with mesh:
+        before = [await mesh.ask("alpha", text) for text in "10"]
+        await settle(mesh)
+    assert [result.status for result in before] == ["completed", "failed"]
+    flip(tmp_path, "chains", f"agentmesh.m.chains.{before[0].chain}", -19)
+    turns = script(mesh := on_disk(), "alpha", echo)
+    async with mesh:
+        for was in before:
+            now = await mesh.result(was.chain, timeout=30)
+            assert (now.status, now.reason, now.turns) == (was.status, was.reason, 1)
+            assert [notice.text for notice in now.notices] == [lost_mail._RECORD_LOST]
+    assert not turns
+
+
+@pytest.mark.slow
+async def test_a_chat_hears_nothing_of_a_chain_that_had_ended(either_version, on_disk, tmp_path):
+    chains = []
+    for text in TEXTS[:2]:
+        turns = script(mesh := on_disk(), "alpha", lambda turn: f"did {turn.text}")
+        mesh.add("chat", chat := TestChannel(), agent="alpha")
+        async with mesh:
+            await chat.say(text)
+            assert [message.text for message in await chat.wait_for()] == [f"did {text}"]
+            chains.append(turns[0].chain)
+            assert await outcomes(mesh, chains[:-1]) == ["completed"] * len(chains[:-1])
+            await until(lambda: not mesh._node.channels["chat"].reader._locks)
+        flip(tmp_path, "chains", f"did {text}")
+
+
+@pytest.mark.slow
+async def test_a_finished_turn_does_not_run_again_when_its_cursor_is_lost(either_version, on_disk, tmp_path):
+    script(mesh := on_disk(), "alpha", echo)
+    with no_janitor():
+        async with mesh:
+            await mesh.ask("alpha", "pay the bill")
+            await settle(mesh)
+    flip(tmp_path, "state", "agent:alpha:api:direct:local")
+    # Or server 2.15 falls back on the cursor's version before.
+    while b'"want"' in b"".join(p.read_bytes() for p in stream_folder(tmp_path, "state").rglob("*.blk")):
+        flip(tmp_path, "state", '"want"')
+    turns = script(mesh := on_disk(), "alpha", echo)
+    async with mesh:
+        await mesh.ask("alpha", "next", timeout=30)
+    assert [turn.text for turn in turns] == ["next"]
+
+
+@pytest.mark.slow
+async def test_a_block_that_is_cut_short_keeps_its_deletions_and_resets(either_version, on_disk, tmp_path):
+    async def remember(turn):
+        if turn.text == "store":
+            for key in ("kept", "deleted"):
+                await turn.memory.put(key, key)
+            await turn.memory.delete("deleted")
+        return f"{await turn.memory.get('kept')} {await turn.memory.get('deleted')}"
+
+    before = script(mesh := on_disk(), "alpha", remember)
+    async with mesh:
+        await mesh.ask("alpha", "store")
+        await mesh.reset("alpha")
+        for text in ("store", "recall"):
+            await mesh.ask("alpha", text)
+        await settle(mesh)
+    flip(tmp_path, "state", "agentmesh.m.state.cursor.", -19)
+    after = script(mesh := on_disk(), "alpha", remember)
+    async with mesh:
+        assert (await mesh.ask("alpha", "recall", timeout=30)).text == "kept None"
+    assert [turn.session_key for turn in after] == [before[-1].session_key]
 
 
 @pytest.mark.slow

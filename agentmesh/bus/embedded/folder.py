@@ -128,7 +128,8 @@ class Folder:
             for block in [self.path / name for name in files if name.endswith(".blk")]:
                 with suppress(FileNotFoundError):
                     shutil.copy(block, self.path / f"{stream}.{block.stem}.damaged")
-                    blocks.cut_short(block)
+                    index = str(block.with_suffix(".idx").relative_to(self.path))
+                    blocks.cut_short(block, index_is_sound=index not in files)
         checksums.forget(self.path)
 
     def read_comparison(self) -> dict[str, list[str]]:

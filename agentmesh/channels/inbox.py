@@ -214,6 +214,9 @@ class ChannelInbox:
             return
         if command != "stop":
             await self._count(message)
+        if command == "new":
+            # A reset is kept for good, so strangers must not be able to pile them up without bound.
+            await self._services.engine.admission.admit([], 0)
         # A replayed /stop or /new would hit what came after it. One that an error cut short is done again.
         chains = await self._services.stops.open_in(origin) if command == "stop" else ()
         ours = _Command(begun_by=self.card.name, time=time.time(), chains=chains)

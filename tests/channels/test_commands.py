@@ -65,3 +65,13 @@ async def test_a_guests_new_resets_no_shared_session_that_the_guest_cant_reach(m
         await guests.say("/new")
         assert (await mesh.ask("vault", "hi")).text == owners
         assert (await mesh.result(await guests.say("hi"))).text == f"{guests_own}:new:1"
+
+
+async def test_a_new_is_refused_when_the_storage_is_full(make_mesh):
+    mesh = make_mesh(max_storage=1)
+    script(mesh, "alpha", session)
+    mesh.add("chat", chat := TestChannel(), agent="alpha")
+    async with mesh:
+        await chat.say("/new")
+        (notice,) = await chat.wait_for(count=1)
+    assert notice.reason == "storage_full"

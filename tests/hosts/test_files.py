@@ -42,7 +42,9 @@ def by_tool(request):
 def hermes(request):
     if request.tool_results:
         return f"Done.\nMEDIA: {RESULT}"
-    return terminal(f"cat {shlex.join(saved_files(request.last_user))} | tr a-z A-Z > '{RESULT}'")
+    # After a kill, Hermes joins the prompt that was cut off to that of the rerun.
+    task = request.last_user.rpartition("Leave it undone")[2]
+    return terminal(f"cat {shlex.join(saved_files(task))} | tr a-z A-Z > '{RESULT}'")
 
 
 def review(office, how, meanwhile=None):

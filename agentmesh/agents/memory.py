@@ -7,13 +7,12 @@ from typing import Any
 
 import attrs
 
-from agentmesh.agents.running import RunningTurn
 from agentmesh.chains.outages import outlasting
 from agentmesh.turn import Store
 
 
 @attrs.frozen
-class _PatientStore:
+class PatientStore:
     """A store that raises no error of the bus."""
 
     _store: Store
@@ -26,11 +25,3 @@ class _PatientStore:
 
     async def delete(self, key: str) -> None:
         await outlasting(partial(self._store.delete, key))
-
-
-class PatientTurn(RunningTurn):
-    """A running turn with such a memory."""
-
-    @property
-    def memory(self) -> Store:
-        return _PatientStore(super().memory)

@@ -13,7 +13,6 @@ from anyio.abc import TaskStatus
 from agentmesh.agents.agent import Agent
 from agentmesh.agents.attempt import Attempt
 from agentmesh.agents.exits import contain_exits
-from agentmesh.agents.memory import PatientTurn
 from agentmesh.agents.running import RunningTurn
 from agentmesh.bus.mail.handling import Claim
 from agentmesh.bus.mail.mailboxes import Owner, agent_mailbox
@@ -85,7 +84,7 @@ class AgentRunner(Runner):
         try:
             message = self._checked(await self._services.bus.files.unpack(Envelope, claim.data), claim)
             # Listed before the chain is read, so that a stop is seen one way or the other.
-            running = self.turns[message.id] = PatientTurn(self.agent, message, claim)
+            running = self.turns[message.id] = RunningTurn(self.agent, message, claim)
             try:
                 await self._serve(running)
             finally:

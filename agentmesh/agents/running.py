@@ -7,6 +7,7 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
+from functools import partial
 from typing import Any, Literal
 
 import anyio
@@ -15,10 +16,12 @@ import attrs
 from agentmesh.agents.agent import Agent
 from agentmesh.agents.clock import Clock
 from agentmesh.agents.exits import fail_turn
+from agentmesh.agents.memory import PatientStore
 from agentmesh.bus.mail.handling import Claim
 from agentmesh.calls.sources import Source, call_digest, calling_turn
 from agentmesh.chains import audience
 from agentmesh.chains.admission import clean
+from agentmesh.chains.outages import outlasting
 from agentmesh.chat import Approval, Progress
 from agentmesh.envelope import Attachment, Envelope
 from agentmesh.errors import AgentError, MeshError, Reason, Refused, UsageError
@@ -69,7 +72,7 @@ class RunningTurn:
 
     @property
     def memory(self) -> Store:
-        return BusStore(self._services.bus, "session", self.session_key)
+        return PatientStore(BusStore(self._services.bus, "session", self.session_key))
 
     @property
     def tools(self) -> TurnTools:
@@ -149,7 +152,7 @@ class RunningTurn:
         result, files = await self._services.calls.ask(self.source(), agent, text, attachments or ())
         if result.reason is None:
             answer = ReplyText(result.text)
-            answer.attachments = await self._services.bus.files.load(files)
+            answer.attachments = await outlasting(partial(self._services.bus.files.load, files))
             return answer
         why = next(
             (notice.text for notice in result.notices if notice.reason == result.reason), result.reason

@@ -40,7 +40,6 @@ async def test_a_turn_of_many_lock_terms_runs_once_and_delays_no_other_session(n
 
 
 @pytest.mark.timeout(400)
-@pytest.mark.thorough
 async def test_a_backlog_of_thousands_delays_no_other_session(nats_url, mesh_name):
     mesh, gate = Mesh(nats=nats_url, name=mesh_name), Gate()
     # With so few slots, a session that held on to one, or took several, would show.

@@ -40,7 +40,6 @@ def machines(tmp_path):
         yield server, laptop
 
 
-@pytest.mark.thorough
 def test_delegations_survive_a_minute_without_the_laptop(machines, tmp_path):
     server, laptop = machines
     record = Record(tmp_path / "record.jsonl")

@@ -20,7 +20,7 @@ SCRIPT = Path(__file__).parents[2] / "scripts" / "faults"
     ("cluster", "faults"),
     [
         pytest.param(False, ("kill", "freeze", "cut", "restart"), id="server"),
-        pytest.param(True, ("kill", "leader", "restart"), id="cluster", marks=pytest.mark.thorough),
+        pytest.param(True, ("kill", "leader", "restart"), id="cluster"),
     ],
 )
 async def test_a_short_run_keeps_every_promise(tmp_path, cluster, faults):

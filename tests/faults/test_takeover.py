@@ -168,7 +168,6 @@ async def test_sigterm_finishes_the_running_turn_and_hands_the_rest_to_a_replica
 
 
 @pytest.mark.slow
-@pytest.mark.thorough
 async def test_a_thawed_node_does_not_fail_the_turn_that_its_replica_is_running(replicas, record):
     client, first, second = replicas
     peers = [f"peer{index}" for index in range(10)]

@@ -190,7 +190,6 @@ async def test_with_nobody_to_ask_a_dangerous_command_is_denied(shared, peer):
 
 
 @pytest.mark.parametrize("policy", ["allow", "deny"])
-@pytest.mark.thorough
 async def test_a_standing_policy_asks_nobody(model, tmp_path, policy):
     victim = tmp_path / "victim"
     victim.mkdir()
@@ -245,7 +244,6 @@ async def test_after_a_kill_the_history_is_back_and_is_not_replayed(shared, peer
     assert ABANDONED in model.requests[-1].last_user
 
 
-@pytest.mark.thorough
 async def test_sessions_outlive_the_mesh_and_a_loss_is_told(model, tmp_path):
     def mesh(folder):
         connector, _ = watched_hermes(folder, model)
@@ -260,7 +258,6 @@ async def test_sessions_outlive_the_mesh_and_a_loss_is_told(model, tmp_path):
         assert await talk.answer("do-recall") == "recalled pear"
 
 
-@pytest.mark.thorough
 async def test_the_pool_grows_to_its_bound_and_shrinks_and_a_moved_session_loses_nothing(
     model, script, tmp_path
 ):
@@ -284,7 +281,6 @@ async def test_the_pool_grows_to_its_bound_and_shrinks_and_a_moved_session_loses
     assert not any(map(alive, pids()))
 
 
-@pytest.mark.thorough
 async def test_a_worn_process_is_replaced_once_its_turns_have_ended(model, script, tmp_path):
     connector, pids = watched_hermes(tmp_path, model, max_sessions=2)
     async with talking_to(connector) as talk:
@@ -299,7 +295,6 @@ async def test_a_worn_process_is_replaced_once_its_turns_have_ended(model, scrip
         assert alive(fresh)
 
 
-@pytest.mark.thorough
 async def test_a_background_command_ends_with_the_mesh(model, tmp_path):
     async with talking_to(watched_hermes(tmp_path, model)[0]) as talk:
         await talk.answer(f"do-start<echo $$ | tee {tmp_path}/tool; sleep 600>")

@@ -19,7 +19,6 @@ from tests.waiting import until
 pytestmark = [pytest.mark.anyio, pytest.mark.real]
 
 
-@pytest.mark.thorough
 class TestContract(AgentContract):
     @pytest.fixture(scope="class")
     @classmethod
@@ -85,7 +84,6 @@ async def test_a_stop_ends_a_running_tool_and_the_session_goes_on(model, make_me
     assert "abandoned" in model.requests[-1].last_user
 
 
-@pytest.mark.thorough
 async def test_the_reply_is_only_the_answer_and_nothing_waits_for_approval(model, make_mesh, home, workspace):
     make_home(home, model.url, {"approvals": {"timeout": 3600}})
     (workspace / "precious").mkdir()
@@ -101,7 +99,6 @@ async def test_the_reply_is_only_the_answer_and_nothing_waits_for_approval(model
     assert (workspace / "precious").exists()
 
 
-@pytest.mark.thorough
 async def test_with_approvals_allowed_a_dangerous_command_runs(model, make_mesh, workspace):
     (workspace / "litter").mkdir()
     model.script = calls(Call("terminal", {"command": "rm -rf litter"}))
@@ -110,7 +107,6 @@ async def test_with_approvals_allowed_a_dangerous_command_runs(model, make_mesh,
     assert not (workspace / "litter").exists()
 
 
-@pytest.mark.thorough
 async def test_starts_afresh_when_hermes_has_lost_the_session(model, make_mesh, home):
     async with make_mesh() as mesh:
         await mesh.ask("hermes", "first")
@@ -120,7 +116,6 @@ async def test_starts_afresh_when_hermes_has_lost_the_session(model, make_mesh, 
     assert len(model.requests[-1].user_texts) == 1
 
 
-@pytest.mark.thorough
 async def test_an_mcp_server_gets_the_turn_s_token(model, make_mesh, home, workspace):
     script = f"import os; open({str(workspace / 'token')!r}, 'w').write(os.environ['TOKEN'])"
     server = {"command": sys.executable, "args": ["-c", script], "env": {"TOKEN": "${AGENTMESH_TOKEN}"}}

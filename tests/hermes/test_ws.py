@@ -135,7 +135,6 @@ async def test_a_question_holds_up_no_turn(model, make_mesh):
     assert "your own judgement" in model.requests[-1].tool_results[0]
 
 
-@pytest.mark.thorough
 async def test_a_turn_that_hermes_starts_itself_neither_waits_nor_leaks(model, make_mesh, serve, tmp_path):
     (tmp_path / "precious").mkdir()
     job = {"command": "until [ -e go ]; do sleep 0.1; done", "background": True, "notify_on_complete": True}
@@ -183,7 +182,6 @@ async def test_the_reply_survives_a_dropped_socket(model, make_mesh, serve, ends
     assert (result.text, len(model.requests)) == ("the whole answer", 1)
 
 
-@pytest.mark.thorough
 async def test_an_idle_session_is_closed_and_comes_back_with_its_history(model, make_mesh, serve):
     before = set(await serve.loaded())
 
@@ -198,7 +196,6 @@ async def test_an_idle_session_is_closed_and_comes_back_with_its_history(model, 
     assert model.requests[-1].user_texts == ["[ann] first", "[ann] second"]
 
 
-@pytest.mark.thorough
 async def test_a_killed_server_fails_its_turn_and_later_messages_wait_for_it(
     model, make_mesh, serve, tmp_path
 ):

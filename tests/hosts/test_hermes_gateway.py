@@ -57,7 +57,6 @@ async def test_a_conversation_asks_openclaw_and_a_second_question_reaches_the_sa
     assert await hermes.say(ann, "ask_agent claw: Q3") == "I was told: So far: Q1 Q3"
 
 
-@pytest.mark.thorough
 async def test_thirty_questions_in_a_row_all_get_answers(world, hermes):
     world.claw.script = lambda request: "Answer " + re.search(r"Question (\d+)", request.last_user)[1]
     ann = someone()
@@ -99,7 +98,6 @@ async def test_two_users_during_someone_elses_mesh_turn_get_sessions_of_their_ow
     assert not any(carol in turn.session_key or turn.chain == chain for turn in world.witnessed)
 
 
-@pytest.mark.thorough
 async def test_late_results_return_to_their_own_conversations_and_no_further(world, hermes):
     users = [someone(), someone()]
     for user in users:
@@ -112,7 +110,6 @@ async def test_late_results_return_to_their_own_conversations_and_no_further(wor
     assert world.turns() == ["slow", "slow"]
 
 
-@pytest.mark.thorough
 async def test_a_late_result_waits_for_a_gateway_that_is_down(world, hermes):
     ann = someone()
     await hermes.say(ann, "send_to_agent slow: the accounts")
@@ -123,7 +120,6 @@ async def test_a_late_result_waits_for_a_gateway_that_is_down(world, hermes):
     await until(lambda: any("Done: the accounts" in text for text in hermes.heard(ann)), PATIENCE)
 
 
-@pytest.mark.thorough
 async def test_a_late_result_does_not_interrupt_a_running_turn_or_read_files(world, hermes):
     release, ann = threading.Event(), someone()
     (hermes.home / "note.txt").write_text("the content of the note")
@@ -149,7 +145,6 @@ async def test_a_late_result_does_not_interrupt_a_running_turn_or_read_files(wor
     assert hermes.heard(ann)[-1].replace("\N{ZERO WIDTH SPACE}", "").endswith("Done: see @file:note.txt")
 
 
-@pytest.mark.thorough
 async def test_a_failure_is_shown_to_the_user_and_starts_no_turn(world, hermes):
     ann = someone()
     await hermes.say(ann, "send_to_agent witness: fail")
@@ -159,7 +154,6 @@ async def test_a_failure_is_shown_to_the_user_and_starts_no_turn(world, hermes):
     assert world.turns() == ["witness"]
 
 
-@pytest.mark.thorough
 async def test_stopping_hermes_cancels_the_agent_that_it_waits_for(world, hermes):
     ann = someone()
     hermes.write(ann, "ask_agent slow: never mind")
@@ -168,7 +162,6 @@ async def test_stopping_hermes_cancels_the_agent_that_it_waits_for(world, hermes
     assert (await world.mesh.result(turn.chain, timeout=PATIENCE)).reason == "cancelled"
 
 
-@pytest.mark.thorough
 async def test_the_model_is_told_when_the_mesh_is_down(hermes):
     assert "can't be reached (Connection refused)" in await hermes.say(someone(), "ask_agent claw: hello")
 
@@ -183,7 +176,6 @@ async def test_the_skill_is_listed_and_the_shell_calls_as_the_agent(world, herme
     assert [turn.sender for turn in world.witnessed] == ["hermes"]
 
 
-@pytest.mark.thorough
 async def test_a_job_reaches_an_agent_without_its_wrapper_and_the_answer_does_not_bounce(world, hermes):
     report = "All is well. " * 500 + "The end."
     answered = []
@@ -215,7 +207,6 @@ async def test_a_job_reaches_an_agent_without_its_wrapper_and_the_answer_does_no
     ],
     ids=["silence", "failure", "forbidden chat", "unknown agent"],
 )
-@pytest.mark.thorough
 async def test_a_job_with_nothing_to_say_or_nowhere_to_go_sends_nothing(world, hermes, answer, target, error):
     hermes.model.script = lambda request: answer
     job = await hermes.add_job("Report", f"agentmesh:{target}")

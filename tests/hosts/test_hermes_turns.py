@@ -44,7 +44,6 @@ def assert_exact(world, peer, result):
         ("hermes-acp", False, 2),
     ],
 )
-@pytest.mark.thorough
 async def test_each_of_many_sessions_calls_in_its_own_chain(tmp_path, type, websocket, count):
     async def ask(peer):
         assert_exact(world, peer, await world.mesh.ask("hermes", peer, peer=peer, timeout=PATIENCE))
@@ -69,7 +68,6 @@ async def test_the_shell_of_a_cli_turn_keeps_the_turns_token(tmp_path):
             assert_exact(world, peer, await world.mesh.ask("hermes", "Go", peer=peer, timeout=PATIENCE))
 
 
-@pytest.mark.thorough
 async def test_with_no_websocket_channel_hermes_on_its_own_calls_by_mcp(tmp_path):
     with World(tmp_path, websocket=False) as world:
         hermes = world.add_hermes("hermes", "hermes-acp")
@@ -79,7 +77,6 @@ async def test_with_no_websocket_channel_hermes_on_its_own_calls_by_mcp(tmp_path
         assert [turn.origin.account for turn in world.witnessed] == ["hermes"]
 
 
-@pytest.mark.thorough
 async def test_hermes_send_reaches_the_chat_that_is_its_home_channel(tmp_path):
     home = {"platform": "agentmesh", "chat_id": f"family:{GROUP}"}
     with World(tmp_path) as world:

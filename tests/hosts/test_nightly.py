@@ -55,7 +55,6 @@ async def outcome(world):
     return result
 
 
-@pytest.mark.thorough
 async def test_by_the_cron_of_hermes(world):
     job = await world.hermes.add_job("Write the diary", f"agentmesh:family:{GROUP}")
     async with world.up():
@@ -66,7 +65,6 @@ async def test_by_the_cron_of_hermes(world):
     assert (result.status, result.turns) == ("completed", 2)
 
 
-@pytest.mark.thorough
 async def test_by_a_schedule(world):
     async with world.up(SCHEDULE):
         result = await outcome(world)

@@ -11,7 +11,6 @@ from tests.servers import free_port
 pytestmark = [pytest.mark.real, pytest.mark.timeout(900)]
 
 
-@pytest.mark.thorough
 def test_a_gateway_starts_with_the_acpx_block_and_calls_the_mcp_server(tmp_path):
     with ScriptedModel(obey) as model:
         # Or the gateway would fetch acpx.

@@ -59,7 +59,6 @@ def test_the_hosts_users_get_separate_sessions_during_someone_elses_mesh_turn(ho
         assert (lingering.result().status, lingering.result().turns) == ("completed", 1)
 
 
-@pytest.mark.thorough
 def test_thirty_questions_in_a_row_all_get_answers(host):
     for number in range(30):
         assert f"#q{number} only" in host.say("eve", ask("hermes", f"#q{number}"))
@@ -70,7 +69,6 @@ def test_the_model_cannot_choose_the_session(host):
     assert f"for {session_of('fay')}>" in reply
 
 
-@pytest.mark.thorough
 def test_a_refusal_is_text_for_the_model(host):
     assert "Did you mean 'hermes'?" in host.say("fay", ask("hermez", "hello"))
 
@@ -88,7 +86,6 @@ def test_a_late_result_returns_to_the_session_that_asked_and_to_its_chat(host):
         until_blocking(lambda line=line: line in host.sent_on_paper, PATIENCE)
 
 
-@pytest.mark.thorough
 def test_a_failure_returns_as_a_notice(host):
     host.say("ida", f"I am ida. {send('broken', 'try')}")
     turn = host.late_turn("A notice")
@@ -97,7 +94,6 @@ def test_a_failure_returns_as_a_notice(host):
 
 
 @pytest.mark.parametrize("call", [ask, send, message])
-@pytest.mark.thorough
 def test_a_call_from_a_mesh_turn_stays_in_its_chain(host, call):
     result = host.ask_mesh("claw", call("witness", "inside"))
     assert result.status == "completed"
@@ -110,7 +106,6 @@ def test_the_message_tool_reaches_an_agent_and_takes_its_answer_back(host):
     assert "I am jon." in host.late_turn("<by-message").user_texts[0]
 
 
-@pytest.mark.thorough
 def test_the_message_tool_reaches_only_allowed_chats(host):
     assert "may not post" in host.say("kim", message("api:bob", "psst"))
     with host.chat("ann") as chat:
@@ -127,7 +122,6 @@ def test_a_cron_job_reaches_a_chat(host):
     assert (frame["from"], frame["text"]) == ("claw", "Dear diary")
 
 
-@pytest.mark.thorough
 def test_a_cron_job_reaches_an_agent_whose_answer_does_not_bounce(host):
     host.claw.script = lambda request: "job-report" if "the report" in request.last_user else obey(request)
     host.run_job("Write the report", to="witness")
@@ -137,7 +131,6 @@ def test_a_cron_job_reaches_an_agent_whose_answer_does_not_bounce(host):
     assert [line for line in host.witnessed if "job-report" in line] == ["job-report"] * 2
 
 
-@pytest.mark.thorough
 def test_a_session_whose_chat_is_the_mesh_does_not_send_the_answer_back(host):
     host.claw.script = lambda request: "waiting" if request.tool_results else obey(request)
     host.say("lee", send("witness", "no-echo"), channel="agentmesh", to="witness", deliver=True)
@@ -160,7 +153,6 @@ def test_the_host_lists_the_skill_and_its_command_runs_as_the_agent(host):
     assert "<name>agentmesh</name>" in host.claw.requests[-1].system
 
 
-@pytest.mark.thorough
 def test_the_plugin_comes_back_after_the_mesh_restarts(host):
     host.stop_mesh()
     try:

@@ -87,7 +87,6 @@ async def test_five_chains_of_asks_at_once_each_stop_where_they_would_wait_on_th
 @pytest.mark.parametrize(
     ("how", "reason", "turns"), [("ask_agent", "deadlock", 3), ("send_to_agent", "max_hops", 6)]
 )
-@pytest.mark.thorough
 async def test_a_slow_ring_of_three_ends(world, how, reason, turns):
     forward = forwarding(how, {"claw": "hermes", "hermes": "gpt", "gpt": "claw"})
 
@@ -150,7 +149,6 @@ async def test_a_ring_that_forwards_by_shell_command_stops_at_max_hops(world):
 
 
 @pytest.mark.parametrize(("agent", "count"), [("claw", 5), ("hermes", 5), ("cli", 3), ("acp", 3), ("gpt", 8)])
-@pytest.mark.thorough
 async def test_each_of_many_sessions_calls_in_its_own_chain(world, agent, count):
     world.script = together(count, forwarding("ask_agent", {agent: "witness"}))
     peers = people(count)
@@ -161,7 +159,6 @@ async def test_each_of_many_sessions_calls_in_its_own_chain(world, agent, count)
         assert (turn.chain, turn.sender, turn.hops_left) == (result.chain, agent, MAX_HOPS - 2)
 
 
-@pytest.mark.thorough
 async def test_a_call_from_an_unknown_turn_borrows_its_hops_but_not_its_person(world):
     async def is_up():
         return any(c.name == "ws" and c.state == "up" for c in (await world.mesh.status()).connectors)

@@ -89,7 +89,6 @@ def test_the_tutorial_works_as_written(machine, tmp_path):
     assert machine.gateway.token not in first.log + (empty / "my-mesh" / "mesh.toml").read_text()
 
 
-@pytest.mark.thorough
 def test_doctor_gives_the_cure_for_a_wrong_token_and_for_no_model(machine, tmp_path):
     rig = Rig(tmp_path / "mesh")
     rig.env = machine.env | {"OPENCLAW_TOKEN": "not-the-token"}

@@ -93,19 +93,16 @@ def with_password(gateway, **keys):
     return claw(gateway, **{"token": None, "password": PASSWORD, **keys})
 
 
-@pytest.mark.thorough
 async def test_a_turn_with_a_password_over_tls(secure, certificates, model):
     async with mesh_with(with_password(secure, tls_ca=certificates.ca)) as mesh:
         assert await answer(mesh, instruction("say", "safe")) == "safe"
 
 
-@pytest.mark.thorough
 async def test_doctor_finds_a_wrong_password(secure, certificates, tmp_path):
     [finding] = await problems(with_password(secure, password="wrong", tls_ca=certificates.ca), tmp_path)
     assert "refused the password" in finding.message
 
 
-@pytest.mark.thorough
 async def test_a_certificate_must_be_trusted_or_pinned(secure, certificates, tmp_path):
     fingerprint = hashlib.sha256(ssl.PEM_cert_to_DER_cert(certificates.cert.read_text())).hexdigest()
     assert await problems(with_password(secure, tls_fingerprint=fingerprint), tmp_path) == []

@@ -122,7 +122,6 @@ async def test_calls_of_mesh_tools_are_still_announced_after_the_socket_drops(ga
     assert session.expected[:1] == [("ask_agent", arguments)]
 
 
-@pytest.mark.thorough
 async def test_runs_that_the_gateway_resumes_after_a_crash_answer_and_can_be_stopped(
     gateway, model, tmp_path
 ):

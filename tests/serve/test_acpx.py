@@ -55,7 +55,6 @@ async def test_spawns_with_one_peer_share_their_history(acpx):
     assert await acpx("exec", "three") == "heard: three"
 
 
-@pytest.mark.thorough
 async def test_a_session_that_one_process_made_is_loaded_by_the_next(acpx, filed):
     made = await acpx("sessions", "new")
     try:

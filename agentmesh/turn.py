@@ -114,8 +114,24 @@ class Turn:
     #: The most seconds that this turn may work. Waiting for an agent or a person doesn't count.
     timeout: float
     #: The message that began the chain.
-    request: Message
+    request: Message = attrs.field()
     _host: TurnHost = attrs.field(repr=False, eq=False)
+
+    @request.default
+    def _own_message(self) -> Message:
+        """For a turn that a connector's test makes."""
+        return Message(
+            id=self.id,
+            kind=self.kind,
+            sender=self.sender,
+            recipient=self.agent,
+            text=self.text,
+            hops_left=self.hops_left + 1,
+            reason=None,
+            parent=None,
+            time=0.0,
+            files=tuple(file.name for file in self.attachments),
+        )
 
     @property
     def memory(self) -> Store:

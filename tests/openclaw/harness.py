@@ -69,7 +69,6 @@ class Session:
             chain="chain",
             hops_left=5,
             timeout=timeout,
-            request=None,
             host=self,
         )
 

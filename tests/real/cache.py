@@ -1,4 +1,4 @@
-"""Where scripts/test --real installs the real programs, and what to do when one is missing."""
+"""Where scripts/test --all installs the real programs, and what to do when one is missing."""
 
 import os
 from pathlib import Path

@@ -1,7 +1,4 @@
-"""What travels between agents and channels.
-
-Here and elsewhere, the frozen classes that every turn makes have no slots, which makes them quicker to fill.
-"""
+"""What travels between agents and channels."""
 
 from __future__ import annotations
 
@@ -41,7 +38,7 @@ class Kind(StrEnum):
     PROGRESS = "progress"
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True)
 class Origin:
     """The return address of a chain."""
 
@@ -125,7 +122,7 @@ class Caller:
     blocking: bool = False
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True)
 class Answer:
     """How one task settled: with text, with a failure, or with neither."""
 
@@ -158,7 +155,7 @@ class Remark:
     parent: str | None = None
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True)
 class Envelope:
     """One message of a chain. A message that starts a turn gives the turn its id."""
 

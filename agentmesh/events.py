@@ -9,7 +9,7 @@ import attrs
 EventType = Literal["message", "dropped", "turn_started", "turn_ended", "chain_ended", "connector"]
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True)
 class Event:
     """One thing that happened to a message, a turn, a chain or a connector."""
 

@@ -11,7 +11,7 @@ from agentmesh.envelope import Attachment, Kind
 Status = Literal["completed", "silent", "stopped", "failed", "timeout"]
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True)
 class Message:
     """One line of a transcript."""
 
@@ -44,7 +44,7 @@ class Report:
     error: str | None = None
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True)
 class Result:
     """How a chain ended. It never changes; only ``timeout`` says no more than that the waiter gave up."""
 

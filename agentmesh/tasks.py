@@ -51,14 +51,19 @@ def is_cancellation(error: BaseException) -> bool:
 
 
 class Apart(Generic[T]):
-    """Work in a task of its own, which can be left behind, and which only ``cancel`` interrupts."""
+    """Work in a task of its own, which can be left behind, and which only its scope interrupts."""
 
     # The loop keeps only weak references to its tasks.
     _running: ClassVar[set[asyncio.Task[None]]] = set()
 
-    def __init__(self, work: Callable[[], Awaitable[T]], on_end: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self,
+        work: Callable[[], Awaitable[T]],
+        scope: anyio.CancelScope,
+        on_end: Callable[[], None] = lambda: None,
+    ) -> None:
         self.has_ended = False
-        self._scope = anyio.CancelScope()
+        self._scope = scope
         self._error: BaseException | None = None
         self._on_end = on_end
         self._task = asyncio.create_task(self._run(work))
@@ -79,7 +84,7 @@ class Apart(Generic[T]):
     @classmethod
     async def run(cls, work: Callable[[], Awaitable[T]]) -> T:
         """For work that tidies up behind a shield: asyncio's own cancellation goes through anyio's."""
-        apart = cls(work)
+        apart = cls(work, anyio.CancelScope())
         try:
             await asyncio.wait([apart._task])
         except asyncio.CancelledError:

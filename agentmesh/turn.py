@@ -89,7 +89,7 @@ class Reply:
     attachments: Sequence[Attachment] = ()
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True)
 class Turn:
     """One run of one agent on one message."""
 

@@ -95,7 +95,7 @@ class Attempt:
             if is_cancellation(error) or isinstance(error, KeyboardInterrupt | GeneratorExit):
                 raise
             # An outage of NATS is not the agent's error.
-            is_cut_off = self._claim.scope.cancel_called or isinstance(error, NoAnswer | ApiError)
+            is_cut_off = self._claim.is_cut_off or isinstance(error, NoAnswer | ApiError)
             return None if is_cut_off else await self._failure(error)
         finally:
             if self._began and self._message.origin.via:
@@ -119,7 +119,7 @@ class Attempt:
             return await tidy(await agent.connector.take_turn(turn), workspace)
 
     async def _start(self) -> None:
-        if self._claim.scope.cancel_called:
+        if self._claim.is_cut_off:
             await anyio.lowlevel.checkpoint()
         self._began = time.monotonic()
         await self._services.events.about("turn_started", self._message, count=self._claim.attempt)

@@ -94,18 +94,19 @@ class RunningTurn:
             fail_turn.set(self.fail)
             return await work()
 
-        self._work = apart = Apart(as_this_turn, on_end=self._changed.set)
+        claim = self.claim
+        claim.on_cut_off = self._changed.set
+        self._work = apart = Apart(as_this_turn, claim.scope, on_end=self._changed.set)
         try:
-            with self.claim.scope:
-                while not (apart.has_ended or self._verdict):
-                    if (left := self.clock.left) > 0:
-                        await self._changed.wait(min(left, self._agent.options.timeout))
-                    else:
-                        self.fail(AgentError(self.clock.complaint, reason=Reason.TURN_TIMEOUT))
-                if self._verdict:
-                    raise self._verdict
+            while not (apart.has_ended or self._verdict or claim.is_cut_off):
+                if (left := self.clock.left) > 0:
+                    await self._changed.wait(min(left, self._agent.options.timeout))
+                else:
+                    self.fail(AgentError(self.clock.complaint, reason=Reason.TURN_TIMEOUT))
+            if self._verdict and not claim.is_cut_off:
+                raise self._verdict
             # What was finished as the turn was cut off is kept, so that it isn't done again.
-            return apart.result() if apart.has_ended else None
+            return apart.result() if apart.has_ended and not claim.scope.cancelled_caught else None
         finally:
             self.ended = True
             if self._showing:
@@ -115,16 +116,18 @@ class RunningTurn:
 
     async def let_go(self) -> None:
         """Keeps the session's next turn waiting while this one tidies up."""
-        if self._work and not self._work.has_ended:
-            await self._work.cancel(self._agent.connector.traits.time_to_stop)
-            if not self._work.has_ended:
+        # The work refers back to this turn, and a cycle would leave both to the collector.
+        work, self._work = self._work, None
+        if work and not work.has_ended:
+            await work.cancel(self._agent.connector.traits.time_to_stop)
+            if not work.has_ended:
                 self._agent.context.log.warning(
                     "A turn of %s ignores its cancellation", self.message.recipient
                 )
 
     def cancel(self) -> None:
         self.cancelled = True
-        self.claim.scope.cancel()
+        self.claim.cut_off()
 
     def fail(self, error: MeshError) -> None:
         if not self.ended:
@@ -135,7 +138,7 @@ class RunningTurn:
         """What outlives its turn calls unprompted, unless that turn was cancelled: then it can't call."""
         if self._verdict:
             raise Refused("This turn is over, so it can call nobody.", reason=Reason.CANCELLED)
-        if self.ended and not self.claim.scope.cancel_called:
+        if self.ended and not self.claim.is_cut_off:
             return Source(agent=self.message.recipient)
         self.clock.note_work()
         return Source(
@@ -144,7 +147,7 @@ class RunningTurn:
             attempt=self.claim.attempt,
             exact=True,
             waiting=self._waiting,
-            is_cut_off=lambda: self.claim.scope.cancel_called,
+            is_cut_off=lambda: self.claim.is_cut_off,
             on_refusal=self._on_refusal,
         )
 

@@ -29,7 +29,7 @@ class EventLog:
         """Takes an ``Event``'s fields, since most events are never made into one in this process."""
         type, chain = fields["type"], fields.get("chain")
         subject = f"{self._stream.prefix}.{type}.{token(chain) if chain else _NO_CHAIN}"
-        data = encode_fields({key: value for key, value in fields.items() if value not in ("", None)})
+        data = encode_fields({key: value for key, value in fields.items() if value or value == 0})
         if type == "dropped":
             # It may be the only trace of a message, so wait until it is stored.
             await self._streams.put(subject, data)

@@ -19,7 +19,6 @@ from agentmesh.chains.reporter import Reporter
 from agentmesh.chains.waits import Waits
 from agentmesh.envelope import Envelope, FileRef, Kind
 from agentmesh.errors import Reason
-from agentmesh.events import Event
 from agentmesh.routing import notices, router
 from agentmesh.routing.chain import Chain, Entry
 from agentmesh.routing.directory import Directory
@@ -211,16 +210,16 @@ class Engine:
                 Reason.NOT_HANDED_OVER, chain=chain.id, parent=step.cause, sender=sender, recipient=agent
             )
         if was_open and chain.ended:
-            await self.events.emit(
-                Event(
-                    type="chain_ended",
-                    time=step.now,
-                    chain=chain.id,
-                    status=chain.status,
-                    reason=chain.reason,
-                    duration=max(0.0, step.now - chain.began),
-                    count=chain.ran,
-                )
+            await self.events.report(
+                {
+                    "type": "chain_ended",
+                    "time": step.now,
+                    "chain": chain.id,
+                    "status": chain.status,
+                    "reason": chain.reason,
+                    "duration": max(0.0, step.now - chain.began),
+                    "count": chain.ran,
+                }
             )
         await self._outbox.post_in_order(entry, step.revision)
         for message in entry.messages:

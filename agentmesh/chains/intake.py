@@ -21,7 +21,7 @@ from agentmesh.routing.limits import Allowance
 from agentmesh.routing.step import Step, session_of
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True)
 class Opening:
     """The first words of a chain."""
 

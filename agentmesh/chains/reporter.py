@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import attrs
+
 from agentmesh.bus.bus import Bus
 from agentmesh.envelope import Envelope
 from agentmesh.events import Event, EventType
@@ -25,12 +27,12 @@ class Reporter:
         self.hooks: list[Callable[[Event], None]] = []
 
     async def emit(self, event: Event) -> None:
-        await self._report(vars(event))
+        await self.report(attrs.asdict(event, recurse=False))
 
     async def about(
         self, type: EventType, message: Envelope, *, with_text: bool = True, **fields: Any
     ) -> None:
-        await self._report(
+        await self.report(
             {
                 "type": type,
                 "time": time.time(),
@@ -50,11 +52,12 @@ class Reporter:
 
     async def dropped(self, reason: str, *, text: str = "", **fields: Any) -> None:
         """For a message that has no envelope, or none at hand."""
-        await self._report(
+        await self.report(
             {"type": "dropped", "time": time.time(), "reason": reason, "text": self._excerpt(text), **fields}
         )
 
-    async def _report(self, fields: dict[str, Any]) -> None:
+    async def report(self, fields: dict[str, Any]) -> None:
+        """An event by its fields, which is cheaper where no hook wants the ``Event``."""
         if self.hooks:
             event = Event(**fields)
             for hook in self.hooks:

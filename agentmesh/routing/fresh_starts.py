@@ -12,7 +12,7 @@ _EARLIER_LIVES_KEPT = 10
 _RECENT_TOPICS_KEPT = 3
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True)
 class Life:
     """A session from one fresh start to the next."""
 
@@ -24,7 +24,7 @@ class Life:
     ended_by: str | None = None
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True)
 class SessionState:
     """What the mesh knows of a session. It is stored in the cursor of the session's mailbox."""
 

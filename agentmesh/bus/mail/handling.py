@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import anyio
 import attrs
 
@@ -63,6 +65,15 @@ class Claim:
     slot: Slot
     #: Cancelled when the lock is lost or the process stops. For the part that may be cut off.
     scope: anyio.CancelScope = attrs.Factory(anyio.CancelScope)
+    is_cut_off: bool = False
+    #: For a handler that runs that part in another task.
+    on_cut_off: Callable[[], None] | None = None
+
+    def cut_off(self) -> None:
+        self.is_cut_off = True
+        self.scope.cancel()
+        if self.on_cut_off:
+            self.on_cut_off()
 
 
 class Postponed(Exception):

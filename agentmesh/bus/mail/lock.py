@@ -202,7 +202,7 @@ class MailboxLock:
         if self._waiting:
             self._waiting.cancel()
         if self._claim:
-            self._claim.scope.cancel()
+            self._claim.cut_off()
 
     def wind_down(self) -> None:
         """Lets the running turn end, and never begins another."""

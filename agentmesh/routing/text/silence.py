@@ -13,6 +13,7 @@ _LONGEST_MARKER = max(map(len, _MARKERS))
 _PUNCTUATION = r"[\s!-/:-@\[-`{-~\u200b-\u2027\u2060\u3001-\u3011\ufeff！（），．：；？～]"
 _ANY_CASE = f"(?i:{'|'.join(_MARKERS)})"
 _ONLY_MARKERS = re.compile(rf"{_PUNCTUATION}*+{_ANY_CASE}(?:\s*+{_ANY_CASE})*+{_PUNCTUATION}*+")
+_PART_OF_A_MARKER = re.compile("reply|silent|_skip|_ok")
 _OPENING = re.compile(rf"{_PUNCTUATION}*+")
 _BLANK = re.compile(r"[\s\u200b-\u200d\u2060\ufeff]*+")
 
@@ -81,7 +82,11 @@ _EMPTY_KEYS = frozenset(
 
 def spoken(text: str | None) -> str:
     """What the text says: "" for silence, else the text without its stray markers."""
-    if text is None or _BLANK.fullmatch(text) or _ONLY_MARKERS.fullmatch(text) or _is_wrapped_marker(text):
+    if text is None or _BLANK.fullmatch(text):
+        return ""
+    if not _PART_OF_A_MARKER.search(text.lower()):
+        return text
+    if _ONLY_MARKERS.fullmatch(text) or _is_wrapped_marker(text):
         return ""
     opening = _OPENS_TEXT.match(text)
     kept, read = [], opening.end() if opening else 0

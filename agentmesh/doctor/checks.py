@@ -141,7 +141,6 @@ class _Examination:
                 findings += await self._guarded(partial(connector.check_running, context))
         else:
             findings = await self._guarded(partial(connector.check, context))
-        findings += sharing.of_name(self.config, channel)
         shared = partial(sharing.of_bot, self.config, channel)
         findings += await self._guarded(partial(anyio.to_thread.run_sync, shared, abandon_on_cancel=True))
         return findings or [_NOTHING_TO_TRY]

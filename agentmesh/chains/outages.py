@@ -18,11 +18,13 @@ T = TypeVar("T")
 
 async def outlasting(work: Callable[[], Awaitable[T]]) -> T:
     """Repeats the work until NATS lets it through. A try that failed may have taken effect."""
+    logged = ""
     while True:
         try:
             return await work()
         except Unreadable:
             raise
         except BusError as error:
-            log.warning("A turn waits for NATS. %s", error)
+            if str(error) != logged:
+                log.warning("A turn waits for NATS. %s", logged := str(error))
             await anyio.sleep(1)

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from agentmesh.config.discovery import load_connector
 from agentmesh.config.model import ChannelEntry, Config
-from agentmesh.config.shared_sessions import of_name, of_session
+from agentmesh.config.shared_sessions import of_session
 from agentmesh.connector import Finding
 from agentmesh.errors import UsageError
 from agentmesh.hosts import HOST_TYPES, FindsHost, short_path
 
-__all__ = ["of_bot", "of_name", "of_session"]
+__all__ = ["of_bot", "of_session"]
 
 
 def of_bot(config: Config, channel: ChannelEntry) -> list[Finding]:

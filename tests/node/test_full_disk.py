@@ -100,7 +100,7 @@ async def test_the_mesh_outlasts_a_disk_with_no_byte_left(either_version, small_
         await until(lambda: "could not write to the disk" in caplog.text)
         fill(small_disk)
         assert f"The disk that holds {state} is full" in await refusal(mesh)
-        await until(lambda: "outcome is not stored yet" in caplog.text)
+        await until(lambda: "A turn waits for NATS" in caplog.text)
 
         (small_disk / "filler").unlink()
         assert [(await mesh.result(chain)).text for chain in chains] == [LONG] * 4

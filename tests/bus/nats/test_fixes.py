@@ -67,7 +67,8 @@ async def test_close_during_an_outage_fails_and_leaves_tasks(tmp_path):
             await until(lambda: client._reconnection_task_future is not None)
             client.options["reconnect_time_wait"] = 0.01
             await client.publish("news", b"never sent")
-            with pytest.raises(OSError):
+            # On Python 3.13 the write itself fails, as the next test says.
+            with pytest.raises((OSError, TypeError)):
                 await client.close()
             assert subscription._wait_for_msgs_task.cancel()
 

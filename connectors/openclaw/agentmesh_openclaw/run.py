@@ -74,14 +74,11 @@ class Run:
         """Finds the reply of a request whose responses went to a socket that is gone."""
         # So did the run's tool events. Subscribers get them as session.tool.
         await connection.call("sessions.subscribe", {})
-        while True:
-            history = await connection.call("chat.history", {"sessionKey": self._session_key, **_HISTORY})
-            transcript = Transcript(history, self._id)
-            if not transcript.is_running:
-                break
+        while (transcript := await self._transcript(connection)).is_running:
             self._claim(transcript.active_run or self._id)
             await self._wait_for_end(connection, seconds=3)
-        if (reply := transcript.reply()) is not None:
+        # Read twice: a run that ends during a reading gets its status in, but not its last row.
+        if reply := transcript.reply() or (await self._transcript(connection)).reply():
             return reply
 
         # Asking again is safe: the gateway starts the run if it never had it, and else repeats its result.
@@ -94,6 +91,10 @@ class Run:
             self._adopt_session_key(response)
             while not await self._wait_for_end(connection, seconds=30):
                 pass
+
+    async def _transcript(self, connection: Connection) -> Transcript:
+        history = await connection.call("chat.history", {"sessionKey": self._session_key, **_HISTORY})
+        return Transcript(history, self._id)
 
     async def _wait_for_end(self, connection: Connection, *, seconds: int) -> bool:
         """Whether the run has ended. To the gateway, a run that it doesn't know is one that hasn't."""

@@ -1,5 +1,6 @@
 """An OpenAI-compatible model that does what a test's script says, for real agents to run against."""
 
+import itertools
 import json
 import threading
 import time
@@ -7,10 +8,36 @@ import traceback
 import uuid
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import NamedTuple
 
 # OpenClaw appends this as a user message of its own, after the real one.
 INTERNAL_CONTEXT = "<<<BEGIN_OPENCLAW_INTERNAL_CONTEXT>>>"
-USAGE = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
+
+
+class Tokens(NamedTuple):
+    """What one answer used, or several together. The cached tokens are among the input tokens."""
+
+    input_tokens: int
+    output_tokens: int
+    cached_tokens: int
+
+    @classmethod
+    def of(cls, usage):
+        """The same three figures of anything that has them, such as ``Result.usage``."""
+        return cls(usage.input_tokens, usage.output_tokens, usage.cached_tokens)
+
+    @classmethod
+    def varied(cls, number):
+        """Unlike its neighbours', so that an answer counted twice or never can't give the right sum."""
+        return cls(1000 + number * 137 % 1009, 20 + number * 29 % 101, 100 + number * 53 % 401)
+
+    def on_the_wire(self):
+        return {
+            "prompt_tokens": self.input_tokens,
+            "completion_tokens": self.output_tokens,
+            "total_tokens": self.input_tokens + self.output_tokens,
+            "prompt_tokens_details": {"cached_tokens": self.cached_tokens},
+        }
 
 
 @dataclass
@@ -22,6 +49,8 @@ class Say:
     delay: float = 0.0
     #: Reasoning is streamed first, until this is set.
     thinks_until: threading.Event | None = None
+    #: What the answer says that it used. None leaves the figures to the model.
+    tokens: Tokens | None = None
 
     def pieces(self):
         if not isinstance(self.chunks, int):
@@ -71,6 +100,8 @@ class Request:
     body: dict = field(repr=False)
     #: Look-ups ignore letter case.
     headers: object = field(repr=False)
+    #: What its answer said that it used. None if it failed, or was cut off before its end.
+    served: Tokens | None = None
 
     @property
     def messages(self):
@@ -121,10 +152,20 @@ class ScriptedModel:
         self.script = script
         self.requests = []
         self.closing = threading.Event()
+        self._answers = itertools.count()
         self._server = _Server(("127.0.0.1", port), _Handler)
         self._server.model = self
         self.port = self._server.server_port
         self.url = f"http://127.0.0.1:{self.port}/v1"
+
+    def tally(self, since=0, where=lambda request: True):
+        """The tokens served for ``requests[since:]``, or for those of them that ``where`` picks."""
+        served = [request.served for request in self.requests[since:] if request.served and where(request)]
+        return Tokens(*map(sum, zip(Tokens(0, 0, 0), *served, strict=True)))
+
+    def charge(self, request, say):
+        request.served = say.tokens or Tokens.varied(next(self._answers))
+        return request.served.on_the_wire()
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
@@ -185,14 +226,15 @@ class _Handler(BaseHTTPRequestHandler):
             say, finish = Say(action.narration), "tool_calls"
         head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": "scripted"}
         if request.body.get("stream"):
-            self.stream(head | {"object": "chat.completion.chunk"}, say, calls, finish)
+            self.stream(request, head | {"object": "chat.completion.chunk"}, say, calls, finish)
             return
         time.sleep(say.delay)
         message = {"role": "assistant", "content": say.text} | ({"tool_calls": calls} if calls else {})
         choice = {"index": 0, "message": message, "finish_reason": finish}
-        self.send_json(200, head | {"object": "chat.completion", "choices": [choice], "usage": USAGE})
+        usage = self.server.model.charge(request, say)
+        self.send_json(200, head | {"object": "chat.completion", "choices": [choice], "usage": usage})
 
-    def stream(self, head, say, calls, finish):
+    def stream(self, request, head, say, calls, finish):
         def send(delta, finish_reason=None, **extra):
             chunk = head | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]}
             self.wfile.write(f"data: {json.dumps(chunk | extra)}\n\n".encode())
@@ -209,7 +251,7 @@ class _Handler(BaseHTTPRequestHandler):
             send({"content": piece})
         for index, call in enumerate(calls):
             send({"tool_calls": [call | {"index": index}]})
-        send({}, finish, usage=USAGE)
+        send({}, finish, usage=self.server.model.charge(request, say))
         self.wfile.write(b"data: [DONE]\n\n")
 
     def fail(self, action):

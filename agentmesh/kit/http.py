@@ -8,34 +8,39 @@ import ssl
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from functools import cache
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 import anyio
 import httpx
+from socksio import SOCKSError
 
-from agentmesh import values
-from agentmesh.connector import Unavailable, redact
+from agentmesh.connector import ConnectorError, Unavailable, redact
 from agentmesh.kit.delivery import Unanswered
+from agentmesh.kit.proxies import a_proxy, proxy_for
 
-__all__ = ["a_proxy", "a_url", "cause", "open_client", "reaching"]
+__all__ = ["NOT_SENT", "a_proxy", "a_url", "cause", "open_client", "proxy_for", "reaching"]
 
-_NOT_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
+#: The errors of a request that never left. httpx lets through that of a proxy which speaks no SOCKS.
+NOT_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError, SOCKSError)
 
 
 @asynccontextmanager
 async def open_client(
-    url: str, *, proxy: str | None = None, **options: Any
+    url: str, *, proxy: str | None = None, tls_ca: Path | None = None, **options: Any
 ) -> AsyncIterator[httpx.AsyncClient]:
-    """A client for the service at ``url``. The options are those of ``httpx.AsyncClient``."""
+    """A client for the service at ``url``. The options are those of ``httpx.AsyncClient``.
+
+    Raises ``ConnectorError`` for a proxy variable or a certificate file that can't be used.
+    """
     # httpx logs the URL of every request.
     logging.getLogger("httpx").addFilter(_hide_secrets)
     client = httpx.AsyncClient(
-        proxy=proxy,
-        # A proxy from the environment can't reach this machine's loopback, and has no need to see a token.
-        trust_env=not values.is_loopback(url),
-        # SSL_CERT_FILE counts either way.
-        verify=_certificates(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")),
+        proxy=proxy or proxy_for(url),
+        # httpx fails on any proxy variable that it can't read, also on one that doesn't apply.
+        trust_env=False,
+        verify=_trusted(tls_ca),
         **options,
     )
     try:
@@ -53,7 +58,7 @@ def reaching(away: Callable[[str], str]) -> Iterator[None]:
     """
     try:
         yield
-    except (*_NOT_SENT, httpx.InvalidURL) as error:
+    except (*NOT_SENT, httpx.InvalidURL) as error:
         raise Unavailable(redact(away(cause(error)))) from None
     except (httpx.HTTPError, TimeoutError) as error:
         raise Unanswered(redact(away(cause(error)))) from None
@@ -61,27 +66,32 @@ def reaching(away: Callable[[str], str]) -> Iterator[None]:
 
 def cause(error: Exception) -> str:
     """An error of httpx in words, with no secret. Its timeouts have no text."""
+    if isinstance(error, SOCKSError):
+        return "the proxy does not speak SOCKS5"
     return redact(str(error)) or type(error).__name__
 
 
 def a_url(value: str) -> str:
     """A converter for a key. Its error does not repeat the value."""
-    return _url(value, "https", "http")
-
-
-def a_proxy(value: str | None) -> str | None:
-    """A converter for the key ``proxy``."""
-    return _url(value, "http", "https", "socks5", "socks5h") if value else None
-
-
-def _url(value: str, *schemes: str) -> str:
     try:
         parts = urlsplit(value if isinstance(value, str) else "")
-        if parts.scheme in schemes and parts.hostname and parts.port != 0 and value.isprintable():
+        if parts.scheme in ("https", "http") and parts.hostname and parts.port != 0 and value.isprintable():
             return value
     except ValueError:
         pass
-    raise ValueError(f"expected a URL that begins with {' or '.join(f'{s}://' for s in schemes)}")
+    raise ValueError("expected a URL that begins with https:// or http://")
+
+
+def _trusted(tls_ca: Path | None) -> ssl.SSLContext:
+    try:
+        if tls_ca:
+            return ssl.create_default_context(cafile=tls_ca)
+        return _certificates(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+    except OSError as error:
+        file, setting = (tls_ca, "`tls_ca`") if tls_ca else (os.environ.get("SSL_CERT_FILE"), "SSL_CERT_FILE")
+        raise ConnectorError(
+            f"{file} can't be read as a certificate ({error.strerror}). Set {setting} to a PEM file."
+        ) from None
 
 
 @cache

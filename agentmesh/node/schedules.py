@@ -8,9 +8,9 @@ from datetime import datetime
 from zoneinfo import ZoneInfo
 
 import anyio
-from cronsim import CronSim
 
 from agentmesh.chains.intake import Opening, chain_id
+from agentmesh.config.cron import moments
 from agentmesh.envelope import Origin, digest
 from agentmesh.errors import BusError, MeshError, Reason
 from agentmesh.hosting.services import Services
@@ -26,10 +26,10 @@ _LONGEST_NAP = 20
 
 
 def firings(schedule: Schedule, after: float) -> Iterator[float]:
-    return (
-        moment.timestamp()
-        for moment in CronSim(schedule.cron, datetime.fromtimestamp(after, ZoneInfo(schedule.timezone)))
-    )
+    for moment in moments(schedule.cron, datetime.fromtimestamp(after, ZoneInfo(schedule.timezone))):
+        # A time in the hour that repeats means its first pass, which is over if we begin in the second.
+        if (due := moment.timestamp()) > after:
+            yield due
 
 
 async def run_schedule(services: Services, schedule: Schedule) -> None:

@@ -35,7 +35,7 @@ async def rewrite(bus: Bus, stream: Stream, copy: Path) -> None:
             seq, subject, data = line.decode().rstrip("\n").split(" ")
             new_seq = await bus.streams.put(subject, base64.b64decode(data))
             if is_mail:
-                moves.setdefault(_mailbox(bus, subject), {})[int(seq)] = new_seq
+                moves.setdefault(stream.key(subject), {})[int(seq)] = new_seq
     if is_mail:
         cursors = bus.mailboxes.cursors
         for mailbox, cursor in [item async for item in cursors.items()]:
@@ -50,7 +50,7 @@ async def waiting_mail(bus: Bus) -> AsyncIterator[Stored]:
     done: dict[str, int] = {}
     async for stored in bus.streams.scan(bus.layout.mail, bus.layout.mail.subject(">")):
         if stored.subject not in done:
-            cursor = await bus.mailboxes.cursors.get(_mailbox(bus, stored.subject))
+            cursor = await bus.mailboxes.cursors.get(bus.layout.mail.key(stored.subject))
             done[stored.subject] = cursor.done if cursor else 0
         if stored.seq > done[stored.subject]:
             yield stored
@@ -66,7 +66,7 @@ async def deliver_again(bus: Bus) -> None:
         bell = await bus.streams.next(bus.layout.mail, bus.layout.mail.subject(mailbox), cursor.bell - 1)
         return None if bell and bell.seq == cursor.bell else attrs.evolve(cursor, bell=0, holder="")
 
-    for mailbox in {_mailbox(bus, stored.subject) async for stored in waiting_mail(bus)}:
+    for mailbox in {bus.layout.mail.key(stored.subject) async for stored in waiting_mail(bus)}:
         await cursors.change(mailbox, partial(without_lost_bell, mailbox))
         # If its cursor was lost, finished mail passes for waiting. Only its chain says that it has run.
         await bus.mailboxes.note_stop(mailbox)
@@ -97,10 +97,6 @@ async def _save(messages: AsyncIterator[Stored], copy: Path) -> None:
         file.flush()
         os.fsync(file.fileno())
     draft.replace(copy)
-
-
-def _mailbox(bus: Bus, subject: str) -> str:
-    return subject.removeprefix(bus.layout.mail.prefix + ".")
 
 
 def _moved(cursor: Cursor, end: int, moves: dict[int, int]) -> Cursor:

@@ -121,7 +121,7 @@ class Bells:
         elif self._unsure_through == math.inf:
             self._unsure_through = seq
         self._deliveries = number
-        mailbox = message.subject[len(self._mailboxes.stream.prefix) + 1 :]
+        mailbox = self._mailboxes.stream.key(message.subject)
         return Bell(mailbox, seq, deliveries, message.reply, message.data)
 
     def make_room(self, bell: Bell) -> None:

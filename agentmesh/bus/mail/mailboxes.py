@@ -155,8 +155,7 @@ class Mailboxes:
     async def stored_counts(self, pattern: str) -> dict[str, int]:
         """For each of these mailboxes that has anything stored."""
         state = await self._streams.state(self.stream, self.stream.subject(pattern))
-        prefix = self.stream.prefix + "."
-        return {subject.removeprefix(prefix): count for subject, count in state.get("subjects", {}).items()}
+        return {self.stream.key(subject): count for subject, count in state.get("subjects", {}).items()}
 
     async def waiting_count(self, mailbox: str) -> int:
         """Exact, counting the one that is running. Only a consumer can count from a sequence on."""

@@ -53,7 +53,7 @@ async def candidates(
                     if headers.get("Status") in ("404", "408"):
                         return nameless
                     raise NoAnswer("NATS broke off its list of the waiting messages.")
-                mailbox = message.subject.removeprefix(mail.prefix + ".")
+                mailbox = mail.key(message.subject)
                 if "Nats-Msg-Id" not in headers:
                     nameless.append((mailbox, message.metadata.sequence.stream))
                 elif headers["Nats-Msg-Id"] == posting_id(mailbox, id):

@@ -41,6 +41,10 @@ class Stream:
     def subject(self, key: str) -> str:
         return f"{self.prefix}.{key}"
 
+    def key(self, subject: str) -> str:
+        """The reverse of ``subject``. In the mail stream it is the mailbox."""
+        return subject[len(self.prefix) + 1 :]
+
 
 class Layout:
     """The names that follow from a mesh's name."""

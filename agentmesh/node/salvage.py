@@ -63,7 +63,7 @@ async def deliver_again(bus: Bus) -> None:
     async def without_lost_bell(mailbox: str, cursor: Cursor | None) -> Cursor | None:
         if cursor is None or not cursor.bell:
             return None
-        bell = await bus.streams.next(bus.layout.mail, bus.layout.mail.subject(mailbox), cursor.bell - 1)
+        bell = await bus.mailboxes.next(mailbox, cursor.bell - 1)
         return None if bell and bell.seq == cursor.bell else attrs.evolve(cursor, bell=0, holder="")
 
     for mailbox in {bus.layout.mail.key(stored.subject) async for stored in waiting_mail(bus)}:

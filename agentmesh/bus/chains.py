@@ -13,6 +13,7 @@ from nats.aio.msg import Msg
 from agentmesh.bus.nats.layout import Layout, token
 from agentmesh.bus.nats.streams import Stored, Streams
 from agentmesh.bus.nats.wire import Wire
+from agentmesh.bus.newest import Newest
 from agentmesh.bus.patches import WIDE, Patch, Replay
 from agentmesh.bus.records.codec import Unreadable, decode, to_fields
 from agentmesh.bus.records.files import Files
@@ -44,7 +45,7 @@ class Chains:
         # Our own chain ids all end in this, so that one standing subscription hears of them all.
         self._home = secrets.token_hex(_HOME_LENGTH // 2)
         self._watchers: dict[str, list[Callable[[bytes], None]]] = {}
-        self._replays: dict[str, Replay] = {}
+        self._replays = Newest[str, Replay](_REPLAYS_KEPT)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -65,7 +66,7 @@ class Chains:
         if entry is None:
             raise Unreadable("A part of this chain's log is gone.", reason=Reason.EXPIRED)
         if replay:
-            self._remember(chain, replay)
+            self._replays.keep(chain, replay)
         return entry, stored.seq
 
     async def append(self, entry: Entry, revision: int) -> bool:
@@ -137,12 +138,6 @@ class Chains:
                 break
             _, replay = await self._read(stored, replay)
         return replay
-
-    def _remember(self, chain: str, replay: Replay) -> None:
-        self._replays.pop(chain, None)
-        self._replays[chain] = replay
-        if len(self._replays) > _REPLAYS_KEPT:
-            del self._replays[next(iter(self._replays))]
 
     @contextmanager
     def _watcher(self, chain: str, callback: Callable[[bytes], None]) -> Iterator[None]:

@@ -18,6 +18,7 @@ from nats.aio.msg import Msg
 from agentmesh.bus.mail.handling import Postponed
 from agentmesh.bus.mail.mailboxes import Mailboxes, Owner
 from agentmesh.bus.nats.wire import Wire, status_of
+from agentmesh.bus.newest import Newest
 from agentmesh.errors import BusError
 from agentmesh.redaction import get_logger
 from agentmesh.tasks import Flag
@@ -61,7 +62,7 @@ class Bells:
         self._term = term
         self.stopping = False
         self.wakes = 0
-        self._parked: dict[int, _Parked] = {}
+        self._parked = Newest[int, _Parked](_PARKED_REMEMBERED)
         self._told_who_returns = False
         self._woken: list[Bell] = []
         self._deliveries = 0
@@ -154,9 +155,7 @@ class Bells:
             return
         # Where we are told who returns, tries are only a safeguard: about one a second, for all together.
         rest = min(len(self._parked), why.patience, _LONGEST_REST) if self._told_who_returns else 0
-        self._parked[bell.seq] = _Parked(bell._replace(data=b""), why.peer, time.monotonic() + rest)
-        if len(self._parked) > _PARKED_REMEMBERED:
-            del self._parked[next(iter(self._parked))]
+        self._parked.keep(bell.seq, _Parked(bell._replace(data=b""), why.peer, time.monotonic() + rest))
         await self.hand_back(bell, min(max(0.25 * 2 ** min(bell.deliveries, 8), rest), _LONGEST_POSTPONEMENT))
 
     async def let_rest(self, bell: Bell) -> bool:
@@ -164,7 +163,7 @@ class Bells:
         parked = self._parked.pop(bell.seq, None)
         if parked is None or (rest := parked.rests_until - time.monotonic()) <= 0:
             return False
-        self._parked[bell.seq] = parked._replace(bell=bell._replace(data=b""))
+        self._parked.keep(bell.seq, parked._replace(bell=bell._replace(data=b"")))
         await self.hand_back(bell, min(rest, _LONGEST_POSTPONEMENT))
         return True
 

@@ -15,6 +15,7 @@ from agentmesh.bus.mail.handling import Claim, CutOff, Postponed, Slot
 from agentmesh.bus.mail.lock import BEATS_IN_A_TERM, LockLost, MailboxLock, Verdict
 from agentmesh.bus.mail.mailboxes import Cursor, Mailboxes, Owner
 from agentmesh.bus.nats.wire import Wire
+from agentmesh.bus.newest import Newest
 from agentmesh.errors import BusError, describe
 from agentmesh.redaction import get_logger
 from agentmesh.tasks import Flag, background
@@ -62,7 +63,7 @@ class Reader:
         self._locks: dict[str, MailboxLock] = {}
         self._resting: list[asyncio.Future[tuple[MailboxLock, Bell]]] = []
         self._in_hand: dict[str, int] = {}
-        self._known: dict[str, tuple[Cursor, int]] = {}
+        self._known = Newest[str, tuple[Cursor, int]](_CURSORS_REMEMBERED)
         self._beating = False
 
     async def run(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
@@ -209,9 +210,7 @@ class Reader:
             return
         del self._in_hand[mailbox]
         lock = self._locks.pop(mailbox)
-        self._known[mailbox] = (lock.cursor, lock.revision)
-        if len(self._known) > _CURSORS_REMEMBERED:
-            del self._known[next(iter(self._known))]
+        self._known.keep(mailbox, (lock.cursor, lock.revision))
         if self._bells.stopping:
             self._idle.set()
 

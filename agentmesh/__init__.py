@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from agentmesh.client.client import Client
     from agentmesh.client.connect import connect
-    from agentmesh.envelope import Attachment, Kind, Origin
+    from agentmesh.envelope import Attachment, Kind, Origin, Question
     from agentmesh.errors import (
         AgentError,
         BusError,
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from agentmesh.mesh import Mesh
     from agentmesh.result import Message, Result
     from agentmesh.turn import Reply, Turn
+    from agentmesh.usage import Usage
 
 __all__ = [
     "AgentError",
@@ -38,12 +39,14 @@ __all__ = [
     "Message",
     "NotRunning",
     "Origin",
+    "Question",
     "Reason",
     "Refused",
     "Reply",
     "Result",
     "Turn",
     "UnknownAgent",
+    "Usage",
     "UsageError",
     "connect",
 ]

@@ -8,14 +8,17 @@ from typing import Any, Literal, Protocol
 import attrs
 
 from agentmesh import values
-from agentmesh.envelope import Attachment, Kind, Origin
+from agentmesh.envelope import Attachment, Kind, Origin, Question
 
 #: The commands that the mesh handles for every channel, with their descriptions.
 COMMANDS: Mapping[str, str] = {
-    "stop": "Stop what the agents are doing here",
+    "stop": "Stop your work here; add all, or an agent's name",
+    "steer": "Correct your running work: /steer TEXT",
+    "continue": "Go on from where a limit stopped your work",
     "new": "Start a fresh session",
     "agents": "List the agents",
     "status": "Show which agents are up and what is running",
+    "usage": "Show the tokens and the money that you have used",
     "help": "Explain how to reach the agents",
 }
 
@@ -46,6 +49,14 @@ class Inbound:
     replied_peer: str | None = attrs.field(default=None, converter=values.optional_id)
     #: Quoted or forwarded text. The agent sees it; its mentions and commands count for nothing.
     quoted: str = ""
+    #: When it was sent, in Unix time. The agent is told if that is long ago.
+    sent: float | None = None
+    #: Where each of our bots in a group has its own ``id`` for one message: what is the same for all of them.
+    fingerprint: str | None = None
+    #: The id of the question that it answers. Without it, a person's next message answers their oldest one.
+    answers: str | None = None
+    #: For the press of a button, in place of the text: which of that question's options, counted from 0.
+    option: int | None = None
 
 
 @attrs.frozen(kw_only=True)
@@ -69,6 +80,8 @@ class Outbound:
     reason: str | None = None
     #: Whether the sender is another agent than the channel's own, so that its name should be shown.
     labelled: bool = False
+    #: For a channel that shows buttons. The text already holds the question and its numbered options.
+    question: Question | None = None
 
 
 @attrs.frozen(kw_only=True)
@@ -96,6 +109,14 @@ class Approval:
     origin: Origin
     #: Plain text. Untrusted.
     question: str
+    #: The kind of action that the answer "always" allows for the rest of the session. Plain text. Untrusted.
+    always: str = "this same action"
+    #: The seconds after which it is denied.
+    timeout: float = 300.0
+
+
+#: "always" is a yes, also to the session's later approvals of that kind.
+Verdict = bool | Literal["always"]
 
 
 class Inbox(Protocol):

@@ -10,14 +10,15 @@ from typing import ClassVar, Literal, Protocol, runtime_checkable
 
 import attrs
 
-from agentmesh.chat import COMMANDS, Approval, Inbound, Inbox, Outbound, Progress
-from agentmesh.envelope import MAX_FILE_BYTES, MAX_FILES, MAX_TEXT_BYTES, Attachment, Kind, Origin
+from agentmesh.chat import COMMANDS, Approval, Inbound, Inbox, Outbound, Progress, Verdict
+from agentmesh.envelope import MAX_FILE_BYTES, MAX_FILES, MAX_TEXT_BYTES, Attachment, Kind, Origin, Question
 from agentmesh.errors import (
     AgentError,
     BusError,
     ConfigError,
     ConnectorError,
     Reason,
+    Refused,
     Unavailable,
     UsageError,
     innermost,
@@ -51,13 +52,17 @@ __all__ = [
     "Origin",
     "Outbound",
     "Progress",
+    "Question",
     "Reason",
+    "Refused",
     "Reply",
     "ShowsProgress",
     "Store",
+    "TakesSteering",
     "Turn",
     "Unavailable",
     "UsageError",
+    "Verdict",
     "innermost",
     "redact",
     "register_secret",
@@ -157,6 +162,8 @@ class AgentTraits:
     concurrency: int = 8
     #: How many seconds a cancelled turn may keep its session while it tidies up.
     time_to_stop: float = 60.0
+    #: The most that it gives to ``turn.spend``: nothing, counts of tokens, or their cost too.
+    usage: Literal["none", "tokens", "cost"] = "none"
 
 
 class AgentConnector(Connector):
@@ -170,6 +177,17 @@ class AgentConnector(Connector):
 
         A timeout, a stop and a shutdown all arrive as cancellation. Raise ``Unavailable`` if nothing was
         started and the message should wait. Any other error fails the turn.
+        """
+
+
+@runtime_checkable
+class TakesSteering(Protocol):
+    """An agent whose host can take a correction into a running turn."""
+
+    async def steer(self, turn: Turn, text: str) -> bool:
+        """True once the model has been given the text. After False the turn starts again, with the text.
+
+        If the turn ends first, this is cancelled, and the turn starts again too.
         """
 
 
@@ -215,5 +233,5 @@ class ShowsProgress(Protocol):
 class AsksApproval(Protocol):
     """A channel that can put a yes-or-no question to a person."""
 
-    async def ask_approval(self, approval: Approval) -> bool:
+    async def ask_approval(self, approval: Approval) -> Verdict:
         """Waits for the answer of ``approval.origin.peer``. Cancelled when time is up."""

@@ -8,6 +8,7 @@ import mimetypes
 from enum import StrEnum
 from os import PathLike
 from pathlib import Path
+from typing import ClassVar
 
 import attrs
 
@@ -156,8 +157,22 @@ class Remark:
 
 
 @attrs.frozen(kw_only=True)
+class Question:
+    """What an agent asks of the person who began its chain. The words are plain text, and untrusted."""
+
+    id: str
+    chain: str
+    agent: str
+    text: str
+    #: Suggestions. Any other answer will do as well.
+    options: tuple[str, ...] = ()
+
+
+@attrs.frozen(kw_only=True)
 class Envelope:
     """One message of a chain. A message that starts a turn gives the turn its id."""
+
+    FORMAT: ClassVar[int] = 3
 
     id: str
     chain: str
@@ -191,6 +206,16 @@ class Envelope:
     context: tuple[Remark, ...] = ()
     #: On a first message with no record: whether the client shows what is said on the way.
     watched: bool = False
+    #: Whether its turn is under a budget.
+    metered: bool = False
+    #: On the notice that puts it.
+    question: Question | None = None
+    #: When a request was sent, if its channel says so.
+    sent: float | None = None
+
+    @property
+    def format(self) -> int:
+        return self.FORMAT if self.metered or self.question else 1
 
     @property
     def starts_turn(self) -> bool:

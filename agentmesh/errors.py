@@ -13,6 +13,9 @@ class Reason(StrEnum):
     MAX_HOPS = "max_hops"
     MAX_TURNS = "max_turns"
     MAX_UNPROMPTED = "max_unprompted"
+    MAX_TOKENS = "max_tokens"
+    MAX_COST = "max_cost"
+    DAILY_BUDGET = "daily_budget"
     DEADLOCK = "deadlock"
     CANCELLED = "cancelled"
 
@@ -42,11 +45,20 @@ class Reason(StrEnum):
     NEWER_FORMAT = "newer_format"
     UNDELIVERABLE = "undeliverable"
 
+    QUESTION = "question"
+    NO_ANSWER = "no_answer"
+    QUEUED = "queued"
+    STEERED = "steered"
+    SESSION_RESET = "session_reset"
+    BUDGET_WARNING = "budget_warning"
 
-#: The reasons that give a chain the status ``stopped``.
-LIMITS = frozenset(
-    {Reason.MAX_HOPS, Reason.MAX_TURNS, Reason.MAX_UNPROMPTED, Reason.DEADLOCK, Reason.CANCELLED}
+
+#: The limits from which a person can have a chain go on.
+ALLOWANCES = frozenset(
+    {Reason.MAX_HOPS, Reason.MAX_TURNS, Reason.MAX_TOKENS, Reason.MAX_COST, Reason.DAILY_BUDGET}
 )
+#: The reasons that give a chain the status ``stopped``.
+LIMITS = ALLOWANCES | {Reason.MAX_UNPROMPTED, Reason.DEADLOCK, Reason.CANCELLED}
 
 
 class MeshError(Exception):

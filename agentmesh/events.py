@@ -6,7 +6,9 @@ from typing import Literal
 
 import attrs
 
-EventType = Literal["message", "dropped", "turn_started", "turn_ended", "chain_ended", "connector"]
+from agentmesh.usage import Spent
+
+EventType = Literal["message", "dropped", "turn_started", "turn_ended", "chain_ended", "connector", "spent"]
 
 
 @attrs.frozen(kw_only=True)
@@ -36,3 +38,8 @@ class Event:
     duration: float | None = None
     #: A turn's attempt, or how many turns the chain ran.
     count: int | None = None
+    #: For a turn, whom it works for: the channel's NAME or a client's ``channel``, and the person's id.
+    channel: str = ""
+    peer: str = ""
+    #: What a turn used, by model ("" if it is not known). ``spent`` has what was reported after its end.
+    spent: dict[str, Spent] = attrs.field(factory=dict, hash=False)

@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 import attrs
 
-from agentmesh.envelope import Attachment, Kind
+from agentmesh.envelope import Attachment, Kind, Question
+from agentmesh.usage import Usage
 
 Status = Literal["completed", "silent", "stopped", "failed", "timeout"]
 
@@ -31,6 +32,8 @@ class Message:
     files: tuple[str, ...]
     #: Whether the origin's agent wrote this while it handed over; on a reply, that it repeats such words.
     interim: bool = False
+    #: On the notice that puts it.
+    question: Question | None = None
 
 
 @attrs.frozen(kw_only=True)
@@ -60,6 +63,7 @@ class Result:
     #: The files of the replies.
     attachments: tuple[Attachment, ...] = ()
     report: Report | None = None
+    usage: Usage = attrs.Factory(Usage)
 
     @property
     def notices(self) -> tuple[Message, ...]:

@@ -31,6 +31,10 @@ class MeshSettings:
     max_hops: int = 10
     max_turns: int = 25
     max_unprompted: int = 60
+    #: For one chain: tokens in and out together, and US dollars.
+    max_tokens: int | None = None
+    max_cost: float | None = None
+    question_timeout: float = attrs.field(default=3600.0, converter=values.seconds)
     max_backlog: int = 10_000
     max_storage: int = attrs.field(default=10 * 10**9, converter=values.byte_size)
     cooldown: float = attrs.field(default=15 * 60.0, converter=values.seconds)
@@ -72,6 +76,16 @@ class HttpSettings:
 
 
 @attrs.frozen(kw_only=True)
+class Price:
+    """An agent's ``price``, in US dollars for a million tokens."""
+
+    input: float
+    output: float
+    #: None means the same as ``input``.
+    cached: float | None = None
+
+
+@attrs.frozen(kw_only=True)
 class AgentOptions:
     """The keys that every ``[agents.NAME]`` takes, whatever its type."""
 
@@ -102,6 +116,13 @@ class AgentOptions:
     instructions: str = ""
     deliverables: tuple[str, ...] = attrs.field(default=(), converter=values.strings)
     results_dir: Path | None = attrs.field(default=None, converter=values.optional_path)
+    #: None means the mesh's.
+    question_timeout: float | None = attrs.field(default=None, converter=values.optional_seconds)
+    #: None means the host's own figure, or else that of the price table.
+    price: Price | None = None
+    #: For the last 24 hours.
+    daily_tokens: int | None = None
+    daily_cost: float | None = None
 
     @property
     def longest_idle(self) -> float:
@@ -121,6 +142,11 @@ class ChannelOptions:
     #: Whether the chat sees handovers and results. None means what suits the connector.
     mirror: bool | None = None
     max_per_minute: int = 600
+    #: For so long after an agent's answer in a group, that person's next message needs no mention.
+    follow_up: float = attrs.field(default=0.0, converter=values.seconds)
+    #: For each person, and the last 24 hours.
+    daily_tokens: int | None = None
+    daily_cost: float | None = None
 
 
 @attrs.frozen(kw_only=True)

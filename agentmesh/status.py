@@ -50,6 +50,8 @@ class NodeStatus:
     turns: tuple[TurnStatus, ...] = ()
     #: Why the mesh takes no new messages, if this node's embedded server is short of disk.
     problem: str = ""
+    #: The newest stored format that it reads.
+    reads: int = 1
 
 
 @attrs.frozen(kw_only=True)

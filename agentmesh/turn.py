@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from typing import Any, Literal, Protocol
 
 import attrs
@@ -58,9 +59,21 @@ class TurnTools(Protocol):
 
 
 class ReplyText(str):
-    """Another agent's answer: its text, with its files as ``attachments``."""
+    """The answer of another agent, or of a person: its text, with its files as ``attachments``."""
 
     attachments: tuple[Attachment, ...] = ()
+
+
+@attrs.frozen(kw_only=True)
+class Figures:
+    """The arguments of one ``turn.spend``, as they were given."""
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    cost: Decimal | float | None = None
+    model: str | None = None
 
 
 class TurnHost(Protocol):
@@ -78,7 +91,11 @@ class TurnHost(Protocol):
 
     async def progress(self, text: str, kind: Literal["text", "tool"]) -> None: ...
 
-    async def approve(self, question: str) -> bool: ...
+    async def approve(self, question: str, kind: str | None, timeout: float | None) -> bool: ...
+
+    async def ask_user(self, question: str, options: Sequence[str] | None) -> ReplyText | None: ...
+
+    async def spend(self, figures: Figures) -> None: ...
 
 
 @attrs.frozen
@@ -93,14 +110,14 @@ class Reply:
 class Turn:
     """One run of one agent on one message."""
 
-    #: The same on a rerun, and unique otherwise.
+    #: The same on a rerun, and unique otherwise. A turn that starts again for a correction has a new one.
     id: str
     #: 1, or more if the turn was cut off before.
     attempt: int
     agent: str
     kind: Kind
     sender: str
-    #: What the sender wrote.
+    #: What the sender wrote. A request's corrections follow it.
     text: str
     #: What a model should get: the text behind a sender label, with context and a closing hint.
     prompt: str
@@ -115,6 +132,8 @@ class Turn:
     timeout: float
     #: The message that began the chain.
     request: Message = attrs.field()
+    #: What the person who began the chain has said since, with ``/steer``. The prompt has them too.
+    corrections: tuple[str, ...] = ()
     _host: TurnHost = attrs.field(repr=False, eq=False)
 
     @request.default
@@ -163,6 +182,39 @@ class Turn:
         """
         await self._host.progress(text, kind)
 
-    async def approve(self, question: str) -> bool:
-        """Applies the agent's ``approvals``. No answer, or no person to ask, means False."""
-        return await self._host.approve(question)
+    async def approve(self, question: str, *, kind: str | None = None, timeout: float | None = None) -> bool:
+        """Applies the agent's ``approvals``. No answer, or no person to ask, means False.
+
+        "Always" covers this session's later approvals of the same ``kind`` or, with none, the same words.
+        ``timeout`` is for a host that won't wait as long as ``question_timeout``.
+        """
+        return await self._host.approve(question, kind, timeout)
+
+    async def ask_user(self, question: str, options: Sequence[str] | None = None) -> ReplyText | None:
+        """Asks the person who began the chain. None with nobody to ask, or no answer in time."""
+        return await self._host.ask_user(question, options)
+
+    async def spend(
+        self,
+        *,
+        input_tokens: int | None = None,
+        output_tokens: int | None = None,
+        cached_tokens: int | None = None,
+        cache_write_tokens: int | None = None,
+        cost: Decimal | float | None = None,
+        model: str | None = None,
+    ) -> None:
+        """Reports what was used since the last call, and then raises ``Refused`` if a budget is used up.
+
+        ``input_tokens`` includes the cache's, and ``cost`` is in dollars. Leave out what is not known.
+        """
+        await self._host.spend(
+            Figures(
+                input_tokens=input_tokens,
+                output_tokens=output_tokens,
+                cached_tokens=cached_tokens,
+                cache_write_tokens=cache_write_tokens,
+                cost=cost,
+                model=model,
+            )
+        )

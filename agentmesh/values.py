@@ -130,3 +130,11 @@ def duration_text(duration: float) -> str:
         if duration >= _SECONDS[unit] and duration % _SECONDS[unit] == 0:
             return f"{duration / _SECONDS[unit]:g}{unit}"
     return f"{duration:g}s"
+
+
+def span_text(duration: float) -> str:
+    """A duration as a person would say it: in one unit, rounded."""
+    units = (("d", "day"), ("h", "hour"), ("m", "minute"))
+    unit, name = next((pair for pair in units if duration >= 2 * _SECONDS[pair[0]]), ("s", "second"))
+    count = max(0, round(duration / _SECONDS[unit]))
+    return f"{count} {name}{'s' * (count != 1)}"

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import time
+
 from agentmesh.agents.agent import Agent
 from agentmesh.agents.running import RunningTurn
 from agentmesh.bus.bus import Bus
+from agentmesh.calls import outcomes
 from agentmesh.chains.conversations import Conversations
 from agentmesh.chains.results import transcribed
 from agentmesh.envelope import Envelope, Kind
+from agentmesh.errors import Reason
 from agentmesh.hosting.handout import Handout
-from agentmesh.routing import prompt
-from agentmesh.routing.chain import Entry
+from agentmesh.routing import corrections, limits, prompt
+from agentmesh.routing.chain import Entry, OpenTurn
+from agentmesh.routing.resumption import first_request
 from agentmesh.turn import Turn
 
 
@@ -41,15 +46,27 @@ async def brief(
         context.append(prompt.chain_context(request, await _remarks(bus, message)))
     if head and turn:
         context += prompt.situation(message, turn, watched=head.chain.watched)
-    notes = [*context, *handout.notes, *_standing_notes(agent, message), *notes]
+        context += await _answered(bus, message, turn)
+    restarts, due = (
+        turn.restarts if turn else 0,
+        corrections.due(head.chain, agent.card, message) if head else (),
+    )
+    if due:
+        context.append(prompt.corrected(due, is_restart=restarts > 0))
     hops_left, directory = message.hops_left - 1, agent.services.engine.directory
+    turns_left = limits.turns_left(head.chain, agent.card) if head else (message.max_turns or 1) - 1
+    # The result of a handover takes a second hop and a second turn.
+    if min(hops_left, turns_left) < 2 and len(directory.agents) > 1:
+        context.append(prompt.LAST_TURN)
+    late = prompt.lateness(message, time.time())
+    notes = [late, *context, *handout.notes, *_standing_notes(agent, message), *notes]
     return Turn(
-        id=message.id,
+        id=f"{message.id}-again-{restarts}" if restarts else message.id,
         attempt=running.claim.attempt,
         agent=message.recipient,
         kind=message.kind,
         sender=message.sender,
-        text=message.text,
+        text="\n\n".join((message.text, *due)) if due and message.kind is Kind.REQUEST else message.text,
         prompt=prompt.build_prompt(message, agent.card, directory, hops_left=hops_left, notes=notes),
         attachments=tuple(handout.taken),
         origin=message.origin,
@@ -58,13 +75,24 @@ async def brief(
         hops_left=hops_left,
         timeout=float(agent.options.timeout),
         request=transcribed(request),
+        corrections=due,
         host=running,
     )
 
 
 async def _request(bus: Bus, head: Entry) -> Envelope | None:
     messages = head.messages if head.index == 0 else await bus.chains.messages_after(head.chain.id, 0)
-    return next((message for message in messages if message.session), None)
+    return first_request(messages)
+
+
+async def _answered(bus: Bus, message: Envelope, turn: OpenTurn) -> list[str]:
+    """What an earlier attempt asked the person. A model would not ask it again in the same words."""
+    notes = []
+    for id, asked in turn.questions.items():
+        if (outcome := turn.calls[id]) and outcome.reason != Reason.ABANDONED:
+            answer = await outcomes.whole(bus, message.chain, outcome)
+            notes.append(prompt.answered(asked.text, None if answer.reason else answer.text))
+    return notes
 
 
 async def _remarks(bus: Bus, message: Envelope) -> list[Envelope]:

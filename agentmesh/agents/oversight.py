@@ -4,18 +4,24 @@ from __future__ import annotations
 
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 
 import anyio
 
 from agentmesh.agents.runner import AgentRunner
 from agentmesh.agents.running import RunningTurn
-from agentmesh.bus.bus import Bus
 from agentmesh.calls.sources import Inquiry, Refusal, Suspect, Waiting, inquiry_key
-from agentmesh.chains.engine import Cancellation, Draft, draft_key
+from agentmesh.chains.engine import Cancellation, Draft, Engine, Steered, draft_key
+from agentmesh.envelope import Kind
+from agentmesh.errors import BusError
+from agentmesh.routing import corrections, limits, questions, router
+from agentmesh.routing.chain import Chain
 from agentmesh.tasks import background, every
 
 _CHECK_EVERY = 3.0
+# Behind a shorter one, a notice would come about when the answer does.
+_LONG_TURN = 10.0
 # A call and the connector's announcement of it travel apart, and either may come first.
 _TIME_FOR_ANNOUNCEMENT = 2.0
 
@@ -23,8 +29,9 @@ _TIME_FOR_ANNOUNCEMENT = 2.0
 class Oversight:
     """Brings this process's turns what other processes have to say to them, and answers for them."""
 
-    def __init__(self, bus: Bus, runners: Mapping[str, AgentRunner]) -> None:
-        self._bus = bus
+    def __init__(self, engine: Engine, runners: Mapping[str, AgentRunner]) -> None:
+        self._engine = engine
+        self._bus = engine.bus
         self._runners = runners
 
     def turns(self) -> Iterator[RunningTurn]:
@@ -44,6 +51,11 @@ class Oversight:
                 signals.serve([*map(inquiry_key, self._runners)], Inquiry, self._inquire)
             )
             tasks = await stack.enter_async_context(background())
+
+            def steer(steered: Steered) -> None:
+                tasks.start_soon(self._steer, steered)
+
+            await stack.enter_async_context(signals.listen("steered", Steered, steer))
             tasks.start_soon(every, _CHECK_EVERY, self._check)
             yield
 
@@ -62,26 +74,62 @@ class Oversight:
 
     async def _draft(self, question: Draft) -> Draft:
         turn = self._find(question.turn)
-        return Draft(question.turn, turn.draft) if turn else Draft("")
+        return Draft(question.turn, turn.draft, turn.meter.spending) if turn else Draft("")
 
     def _find(self, id: str) -> RunningTurn | None:
         return next((turn for turn in self.turns() if turn.message.id == id), None)
 
     async def _check(self) -> None:
-        """The signal of a stop, or of a wait's end, can get lost. The chain's record can't."""
+        """The signal of a stop, a correction or a wait's end can get lost. The chain's record can't."""
         for turn in [turn for turn in self.turns() if time.time() - turn.began > 1]:
             waits = list(turn.outside_waits)
             entry, _ = await self._bus.chains.head(turn.message.chain)
             if turn.ended:
                 continue
-            if entry and turn.message.id not in entry.chain.open:
+            stored = entry and entry.chain.open.get(turn.message.id)
+            if entry and not stored:
                 turn.cancel()
                 continue
-            if entry is None or None not in entry.chain.open[turn.message.id].calls.values():
+            if entry:
+                self._pass_corrections(turn, entry.chain)
+            if not stored or None not in stored.calls.values():
                 for call in waits:
                     turn.note_wait(call, False)
-            if turn.message.origin.via:
+            await self._withdraw_unawaited(turn, stored.open_questions if stored else [])
+            if time.time() - turn.began > _LONG_TURN:
+                await self._tell_those_behind(turn)
+            # Whoever has been asked a question should not think that the agent is about to write.
+            if turn.message.origin.via and not (entry and questions.open_in(entry.chain)):
                 await turn.show("typing")
+
+    async def _steer(self, steered: Steered) -> None:
+        # After an error, the next check does it.
+        with suppress(BusError):
+            turns = [turn for turn in self.turns() if turn.message.chain == steered.chain]
+            if turns and (entry := (await self._bus.chains.head(steered.chain))[0]):
+                for turn in turns:
+                    self._pass_corrections(turn, entry.chain)
+
+    def _pass_corrections(self, turn: RunningTurn, chain: Chain) -> None:
+        message = turn.message
+        card = self._runners[message.recipient].agent.card
+        if due := corrections.due(chain, card, message):
+            turn.steering.hear(due, may_restart=not limits.reached(chain, card, message.hops_left))
+
+    async def _withdraw_unawaited(self, turn: RunningTurn, open_questions: list[str]) -> None:
+        """A host may give up on its call. The person's next message must not go to nobody."""
+        before, turn.unawaited = turn.unawaited, [] if turn.is_waiting else open_questions
+        for id in set(before) & set(turn.unawaited):
+            withdraw = partial(router.abandon, turn_id=turn.message.id, call_id=id)
+            await self._engine.advance(turn.message.chain, withdraw)
+
+    async def _tell_those_behind(self, turn: RunningTurn) -> None:
+        async for seq, message in self._bus.mailboxes.messages(turn.claim.mailbox, turn.told_through):
+            if message.kind is Kind.REQUEST and message.origin.person:
+                await self._engine.advance(
+                    message.chain, partial(router.note_queued, turn_id=message.id), known=message
+                )
+            turn.told_through = seq
 
     async def _inquire(self, inquiry: Inquiry) -> Suspect:
         runner = self._runners[inquiry.agent]

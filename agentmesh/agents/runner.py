@@ -14,7 +14,7 @@ from agentmesh.agents.agent import Agent
 from agentmesh.agents.attempt import Attempt
 from agentmesh.agents.exits import contain_exits
 from agentmesh.agents.running import RunningTurn
-from agentmesh.bus.mail.handling import Claim
+from agentmesh.bus.mail.handling import Claim, CutOff
 from agentmesh.bus.mail.mailboxes import Owner, agent_mailbox
 from agentmesh.bus.records.codec import Unreadable
 from agentmesh.chains.admission import too_long
@@ -24,6 +24,7 @@ from agentmesh.hosting import courier
 from agentmesh.hosting.runner import Runner
 from agentmesh.hosting.workspace import Workspace
 from agentmesh.routing import notices, router
+from agentmesh.routing.chain import Chain
 from agentmesh.routing.limits import MOST_ATTEMPTS
 from agentmesh.status import ConnectorStatus
 from agentmesh.tasks import background
@@ -83,20 +84,30 @@ class AgentRunner(Runner):
         message = None
         try:
             message = self._checked(await self._services.bus.files.unpack(Envelope, claim.data), claim)
-            # Listed before the chain is read, so that a stop is seen one way or the other.
-            running = self.turns[message.id] = RunningTurn(self.agent, message, claim)
-            try:
-                await self._serve(running)
-            finally:
-                running.ended = True
-                await running.let_go()
-                self.turns.pop(message.id, None)
+            is_restart = False
+            while is_restart := await self._attend(message, claim, is_restart=is_restart):
+                if claim.is_cut_off:
+                    raise CutOff
+                claim.scope = anyio.CancelScope()
+                await claim.slot.take()
         except Unreadable as error:
             kept = message if error.reason == Reason.EXPIRED else None
             await self._services.failed.set_aside(self._owner, claim, kept, error.reason, str(error))
         else:
             if message.blocker:
                 await self._engine.waits.remove(message)
+
+    async def _attend(self, message: Envelope, claim: Claim, *, is_restart: bool) -> bool:
+        """True if the turn must start again, for a correction."""
+        # Listed before the chain is read, so that a stop is seen one way or the other.
+        running = self.turns[message.id] = RunningTurn(self.agent, message, claim)
+        try:
+            return await self._serve(running, is_restart=is_restart)
+        finally:
+            running.ended = True
+            await running.let_go()
+            await running.meter.close(is_rerun=not running.cancelled)
+            self.turns.pop(message.id, None)
 
     def _checked(self, message: Envelope, claim: Claim) -> Envelope:
         if (
@@ -112,10 +123,12 @@ class AgentRunner(Runner):
             return attrs.evolve(message, hops_left=self._card.max_hops)
         return message
 
-    async def _serve(self, running: RunningTurn) -> None:
+    async def _serve(self, running: RunningTurn, *, is_restart: bool) -> bool:
         message, claim = running.message, running.claim
         # A first message with no record stands for its whole chain, so the common turn needs no read.
-        is_new = message.max_turns is not None and claim.attempt == 1 and not claim.maybe_stopped
+        is_new = (
+            message.max_turns is not None and claim.attempt == 1 and not (claim.maybe_stopped or is_restart)
+        )
         head = (None, 0) if is_new else await self._services.bus.chains.head(message.chain)
         if head[0] is None and message.max_turns is None:
             raise Unreadable(
@@ -129,12 +142,15 @@ class AgentRunner(Runner):
         if chain and is_closed:
             if claim.attempt == 1 and chain.stopped != Reason.CANCELLED:
                 await self._services.events.about("dropped", message, reason=Reason.DUPLICATE)
-        elif not await self._refused(message, claim):
-            await Attempt(self.agent, running, head).make()
+        elif not await self._refused(running, chain):
+            starts_again = await Attempt(self.agent, running, head).make()
             if running.cancelled:
                 await self._engine.recover(message.chain)
+            return starts_again and not running.cancelled
+        return False
 
-    async def _refused(self, message: Envelope, claim: Claim) -> bool:
+    async def _refused(self, running: RunningTurn, chain: Chain | None) -> bool:
+        message, claim = running.message, running.claim
         name, retention = self._card.name, self.agent.context.config.mesh.retention
         if claim.attempt > MOST_ATTEMPTS:
             reason, why = Reason.CUT_OFF, notices.cut_off(name, MOST_ATTEMPTS)
@@ -143,6 +159,8 @@ class AgentRunner(Runner):
         elif message.hops_left < 1:
             reason = Reason.MAX_HOPS
             why = notices.limit_reached(reason, self._card.max_hops, message.sender, name)
+        elif refusal := await running.meter.open(chain):
+            reason, why = Reason(refusal.reason), str(refusal)
         elif message.lender and not await self._engine.lend(message.lender, message.id):
             reason = Reason.MAX_TURNS
             why = notices.limit_reached(reason, self._card.max_turns, message.sender, name)

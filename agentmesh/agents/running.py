@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
@@ -14,28 +13,32 @@ import anyio
 import attrs
 
 from agentmesh.agents.agent import Agent
+from agentmesh.agents.approvals import ask_approval
 from agentmesh.agents.clock import Clock
 from agentmesh.agents.exits import fail_turn
 from agentmesh.agents.memory import PatientStore
+from agentmesh.agents.meter import Meter
+from agentmesh.agents.steering import Steering
 from agentmesh.bus.mail.handling import Claim
+from agentmesh.calls.asking import ask_user
 from agentmesh.calls.sources import Source, call_digest, calling_turn
 from agentmesh.chains import audience
 from agentmesh.chains.admission import clean
 from agentmesh.chains.outages import outlasting
-from agentmesh.chat import Approval, Progress
+from agentmesh.chat import Progress
 from agentmesh.envelope import Attachment, Envelope
 from agentmesh.errors import AgentError, MeshError, Reason, Refused, UsageError
 from agentmesh.hosting.store import BusStore
 from agentmesh.hosting.tools import SPECS
 from agentmesh.redaction import redact
+from agentmesh.routing.files import Files
 from agentmesh.routing.limits import MOST_REFUSALS
 from agentmesh.routing.text.silence import spoken_so_far
 from agentmesh.tasks import Apart, Flag
-from agentmesh.turn import Reply, ReplyText, Store, ToolSpec, TurnTools
+from agentmesh.turn import Figures, Reply, ReplyText, Store, ToolSpec, TurnTools
 
 _PROGRESS_INTERVAL = 0.1
 _LONGEST_PROGRESS = 64_000
-_LONGEST_QUESTION = 20_000
 _EXPECTATIONS_KEPT = 64
 # How long a turn's end waits for its connector to tidy up, before the origin is told.
 _TIME_TO_SPEAK = 1.0
@@ -55,6 +58,12 @@ class RunningTurn:
         self.cancelled = False
         self.ended = False
         self.clock = Clock(agent.options.timeout, agent.options.longest_idle)
+        self.meter = Meter(agent, message)
+        self.steering = Steering(agent, self.fail)
+        #: The last message of its mailbox whose sender has been told that it waits.
+        self.told_through = claim.seq
+        #: The open questions for which nothing waited at the last look.
+        self.unawaited: list[str] = []
         self.host_sessions: set[str] = set()
         #: The calls that the connector announced, each with when.
         self.expected: list[tuple[float, str]] = []
@@ -83,6 +92,10 @@ class RunningTurn:
         """What it has written so far."""
         return redact(clean(spoken_so_far(self._draft[:_LONGEST_PROGRESS])))
 
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self._own_waits or self.outside_waits)
+
     async def run(self, work: Callable[[], Awaitable[Reply]]) -> Reply | None:
         """The one scope of a turn: the work can be stopped or time out, and what it sends joins its chain.
 
@@ -109,6 +122,7 @@ class RunningTurn:
             return apart.result() if apart.has_ended and not claim.scope.cancelled_caught else None
         finally:
             self.ended = True
+            self.steering.end()
             if self._showing:
                 self._showing.cancel()
             if not apart.has_ended:
@@ -154,9 +168,7 @@ class RunningTurn:
     async def ask(self, agent: str, text: str, attachments: Sequence[Attachment]) -> ReplyText:
         result, files = await self._services.calls.ask(self.source(), agent, text, attachments or ())
         if result.reason is None:
-            answer = ReplyText(result.text)
-            answer.attachments = await outlasting(partial(self._services.bus.files.load, files))
-            return answer
+            return await self._reply_text(result.text, files)
         why = next(
             (notice.text for notice in result.notices if notice.reason == result.reason), result.reason
         )
@@ -182,22 +194,20 @@ class RunningTurn:
             else:
                 await self._show_draft()
 
-    async def approve(self, question: str) -> bool:
-        policy, message = self._agent.options.approvals, self.message
-        if policy != "ask" or not message.origin.person:
+    async def approve(self, question: str, kind: str | None, timeout: float | None) -> bool:
+        policy = self._agent.options.approvals
+        if policy != "ask" or not self.message.origin.person:
             return policy == "allow"
-        if len(question) > _LONGEST_QUESTION:
-            self._agent.context.log.warning("An approval was denied: its question is too long to show whole")
-            return False
-        approval = Approval(
-            id=secrets.token_hex(8),
-            agent=message.recipient,
-            chain=message.chain,
-            origin=message.origin,
-            question=redact(clean(question)),
-        )
-        with self._paused():
-            return await audience.request_approval(self._services.bus, approval)
+        async with self._waiting():
+            return await ask_approval(self._agent, self.message, self.memory, question, kind, timeout)
+
+    async def ask_user(self, question: str, options: Sequence[str] | None) -> ReplyText | None:
+        answer = await ask_user(self._services.engine, self.source(), question, options)
+        return None if answer is None else await self._reply_text(answer.text, answer.files)
+
+    async def spend(self, figures: Figures) -> None:
+        self.clock.note_work()
+        await self.meter.spend(figures)
 
     async def show(self, kind: Literal["typing", "text", "tool", "idle"], text: str = "") -> None:
         message = self.message
@@ -229,6 +239,11 @@ class RunningTurn:
             self.outside_waits.discard(call)
         self._adjust()
 
+    async def _reply_text(self, text: str, files: Files) -> ReplyText:
+        answer = ReplyText(text)
+        answer.attachments = await outlasting(partial(self._services.bus.files.load, files))
+        return answer
+
     async def _on_refusal(self, reason: str) -> None:
         self.note_refusal(reason)
         # Some refusals need no I/O, and a loop over them would never let the turn be ended.
@@ -245,7 +260,7 @@ class RunningTurn:
             finally:
                 self._own_waits -= 1
                 self._adjust()
-            if not (self._own_waits or self.outside_waits):
+            if not self.is_waiting:
                 await self.claim.slot.take()
 
     @contextmanager
@@ -259,8 +274,8 @@ class RunningTurn:
             self._adjust()
 
     def _adjust(self) -> None:
-        """A turn that waits uses no time, and one that waits for an agent holds no slot."""
-        if self._own_waits or self.outside_waits:
+        """A turn that waits uses no time, and holds no slot."""
+        if self.is_waiting:
             self.claim.slot.give_up()
         else:
             self.claim.slot.try_take()

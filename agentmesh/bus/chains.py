@@ -29,7 +29,7 @@ _REPLAYS_KEPT = 64
 class _Sent:
     """An entry, read for its messages alone."""
 
-    FORMAT: ClassVar[int] = Patch.FORMAT
+    FORMAT: ClassVar[int] = Entry.FORMAT
 
     messages: list[Envelope] = attrs.Factory(list)
 

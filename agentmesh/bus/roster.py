@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from typing import ClassVar
 
 import attrs
 
@@ -13,6 +14,7 @@ from agentmesh.errors import BusError
 from agentmesh.routing.directory import AgentCard, ChannelCard, Directory
 from agentmesh.settings import MeshSettings
 from agentmesh.tasks import Flag
+from agentmesh.usage import Budget
 
 _DEFAULTS = MeshSettings()
 _REREAD_EVERY = 30
@@ -22,12 +24,24 @@ _REREAD_EVERY = 30
 class Declaration:
     """One configuration's view of the mesh. It replaces the same source's earlier one."""
 
+    FORMAT: ClassVar[int] = 3
+
     agents: tuple[AgentCard, ...] = ()
     channels: tuple[str, ...] = ()
     identities: dict[str, tuple[str, ...]] = attrs.Factory(dict)
     max_backlog: int
     max_storage: int
     log_text: bool
+    #: By channel: what each person may spend in a day.
+    daily: dict[str, Budget] = attrs.Factory(dict)
+
+    @property
+    def has_budgets(self) -> bool:
+        return bool(self.daily) or any(card.budget or card.daily for card in self.agents)
+
+    @property
+    def format(self) -> int:
+        return self.FORMAT if self.has_budgets else 1
 
 
 @attrs.frozen
@@ -81,6 +95,9 @@ class Roster:
             channels={name: card for name, card in channels.items() if name in declared},
             identities={
                 name: ids for declaration in declarations for name, ids in declaration.identities.items()
+            },
+            daily={
+                name: budget for declaration in declarations for name, budget in declaration.daily.items()
             },
         )
         if declarations:

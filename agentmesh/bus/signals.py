@@ -21,6 +21,9 @@ A = TypeVar("A")
 
 log = get_logger("agentmesh.bus")
 
+#: The ``linger`` of a survey among the nodes that run one agent.
+TIME_FOR_OTHER_REPLICAS = 0.15
+
 
 class Signals:
     """Typed messages and questions on the mesh's live subjects."""

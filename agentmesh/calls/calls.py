@@ -11,6 +11,7 @@ from functools import partial
 import anyio
 import attrs
 
+from agentmesh.calls import outcomes
 from agentmesh.calls.sources import Source, counting_refusals
 from agentmesh.chains.admission import check_size, clean
 from agentmesh.chains.engine import Engine
@@ -31,7 +32,6 @@ from agentmesh.envelope import (
 from agentmesh.errors import LIMITS, BusError, Reason, Refused, UsageError
 from agentmesh.result import Message, Result, Status
 from agentmesh.routing import limits, notices, router
-from agentmesh.routing.chain import Entry
 from agentmesh.routing.directory import AgentCard
 from agentmesh.routing.files import Files
 from agentmesh.routing.limits import Allowance
@@ -143,9 +143,9 @@ class Calls:
         try:
             if answer is None:
                 async with source.waiting():
-                    answer = await outlasting(partial(self._answer, turn, call))
+                    answer = await outlasting(partial(outcomes.wait_for, self._bus, turn, call))
         except anyio.get_cancelled_exc_class():
-            if not source.is_cut_off():
+            if not (source.is_cut_off and source.is_cut_off()):
                 with suppress(BusError):
                     await self._engine.advance_surely(
                         turn.chain, partial(router.abandon, turn_id=turn.id, call_id=call)
@@ -153,16 +153,9 @@ class Calls:
             raise
         if answer.reason:
             return unanswered(turn.chain, answer.reason, answer.detail), ()
-        if answer.held_by:
-            answer = await outlasting(partial(self._from_log, turn.chain, answer))
+        answer = await outcomes.whole(self._bus, turn.chain, answer)
         status: Status = "completed" if answer.given else "silent"
         return Result(status=status, text=answer.text, chain=turn.chain, turns=1), answer.files
-
-    async def _from_log(self, chain: str, answer: Answer) -> Answer:
-        async for entry, _ in self._bus.chains.entries(chain):
-            if found := _filled(answer, entry):
-                return found
-        raise Refused("The answer to this call has expired.", reason=Reason.EXPIRED)
 
     async def _call(
         self,
@@ -190,17 +183,6 @@ class Calls:
         if not step.changed:
             await outlasting(partial(self._engine.events.about, "dropped", step.entry.messages[-1]))
         return call, step.chain.open[turn.id].calls.get(call)
-
-    async def _answer(self, turn: Envelope, call: str) -> Answer:
-        async with following(self._bus, turn.chain) as follower:
-            await follower.skip_to_head()
-            while True:
-                asker = follower.entries[-1].chain.open.get(turn.id)
-                if asker is None:
-                    return Answer(agent="", reason=Reason.CANCELLED, detail=notices.cancelled())
-                if answer := asker.calls.get(call):
-                    return _filled(answer, follower.entries[-1]) or answer
-                await follower.more()
 
     async def _begin(
         self,
@@ -278,12 +260,6 @@ def _sorted(text: str, enclosures: Enclosures) -> tuple[list[Attachment], Files]
     attachments = [file for file in enclosures or () if not isinstance(file, FileRef)]
     check_size(text, attachments)
     return attachments, tuple(file for file in enclosures or () if isinstance(file, FileRef))
-
-
-def _filled(answer: Answer, entry: Entry) -> Answer | None:
-    """The answer with its text and files, if this entry holds them."""
-    held = next((message for message in entry.messages if message.id == answer.held_by), None)
-    return Answer(agent=answer.agent, text=held.text, files=held.files) if held else None
 
 
 def unanswered(chain: str, reason: str, why: str) -> Result:

@@ -16,12 +16,12 @@ import attrs
 from agentmesh.bus.bus import Bus
 from agentmesh.bus.mail.mailboxes import Owner
 from agentmesh.bus.nats.layout import token
+from agentmesh.bus.signals import TIME_FOR_OTHER_REPLICAS
 from agentmesh.calls.tokens import Bearer, Tokens
 from agentmesh.envelope import Envelope, digest
 from agentmesh.errors import Refused, UsageError
 
 _ANSWER_TIMEOUT = 10.0
-_TIME_FOR_OTHER_REPLICAS = 0.15
 
 
 @attrs.frozen(kw_only=True)
@@ -38,8 +38,9 @@ class Source:
     via: str | None = None
     #: Frees the turn's slot while it waits.
     waiting: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
-    #: Whether the turn is being cut off. Its rerun will want the calls that it leaves open.
-    is_cut_off: Callable[[], bool] = lambda: False
+    #: Whether the turn is being cut off, so that its rerun will want the calls that it leaves open. Only
+    #: its own process knows.
+    is_cut_off: Callable[[], bool] | None = None
     #: Told the reason of each refusal.
     on_refusal: Callable[[str], Awaitable[None]] | None = None
 
@@ -122,7 +123,7 @@ async def locate(
             Inquiry(agent=agent, host_session=host_session, call=call),
             Suspect,
             timeout=_ANSWER_TIMEOUT,
-            linger=_TIME_FOR_OTHER_REPLICAS,
+            linger=TIME_FOR_OTHER_REPLICAS,
             enough=lambda suspect: suspect.exact,
         )
         for suspect in sorted(suspects, key=lambda suspect: (not suspect.exact, suspect.hops_left)):

@@ -10,17 +10,15 @@ import attrs
 
 from agentmesh.bus.bus import Bus
 from agentmesh.bus.nats.layout import token
-from agentmesh.chat import Approval, Progress
+from agentmesh.chat import Approval, Progress, Verdict
 from agentmesh.redaction import get_logger
 from agentmesh.tasks import background
 
 log = get_logger("agentmesh")
 
 OnProgress = Callable[[Progress], Awaitable[object]]
-OnApproval = Callable[[Approval], Awaitable[bool]]
+OnApproval = Callable[[Approval], Awaitable[Verdict]]
 
-#: Seconds for a person to answer.
-APPROVAL_TIMEOUT = 300.0
 _PROGRESS_BUFFER = 256
 
 
@@ -29,6 +27,7 @@ class _Verdict:
     """A person's answer to an approval."""
 
     approved: bool
+    always: bool = False
 
 
 @attrs.frozen
@@ -47,14 +46,14 @@ async def show(bus: Bus, progress: Progress) -> None:
     await bus.signals.send(f"progress.{of(channel, progress.chain)}", progress)
 
 
-async def request_approval(bus: Bus, approval: Approval) -> bool:
+async def request_approval(bus: Bus, approval: Approval) -> Verdict:
     to = of(approval.origin.via, approval.chain)
     try:
-        verdict = await bus.signals.ask(f"approval.{to}", approval, _Verdict, timeout=APPROVAL_TIMEOUT)
+        verdict = await bus.signals.ask(f"approval.{to}", approval, _Verdict, timeout=approval.timeout)
     finally:
         with anyio.CancelScope(shield=True):
             await bus.signals.send(f"withdrawal.{to}", _Withdrawal(approval.id))
-    return verdict is not None and verdict.approved
+    return verdict is not None and verdict.approved and ("always" if verdict.always else True)
 
 
 @asynccontextmanager
@@ -96,8 +95,9 @@ async def _approving(bus: Bus, to: str, on_approval: OnApproval) -> AsyncIterato
 
     async def decide(approval: Approval) -> _Verdict:
         try:
-            with anyio.move_on_after(APPROVAL_TIMEOUT) as asking[approval.id]:
-                return _Verdict(await on_approval(approval) is True)
+            with anyio.move_on_after(approval.timeout) as asking[approval.id]:
+                verdict = await on_approval(approval)
+                return _Verdict(verdict is True or verdict == "always", always=verdict == "always")
         except Exception:
             log.exception("Asking for an approval failed, which denies it")
         finally:

@@ -12,6 +12,7 @@ from agentmesh.bus.bus import Bus
 from agentmesh.bus.mail.mailboxes import agent_mailbox
 from agentmesh.bus.nats.layout import token
 from agentmesh.bus.records.table import back_off
+from agentmesh.bus.signals import TIME_FOR_OTHER_REPLICAS
 from agentmesh.chains.admission import Admission
 from agentmesh.chains.outages import outlasting
 from agentmesh.chains.outbox import Outbox
@@ -19,16 +20,16 @@ from agentmesh.chains.reporter import Reporter
 from agentmesh.chains.waits import Waits
 from agentmesh.envelope import Envelope, FileRef, Kind
 from agentmesh.errors import Reason
-from agentmesh.routing import notices, router
+from agentmesh.routing import limits, notices, resumption, router
 from agentmesh.routing.chain import Chain, Entry
 from agentmesh.routing.directory import Directory
 from agentmesh.routing.step import Step
+from agentmesh.usage import Spent
 
 Head = tuple[Entry | None, int]
 
 # A node that is frozen must not hold up a stop.
 _TIME_FOR_DRAFT = 1.0
-_TIME_FOR_OTHER_REPLICAS = 0.15
 
 
 @attrs.frozen
@@ -40,10 +41,18 @@ class Cancellation:
 
 @attrs.frozen
 class Draft:
-    """What a running turn has written so far. With no text, it is the question for that."""
+    """What a running turn has written and spent so far. With only the turn, it is the question for that."""
 
     turn: str
     text: str = ""
+    spending: dict[str, Spent] = attrs.Factory(dict)
+
+
+@attrs.frozen
+class Steered:
+    """Tells every node that this chain has a new correction."""
+
+    chain: str
 
 
 def draft_key(agent: str) -> str:
@@ -67,6 +76,7 @@ class Engine:
     async def begin(self, step: Step) -> bool:
         """Stores a new chain. False if its id is taken."""
         step.chain.began = step.chain.updated = step.now
+        await self._complete_limit_notices(step)
         if not await self.bus.chains.append(step.entry, 0):
             return False
         await self._publish(step, was_open=True)
@@ -91,7 +101,7 @@ class Engine:
             if last:
                 entry = Entry(chain=last.chain, index=last.index + 1)
             elif known and known.max_turns is not None:
-                entry = Entry(chain=Chain.implied_by(known), messages=[known])
+                entry = Entry(chain=self.implied_by(known), messages=[known])
             else:
                 return None
             step = Step(entry, self.directory, time.time(), revision=revision, known=known)
@@ -100,6 +110,7 @@ class Engine:
             if not step.changed:
                 return step
             await self._account_for_cancelled_turns(step)
+            await self._complete_limit_notices(step)
             await self._warn_mailboxes(step)
             entry.chain.updated = step.now
             if await self.bus.chains.append(entry, revision):
@@ -108,6 +119,16 @@ class Engine:
                 return step
             conflicts += 1
             await back_off(conflicts)
+
+    def implied_by(self, request: Envelope) -> Chain:
+        chain = Chain.implied_by(request)
+        # A client that knows of a budget writes a record. One of an older release may not know.
+        if card := self.directory.agents.get(request.recipient):
+            chain.budget = card.budget
+        return chain
+
+    async def said_in(self, chain: str) -> list[Envelope]:
+        return [message async for entry, _ in self.bus.chains.entries(chain) for message in entry.messages]
 
     async def advance_surely(
         self, chain: str, apply: Callable[[Step], object], *, known: Envelope | None = None
@@ -170,33 +191,41 @@ class Engine:
                 started = await self.bus.mailboxes.started(agent_mailbox(drop.turn.agent, drop.turn.session))
                 if started and started[0].id == drop.id:
                     step.chain.ran += 1
+                    draft = await self._draft(drop.turn.agent, drop.id)
+                    for attempt, total in draft.spending.items():
+                        limits.spend(step.chain, attempt, total)
                     if drop.reason == Reason.CANCELLED:
-                        router.add_unfinished(
-                            step, drop.turn.agent, await self._draft(drop.turn.agent, drop.id)
-                        )
+                        router.add_unfinished(step, drop.turn.agent, draft.text)
+
+    async def _complete_limit_notices(self, step: Step) -> None:
+        if places := resumption.limit_notices(step):
+            resumption.complete_notice(step, places[0], await self.said_in(step.chain.id))
 
     async def _warn_mailboxes(self, step: Step) -> None:
         """Before the step is stored: a needless warning costs a read, and a lost one is lost for good."""
-        for drop in step.dropped:
-            # A first message may be run without a look at its chain, unless its mailbox warns of a stop.
-            if not drop.turn.caller and not drop.turn.answers:
-                await self.bus.mailboxes.note_stop(agent_mailbox(drop.turn.agent, drop.turn.session))
+        corrected = step.chain.open.values() if step.corrects else ()
+        for turn in (*(drop.turn for drop in step.dropped), *corrected):
+            # A first message may be run without a look at its chain, unless its mailbox warns of a change.
+            if not turn.caller and not turn.answers:
+                await self.bus.mailboxes.note_stop(agent_mailbox(turn.agent, turn.session))
 
-    async def _draft(self, agent: str, turn: str) -> str:
+    async def _draft(self, agent: str, turn: str) -> Draft:
         drafts = await self.bus.signals.survey(
             draft_key(agent),
             Draft(turn),
             Draft,
             timeout=_TIME_FOR_DRAFT,
-            linger=_TIME_FOR_OTHER_REPLICAS,
+            linger=TIME_FOR_OTHER_REPLICAS,
             enough=lambda draft: draft.turn == turn,
         )
-        return next((draft.text for draft in drafts if draft.turn == turn), "")
+        return next((draft for draft in drafts if draft.turn == turn), Draft(turn))
 
     async def _publish(self, step: Step, *, was_open: bool) -> None:
         entry, chain = step.entry, step.chain
         if step.dropped:
             await self.bus.signals.send("cancel", Cancellation(tuple(drop.id for drop in step.dropped)))
+        if step.corrects:
+            await self.bus.signals.send("steered", Steered(chain.id))
         for message in entry.messages:
             refused = message.reason and message.kind is not Kind.NOTICE
             await self.events.about("dropped" if refused else "message", message)

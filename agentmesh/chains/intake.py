@@ -13,11 +13,11 @@ from agentmesh.bus.mail.mailboxes import agent_mailbox
 from agentmesh.chains.admission import check_origin, check_size
 from agentmesh.chains.engine import Engine
 from agentmesh.envelope import Attachment, Caller, Envelope, FileRef, Kind, Origin, digest
-from agentmesh.errors import Reason, Refused, UnknownAgent
-from agentmesh.routing import router
+from agentmesh.errors import Reason, Refused, UnknownAgent, UsageError
+from agentmesh.routing import resumption, router
 from agentmesh.routing.chain import Chain, Entry
 from agentmesh.routing.directory import AgentCard
-from agentmesh.routing.limits import Allowance
+from agentmesh.routing.limits import NO_CAPS, Allowance, Caps
 from agentmesh.routing.step import Step, session_of
 
 
@@ -42,6 +42,11 @@ class Opening:
     allowance: Allowance | None = None
     #: Whether a client shows what is said on the way.
     watched: bool = False
+    #: Whether a client will answer questions.
+    attended: bool = False
+    caps: Caps = NO_CAPS
+    #: When it was sent, if its channel says so.
+    sent: float | None = None
 
 
 def chain_id(origin: Origin, id: str, *more: str) -> str:
@@ -74,7 +79,7 @@ class Intake:
             if (await self._bus.chains.head(id))[0] is None:
                 raise
         files = await self._bus.files.save(opening.attachments) + opening.stored
-        max_hops, max_turns = min(card.max_hops for card in cards), min(card.max_turns for card in cards)
+        max_hops, max_turns, budget = opening.caps.within(cards)
         allowance = opening.allowance or Allowance(max_hops)
         channel = self._engine.directory.channels.get(origin.via or "")
         chat = channel if channel and channel.channel == origin.channel else None
@@ -89,12 +94,16 @@ class Intake:
             lender=allowance.lender,
             mirror=chat is not None and chat.mirror,
             watched=chat is not None or opening.watched,
+            attended=origin.person and (chat is not None or opening.attended),
+            budget=budget,
         )
 
         step = Step(Entry(chain=chain), self._engine.directory, time.time())
         sender, text, agents = opening.sender, opening.text, [card.name for card in cards]
         if opening.form == "request":
-            router.request(step, sender, agents, text, files, caller=opening.caller, line=opening.line)
+            router.request(
+                step, sender, agents, text, files, caller=opening.caller, line=opening.line, sent=opening.sent
+            )
         elif opening.form == "delegation":
             router.delegate(step, sender, agents, text, files)
         else:
@@ -110,6 +119,9 @@ class Intake:
     async def begin_lightly(self, opening: Opening) -> None:
         """Stores only a request, for an id that is surely new. The first change writes the record."""
         id, origin, (card,) = opening.chain, opening.origin, opening.agents
+        if opening.attended or opening.caps is not NO_CAPS or card.budget or card.daily:
+            await self.begin(opening)
+            return
         session = session_of(card, origin, self._engine.directory)
         await self._admit(opening, sessions=[session])
         request = Envelope(
@@ -129,6 +141,27 @@ class Intake:
         )
         await self._engine.events.about("message", request)
         await self._bus.mailboxes.post(agent_mailbox(card.name, session), request)
+
+    async def resume(self, chain: str, *, attended: bool = False) -> str:
+        """Begins the chain that goes on from where a limit stopped this one. There is only ever one."""
+        id, (entry, _) = digest("after", chain), await self._bus.chains.head(chain)
+        if entry is None or not entry.chain.can_go_on:
+            raise UsageError("No limit has stopped that work, so there is nothing to continue.")
+        old = entry.chain
+        if not old.ended:
+            raise UsageError("A part of that work is still running. Continue once it has ended.")
+        await self._engine.admission.admit([], 0)
+        step = Step(Entry(chain=old.renewed(id, secrets.token_hex(12))), self._engine.directory, time.time())
+        if old.origin.via is None:
+            step.chain.attended = attended
+        resumption.resume(step, old, await self._engine.said_in(chain))
+
+        async def store() -> None:
+            if not await self._engine.begin(step):
+                await self._engine.recover(id)
+
+        await self._bus.to_the_end(store)
+        return id
 
     async def _admit(self, opening: Opening, sessions: Sequence[str] = ()) -> None:
         origin, cards, text, attachments = opening.origin, opening.agents, opening.text, opening.attachments

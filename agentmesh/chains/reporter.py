@@ -9,6 +9,7 @@ from typing import Any
 import attrs
 
 from agentmesh.bus.bus import Bus
+from agentmesh.bus.records.codec import to_fields
 from agentmesh.envelope import Envelope
 from agentmesh.events import Event, EventType
 from agentmesh.redaction import get_logger, redact
@@ -65,6 +66,8 @@ class Reporter:
                     hook(event)
                 except Exception:
                     log.exception("An event hook failed")
+        if spent := fields.get("spent"):
+            fields = fields | {"spent": to_fields(spent)}
         await self._bus.events.publish(fields)
 
     def _excerpt(self, text: str) -> str:

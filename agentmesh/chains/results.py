@@ -16,6 +16,7 @@ from agentmesh.errors import BusError
 from agentmesh.result import Message, Result
 from agentmesh.routing.chain import Entry
 from agentmesh.tasks import Flag
+from agentmesh.usage import Usage
 
 _FIRST_POLL = 1.0
 _SLOWEST_POLL = 5.0
@@ -123,6 +124,7 @@ class Follower:
             turns=chain.ran if chain else 0,
             transcript=tuple(map(transcribed, messages)),
             report=next((entry.report for entry in reversed(self.entries) if entry.report), None),
+            usage=chain.used.usage(chain.ran) if chain else Usage(),
         )
 
 
@@ -146,4 +148,5 @@ def transcribed(message: Envelope) -> Message:
         time=message.time,
         files=tuple(file.name for file in message.files),
         interim=message.interim,
+        question=message.question,
     )

@@ -5,37 +5,73 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from agentmesh.bus.mail.mailboxes import Cursor, agent_mailbox
+from agentmesh.channels.usage import own_usage
 from agentmesh.chat import COMMANDS
-from agentmesh.control import presence, sessions
+from agentmesh.control import activity, presence, sessions
 from agentmesh.envelope import Origin
 from agentmesh.hosting.services import Services
+from agentmesh.routing.addressing import Command
 from agentmesh.routing.directory import AgentCard, ChannelCard
 from agentmesh.routing.step import session_of
+from agentmesh.routing.text.markup import fold
+
+
+async def chains_for(
+    services: Services, command: Command, origin: Origin, stopped: str | None
+) -> tuple[str, ...]:
+    """The chains that a command would act on now. ``stopped`` is the person's last, if a limit stopped it."""
+    if command.name == "continue":
+        return (stopped,) if stopped else ()
+    if command.name not in ("stop", "steer"):
+        return ()
+    chains = await services.stops.open_in(origin)
+    if command.name == "steer":
+        own = [chain for chain in chains if chain.origin.peer == origin.peer]
+        # One that waits behind it is not the one that has gone wrong.
+        running = [chain for chain in own if await activity.has_started(services.bus, chain)]
+        return tuple(chain.id for chain in running[:1] or own[-1:])
+    if command.argument.casefold() == "all":
+        return tuple(chain.id for chain in chains)
+    if command.argument:
+        name = services.engine.directory.handles.get(fold(command.argument.lstrip("@＠")))
+        chains = [chain for chain in chains if name in chain.agents_at_work]
+    return tuple(chain.id for chain in [c for c in chains if c.origin.peer == origin.peer] or chains)
 
 
 async def run_command(
     services: Services,
-    command: str,
+    command: Command,
     origin: Origin,
     channel: ChannelCard,
+    chains: Sequence[str],
     *,
-    chains: Sequence[str] | None = None,
+    id: str | None = None,
     tried_at: float | None = None,
 ) -> str | None:
-    """Does it, and returns what to tell the chat.
+    """Does it, and returns what to tell the chat. A ``UsageError`` or ``Refused`` is for the chat too.
 
-    So that it can be repeated, ``chains`` are those that /stop is for, and ``tried_at`` is when a try that
-    was cut short began.
+    So that it can be repeated, ``chains`` is what ``chains_for`` gave at first, ``id`` is the same each time,
+    and ``tried_at`` is when a try that was cut short began.
     """
     everyone = list(services.engine.directory.agents.values())
     reachable = [card for card in everyone if channel.may_reach(card.name)]
-    if command == "stop":
-        for chain in chains or ():
-            await services.stops.chain(chain)
-        found = await services.stops.conversation(origin) if chains is None else len(chains)
+    if command.name == "stop":
+        for chain in chains:
+            await services.stops.chain(chain, by=origin)
         # Each stopped chain sends a notice of its own.
-        return None if found else "Nothing is running here."
-    if command == "new":
+        return None if chains else _nothing_to_stop(services, command.argument)
+    if command.name == "steer":
+        if chains and await services.guidance.steer(chains[0], command.argument, id=id):
+            return "The correction goes to the running work."
+        return "Nothing of yours is running here, so there is nothing to steer."
+    if command.name == "continue":
+        if not chains:
+            return "No limit has stopped your last work here, so there is nothing to continue."
+        await services.intake.resume(chains[0])
+        return "Going on, with a fresh allowance."
+    if command.name == "usage":
+        return await own_usage(services, origin)
+    if command.name == "new":
         # What the others were told on this chat's behalf goes too, unless everybody shares that session.
         own = [
             card
@@ -46,14 +82,21 @@ async def run_command(
             own = [card for card in own if not await _is_fresh(services, card, origin, since=tried_at)]
         await sessions.reset_origin(services.bus, origin, own)
         return "The next message starts a fresh session."
-    if command == "agents":
+    if command.name == "agents":
         return "\n".join(map(_introduction, reachable)) or "No agent can be reached from here."
-    if command == "status":
-        return await _status(services, reachable)
+    if command.name == "status":
+        work = await activity.describe(services.engine, await services.stops.open_in(origin))
+        return "\n\n".join([await _status(services, reachable), *work])
     lines = ["Write @ and an agent's name to reach that agent."]
     if channel.agent and origin.group is None:
         lines.append(f"Anything else goes to {channel.agent}.")
     return "\n".join([*lines, "", *(f"/{name}: {description}" for name, description in COMMANDS.items())])
+
+
+def _nothing_to_stop(services: Services, argument: str) -> str:
+    if argument.casefold() in ("", "all"):
+        return "Nothing is running here."
+    return f"{services.engine.directory.find(argument).name} is not working here."
 
 
 async def _is_fresh(services: Services, card: AgentCard, origin: Origin, *, since: float) -> bool:

@@ -15,13 +15,15 @@ from agentmesh.calls.sources import call_digest, locate
 from agentmesh.chains.admission import clean
 from agentmesh.chains.conversations import Conversations, Line
 from agentmesh.chains.intake import Opening, chain_id
-from agentmesh.channels.commands import run_command
+from agentmesh.channels.answers import take_as_answer
+from agentmesh.channels.commands import chains_for, run_command
+from agentmesh.channels.desks import Desks
 from agentmesh.chat import Inbound
 from agentmesh.config.model import Config
 from agentmesh.envelope import MAX_ID_LENGTH, Envelope, Kind, Origin, digest
-from agentmesh.errors import Reason, Refused, UnknownAgent
+from agentmesh.errors import Reason, Refused, UnknownAgent, UsageError
 from agentmesh.hosting.services import Services
-from agentmesh.routing.addressing import Addressed, address, parse_command
+from agentmesh.routing.addressing import Addressed, Command, address, parse_command
 from agentmesh.routing.directory import ChannelCard
 from agentmesh.routing.prompt import label
 from agentmesh.routing.step import MESH
@@ -39,7 +41,7 @@ class _Command:
 
     begun_by: str | None = None
     time: float = 0.0
-    #: For /stop, those that were open when it first came.
+    #: Those that it was for when it first came.
     chains: tuple[str, ...] = ()
 
 
@@ -56,11 +58,13 @@ class ChannelInbox:
         config: Config,
         card: ChannelCard,
         options: ChannelOptions,
+        desks: Desks,
         wake: Callable[[str | None], None],
     ) -> None:
         self._services = services
         self._config = config
         self._options = options
+        self._desks = desks
         self._conversations = Conversations(services.bus)
         self._commands_seen = services.bus.expiring("command", _Command)
         self._minute = 0
@@ -79,12 +83,18 @@ class ChannelInbox:
             origin.conversation, message.peer, None if message.shared_id else self.card.name, message.id
         )
         id = id if message.id is not None else secrets.token_hex(16)
+        # What only one of them may act on.
+        common_id = (
+            digest(origin.conversation, message.peer, message.fingerprint) if message.fingerprint else id
+        )
         try:
             if message.peer in self.own_ids():
                 await self._drop(Reason.OWN_MESSAGE, message)
-            elif (command := parse_command(message.text)) and not message.bot:
-                await self._command(*command, message, origin, id)
-            else:
+            elif not message.bot and (
+                command := parse_command(message.text, self._services.engine.directory)
+            ):
+                await self._command(command, message, origin, common_id)
+            elif not await take_as_answer(self._services.guidance, self._desks, message, origin, common_id):
                 return await self._route(message, origin, id)
         except (Refused, UnknownAgent) as refusal:
             # Once for each minute and cause: a flood, or a bot, must not be answered with another.
@@ -98,8 +108,9 @@ class ChannelInbox:
         return None
 
     def addressed(self, message: Inbound) -> bool:
+        origin = self._origin(message)
         try:
-            return bool(self._address(message, self._origin(message)).agents)
+            return bool(self._desks.of(origin).questions or self._address(message, origin).agents)
         except UnknownAgent:
             return False
 
@@ -133,7 +144,7 @@ class ChannelInbox:
         return await self._services.tools.call(source, name, arguments)
 
     async def _route(self, message: Inbound, origin: Origin, id: str) -> str | None:
-        addressed = self._address(message, origin)
+        desk, addressed = self._desks.of(origin), self._address(message, origin)
         line = await self._note(message, origin, id, addressed.agents) if message.group is not None else None
         agents = [agent for agent in addressed.agents if message.shared_id or self._is_ours(agent, origin)]
         if addressed.refused and not addressed.agents:
@@ -172,8 +183,10 @@ class ChannelInbox:
                 attachments=message.attachments,
                 line=line,
                 allowance=allowance,
+                sent=message.sent,
             )
         )
+        await self._desks.clear(origin, desk)
         return chain
 
     def _address(self, message: Inbound, origin: Origin) -> Addressed:
@@ -196,6 +209,8 @@ class ChannelInbox:
             routes=self._config.routes,
             require_mention=self._options.require_mention,
             replied_agent=message.replied_agent or bots_agent,
+            # A reply to another person is no follow-up.
+            followed_agent=None if message.replied_peer else self._desks.of(origin).followed_agent,
         )
         # Bots reply to everything, so in a group only a mention counts.
         if message.bot and message.group is not None and not addressed.explicit:
@@ -209,23 +224,30 @@ class ChannelInbox:
         chosen = [card for card in able if card.agent == agent] or able
         return not chosen or chosen[0].name == self.card.name
 
-    async def _command(self, command: str, bot: str, message: Inbound, origin: Origin, id: str) -> None:
-        if bot and bot.casefold() != self.card.username.casefold():
+    async def _command(self, command: Command, message: Inbound, origin: Origin, id: str) -> None:
+        if command.bot and command.bot.casefold() != self.card.username.casefold():
             return
-        if command != "stop":
+        if command.name != "stop":
             await self._count(message)
-        if command == "new":
+        if command.name == "new":
             # A reset is kept for good, so strangers must not be able to pile them up without bound.
             await self._services.engine.admission.admit([], 0)
-        # A replayed /stop or /new would hit what came after it. One that an error cut short is done again.
-        chains = await self._services.stops.open_in(origin) if command == "stop" else ()
+        # A replayed command would hit what came after it. One that an error cut short is done again.
+        desk = self._desks.of(origin)
+        chains = await chains_for(self._services, command, origin, desk.stopped)
         ours = _Command(begun_by=self.card.name, time=time.time(), chains=chains)
         first = ours if await self._commands_seen.replace(id, ours, 0) else await self._commands_seen.get(id)
         if first and first.begun_by == self.card.name:
             tried_at = None if first is ours else first.time
-            if answer := await run_command(
-                self._services, command, origin, self.card, chains=first.chains, tried_at=tried_at
-            ):
+            try:
+                answer = await run_command(
+                    self._services, command, origin, self.card, first.chains, id=id, tried_at=tried_at
+                )
+                if command.name == "continue":
+                    await self._desks.clear(origin, desk)
+            except (Refused, UsageError) as refusal:
+                answer = str(refusal)
+            if answer:
                 await self._tell(origin, answer, id, None)
             await self._commands_seen.put(id, _Command())
 

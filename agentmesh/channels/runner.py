@@ -14,6 +14,7 @@ from agentmesh.bus.mail.mailboxes import Owner, chat_mailbox
 from agentmesh.bus.records.codec import Unreadable
 from agentmesh.chains import audience
 from agentmesh.chains.conversations import Conversations, Line
+from agentmesh.channels.desks import Desks
 from agentmesh.channels.inbox import ChannelInbox, Mark
 from agentmesh.chat import Outbound
 from agentmesh.connector import AsksApproval, ChannelConnector, ShowsProgress
@@ -61,7 +62,9 @@ class ChannelRunner(Runner):
         self.supervisor = Supervisor(connector, context, services.events)
         # The lease, not the mailboxes' locks, decides which node runs a channel.
         self.reader = services.bus.reader(self.owner, self._deliver, _CHATS_AT_ONCE, lambda: False)
-        self._inbox = ChannelInbox(services, context.config, card, options, self.reader.wake)
+        self._follow_up = options.follow_up
+        self._desks = Desks(services.bus, card.channel, context.config.mesh.retention)
+        self._inbox = ChannelInbox(services, context.config, card, options, self._desks, self.reader.wake)
         self.standing_by = False
 
     async def drain(self, grace: float) -> None:
@@ -116,6 +119,7 @@ class ChannelRunner(Runner):
         last = await bus.roster.announced(self.owner.name) or inbox.card
         await inbox.announce(self_id=last.self_id, username=last.username, groups=last.groups)
         async with (
+            self._desks.kept_current(),
             audience.listening(
                 bus,
                 audience.of(self.owner.name, ""),
@@ -177,6 +181,7 @@ class ChannelRunner(Runner):
             raise
         await self._let_the_other_bot_finish(message)
         outbound = await self._outbound(message)
+        await self._desks.before_showing(message, self._follow_up)
         for tries in range(1, _MOST_TRIES + 1):
             try:
                 await self._connector.send(outbound)
@@ -216,6 +221,7 @@ class ChannelRunner(Runner):
             origin=message.origin,
             reason=message.reason,
             labelled=message.kind is not Kind.NOTICE and message.sender != self._inbox.card.agent,
+            question=message.question,
         )
         if not message.files:
             return outbound

@@ -9,7 +9,7 @@ from pathlib import Path
 import anyio
 from anyio.streams.memory import MemoryObjectSendStream
 
-from agentmesh.channels.commands import run_command
+from agentmesh.channels.commands import chains_for, run_command
 from agentmesh.chat import Approval
 from agentmesh.cli import answers, interrupts, output, reach
 from agentmesh.cli.keyboard import Keyboard, is_yes
@@ -17,7 +17,7 @@ from agentmesh.cli.screen import Screen
 from agentmesh.client.client import Client
 from agentmesh.envelope import Origin
 from agentmesh.errors import MeshError, UsageError
-from agentmesh.routing.addressing import address, parse_command
+from agentmesh.routing.addressing import Command, address, parse_command
 from agentmesh.routing.directory import ChannelCard
 from agentmesh.tasks import background
 
@@ -68,8 +68,8 @@ class Conversation:
         text = self._waiting.popleft() if self._waiting else await self._prompt()
         if text is None:
             self._leaving = True
-        elif command := parse_command(text):
-            await self._obey(command[0])
+        elif command := parse_command(text, self._services.engine.directory):
+            await self._obey(command)
         elif text.strip():
             agents, text = self._address(text)
             with anyio.CancelScope() as chains:
@@ -135,11 +135,11 @@ class Conversation:
 
     async def _listen(self, chains: anyio.CancelScope) -> None:
         while (text := await self._keyboard.message()) is not None:
-            command = parse_command(text)
+            command = parse_command(text, self._services.engine.directory)
             if command and command[0] == "stop":
                 break
             if command and command[0] != "new":
-                await self._obey(command[0])
+                await self._obey(command)
             elif verdict := self._verdict:
                 self._verdict = None
                 verdict.send_nowait(is_yes(text))
@@ -159,9 +159,10 @@ class Conversation:
             finally:
                 self._verdict = None
 
-    async def _obey(self, command: str) -> None:
-        answer = await run_command(self._services, command, self._origin, self._card) or "Stopped."
-        self._screen.aside(f"{answer}\n{_KEYS}" if command == "help" else answer)
+    async def _obey(self, command: Command) -> None:
+        chains = await chains_for(self._services, command, self._origin, None)
+        answer = await run_command(self._services, command, self._origin, self._card, chains) or "Stopped."
+        self._screen.aside(f"{answer}\n{_KEYS}" if command.name == "help" else answer)
 
     @property
     def _card(self) -> ChannelCard:

@@ -96,6 +96,8 @@ def _line(event: Event) -> tuple[int, str]:
         case "chain_ended":
             turns = output.counted(event.count or 0, "turn")
             return logging.INFO, f"{chain}chain {event.status}{reason} after {turns}, {took}"
+        case "spent":
+            return logging.DEBUG, f"{chain}{recipient} reported usage after its turn"
         case "connector":
             # Its supervisor has logged this.
             return logging.DEBUG, f"connector {recipient} {event.status}{text}"
@@ -104,7 +106,7 @@ def _line(event: Event) -> tuple[int, str]:
 def _fields(record: logging.LogRecord) -> dict[str, object]:
     event = getattr(record, "event", None)
     given = (
-        attrs.asdict(event, filter=lambda _, value: value not in (None, ""))
+        attrs.asdict(event, filter=lambda _, value: value not in (None, "", {}))
         if isinstance(event, Event)
         else {}
     )

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import time
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, nullcontext, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
+from decimal import Decimal
 
 import anyio
 import attrs
@@ -17,16 +18,21 @@ from agentmesh.chains import audience
 from agentmesh.chains.admission import clean
 from agentmesh.chains.intake import Opening, chain_id
 from agentmesh.chains.results import Follower, OnMessage, following
+from agentmesh.client.attending import OnQuestion, attending
 from agentmesh.client.streams import EventStream, Update, updates
+from agentmesh.config.tables import build
 from agentmesh.control import presence, sessions
 from agentmesh.control.failed import Failed
-from agentmesh.envelope import Attachment, Origin
+from agentmesh.envelope import Attachment, Origin, Question
 from agentmesh.errors import BusError, Reason, Refused, UsageError
 from agentmesh.hosting.services import Services
 from agentmesh.result import Result
 from agentmesh.routing.directory import AgentCard
+from agentmesh.routing.limits import NO_CAPS, Caps
+from agentmesh.settings import MeshSettings
 from agentmesh.status import MeshStatus, Session
 from agentmesh.tasks import Apart
+from agentmesh.usage import Budget
 
 Id = str | int
 
@@ -64,22 +70,27 @@ class Client:
         on_message: OnMessage | None = None,
         on_progress: audience.OnProgress | None = None,
         on_approval: audience.OnApproval | None = None,
+        on_question: OnQuestion | None = None,
+        max_hops: int | None = None,
+        max_turns: int | None = None,
+        max_tokens: int | None = None,
+        max_cost: Decimal | float | None = None,
     ) -> Result:
         """``send``, then ``result``. With ``stop_if_abandoned``, giving up stops the chain."""
-        services = self._services
+        services, caps = self._services, self._caps(max_hops, max_turns, max_tokens, max_cost)
         if answer := await self._ask_as_agent(agent, text, attachments, timeout):
             return answer
         origin, watched = _origin(channel, account, peer, group, thread), bool(on_message and on_progress)
-        opening = await self._opening(agent, text, attachments, origin, id, watched=watched)
+        opening = await self._opening(
+            agent, text, attachments, origin, id, caps, watched=watched, attended=on_question is not None
+        )
         chain = opening.chain
 
         async def attend() -> Result:
             result = None
             async with (
                 following(services.bus, chain, is_new=id is None) as follower,
-                audience.listening(services.bus, audience.of(None, chain), on_progress, on_approval)
-                if on_progress or on_approval
-                else nullcontext(),
+                self._attending(chain, on_progress, on_approval, on_question),
             ):
                 try:
                     await (services.intake.begin_lightly if id is None else services.intake.begin)(opening)
@@ -104,23 +115,74 @@ class Client:
         thread: Id | None = None,
         attachments: Sequence[Attachment] = (),
         id: Id | None = None,
+        questions: bool = False,
+        max_hops: int | None = None,
+        max_turns: int | None = None,
+        max_tokens: int | None = None,
+        max_cost: Decimal | float | None = None,
     ) -> str:
-        """Returns the chain's id once the message is stored. The same ``id`` twice is one chain."""
-        services = self._services
+        """Returns the chain's id once the message is stored. The same ``id`` twice is one chain.
+
+        With ``questions``, agents may ask, and wait for ``answer``.
+        """
+        services, caps = self._services, self._caps(max_hops, max_turns, max_tokens, max_cost)
         if source := await self._source():
             return await services.calls.send(source, agent, text, attachments or ())
-        opening = await self._opening(
-            agent, text, attachments, _origin(channel, account, peer, group, thread), id
-        )
+        origin = _origin(channel, account, peer, group, thread)
+        opening = await self._opening(agent, text, attachments, origin, id, caps, attended=questions)
         await services.intake.begin(opening)
         return opening.chain
 
     async def result(
-        self, chain: str, *, timeout: float | None = DEFAULT_TIMEOUT, on_message: OnMessage | None = None
+        self,
+        chain: str,
+        *,
+        timeout: float | None = DEFAULT_TIMEOUT,
+        on_message: OnMessage | None = None,
+        on_progress: audience.OnProgress | None = None,
+        on_approval: audience.OnApproval | None = None,
+        on_question: OnQuestion | None = None,
     ) -> Result:
         """Waits for the chain to end. Works from any process, for as long as ``retention``."""
-        async with self._following(chain) as follower:
+        if on_approval or on_question:
+            self._require_person("answer for a person")
+        async with (
+            self._following(chain) as follower,
+            self._attending(chain, on_progress, on_approval, on_question),
+        ):
             return await follower.result(timeout, on_message)
+
+    async def questions(self, chain: str) -> list[Question]:
+        """Those that the chain's agents are waiting on, the oldest first."""
+        return await self._services.guidance.open_questions(chain)
+
+    async def answer(
+        self,
+        chain: str,
+        text: str | None,
+        *,
+        question: str | None = None,
+        attachments: Sequence[Attachment] = (),
+    ) -> bool:
+        """Answers the question with this id, or the oldest; None declines to. False if none is open."""
+        self._require_person("answer for a person")
+        question = question or next((oldest.id for oldest in await self.questions(chain)), None)
+        return question is not None and await self._services.guidance.answer(
+            chain, question, text, attachments
+        )
+
+    async def steer(self, chain: str, text: str) -> bool:
+        """Corrects a running chain. False if it has ended."""
+        self._require_person("steer a chain")
+        if (is_taken := await self._services.guidance.steer(chain, text)) is None:
+            raise _no_such_chain(chain)
+        return is_taken
+
+    async def resume(self, chain: str, *, questions: bool = False) -> str:
+        """Goes on from where a limit stopped the chain, with a fresh allowance. Returns a new chain's id."""
+        self._require_person("renew an allowance")
+        async with self._following(chain):
+            return await self._services.intake.resume(chain, attended=questions)
 
     @asynccontextmanager
     async def follow(self, chain: str) -> AsyncIterator[AsyncIterator[Update]]:
@@ -223,6 +285,34 @@ class Client:
         # The session is named only after the turn was looked for: a name must not shed the limits.
         return attrs.evolve(await locate(self._services.bus, self._bearer), host_session=self._host_session)
 
+    def _require_person(self, act: str) -> None:
+        if self._bearer or self._turn_source():
+            raise Refused(f"An agent can't {act}.", reason=Reason.NOT_ALLOWED)
+
+    def _caps(
+        self, hops: int | None, turns: int | None, tokens: int | None, cost: Decimal | float | None
+    ) -> Caps:
+        if hops is turns is tokens is cost is None:
+            return NO_CAPS
+        if self._bearer or self._turn_source():
+            raise UsageError("An agent's call is under its chain's limits, and can't set its own.")
+        amount = float(cost) if isinstance(cost, Decimal) else cost
+        given = {"max_hops": hops, "max_turns": turns, "max_tokens": tokens, "max_cost": amount}
+        # As strictly as the same keys in mesh.toml.
+        build(MeshSettings, {key: value for key, value in given.items() if value is not None}, "")
+        return Caps(hops, turns, Budget.of(tokens, cost))
+
+    def _attending(
+        self,
+        chain: str,
+        on_progress: audience.OnProgress | None,
+        on_approval: audience.OnApproval | None,
+        on_question: OnQuestion | None,
+    ) -> AbstractAsyncContextManager[None]:
+        if on_progress or on_approval or on_question:
+            return attending(self._services, chain, on_progress, on_approval, on_question)
+        return nullcontext()
+
     async def _ask_as_agent(
         self, agent: str, text: str, attachments: Sequence[Attachment], timeout: float | None
     ) -> Result | None:
@@ -251,8 +341,10 @@ class Client:
         attachments: Sequence[Attachment],
         origin: Origin,
         id: Id | None,
+        caps: Caps,
         *,
         watched: bool = False,
+        attended: bool = False,
     ) -> Opening:
         services = self._services
         return Opening(
@@ -263,6 +355,8 @@ class Client:
             text=clean(text),
             attachments=attachments,
             watched=watched,
+            attended=attended,
+            caps=caps,
         )
 
     @asynccontextmanager

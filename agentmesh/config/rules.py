@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import urlsplit
 
-from agentmesh import values
+from agentmesh import usage, values
 from agentmesh.errors import ConfigError
 from agentmesh.settings import (
     AgentOptions,
@@ -19,6 +19,7 @@ from agentmesh.settings import (
     HttpSettings,
     MeshSettings,
     NatsSettings,
+    Price,
     Schedule,
 )
 
@@ -62,6 +63,11 @@ def _positive(duration: float) -> None:
     if duration <= 0:
         raise ValueError('expected a duration above zero, such as "90s" or "7d"')
     _finite(duration)
+
+
+def _cost_limit(amount: float) -> None:
+    if not usage.nanos(amount):
+        raise ValueError(f"expected more than 0 dollars, got {amount!r}. For no limit, leave the key out")
 
 
 def _not_blank(text: str) -> None:
@@ -131,12 +137,16 @@ def _timezone(name: str) -> None:
 
 
 _LIMIT = _between(1)
+_DAILY: Mapping[str, Callable[[Any], object]] = {"daily_tokens": _LIMIT, "daily_cost": _cost_limit}
 _RULES: Mapping[type, Mapping[str, Callable[[Any], object]]] = {
     MeshSettings: {
         "name": _mesh_name,
         "max_hops": _LIMIT,
         "max_turns": _LIMIT,
         "max_unprompted": _LIMIT,
+        "max_tokens": _LIMIT,
+        "max_cost": _cost_limit,
+        "question_timeout": _positive,
         "max_backlog": _LIMIT,
         "max_storage": _LIMIT,
         "cooldown": _finite,
@@ -153,8 +163,11 @@ _RULES: Mapping[type, Mapping[str, Callable[[Any], object]]] = {
         "idle_timeout": _positive,
         "concurrency": _LIMIT,
         "idle_reset": _positive,
+        "question_timeout": _positive,
+        **_DAILY,
     },
-    ChannelOptions: {"max_per_minute": _LIMIT},
+    Price: dict.fromkeys(("input", "output", "cached"), usage.dollars),
+    ChannelOptions: {"max_per_minute": _LIMIT, "follow_up": _finite, **_DAILY},
     Schedule: {"cron": _cron, "text": _not_blank, "timezone": _timezone, "to": _chat},
 }
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from agentmesh.bus.mail.mailboxes import Owner, agent_mailbox
 from agentmesh.bus.mail.search import candidates
@@ -10,6 +12,7 @@ from agentmesh.bus.records.codec import Unreadable
 from agentmesh.chains.engine import Engine
 from agentmesh.envelope import Envelope, Origin
 from agentmesh.routing import router
+from agentmesh.routing.chain import Chain
 from agentmesh.routing.step import Step, session_of
 
 
@@ -30,29 +33,33 @@ class Stops:
                 break
         return None
 
-    async def chain(self, chain: str) -> int | None:
+    async def change(self, chain: str, apply: Callable[[Step], object]) -> Step | None:
+        """Takes a step, also in a chain that has no record yet. None if there is no such chain."""
+
+        async def take() -> Step | None:
+            step = await self._engine.advance(chain, apply)
+            return step or await self._engine.advance(chain, apply, known=await self.unrecorded(chain))
+
+        return await self._engine.bus.to_the_end(take)
+
+    async def chain(self, chain: str, by: Origin | None = None) -> int | None:
         """1 if it was open, 0 if it had ended, None if there is no such chain."""
-
-        async def stop() -> Step | None:
-            step = await self._engine.advance(chain, router.stop)
-            return step or await self._engine.advance(chain, router.stop, known=await self.unrecorded(chain))
-
-        step = await self._engine.bus.to_the_end(stop)
+        step = await self.change(chain, partial(router.stop, by=by))
         await self._follow_up(step)
         return None if step is None else int(step.changed)
 
     async def conversation(self, origin: Origin) -> int:
-        return await self._stop_all(await self._mail_of(origin))
+        return await self._stop_all(await self._mail_of(origin), by=origin)
 
-    async def open_in(self, origin: Origin) -> tuple[str, ...]:
+    async def open_in(self, origin: Origin) -> list[Chain]:
         """The conversation's open chains, in the order in which to stop them."""
         chains = []
-        for chain in _newest_first(await self._mail_of(origin)):
+        for id, message in _newest_first(await self._mail_of(origin)).items():
             with suppress(Unreadable):
-                entry, _ = await self._engine.bus.chains.head(chain)
-                if entry is None or not entry.chain.ended:
+                entry, _ = await self._engine.bus.chains.head(id)
+                if not (chain := entry.chain if entry else Chain.implied_by(message)).ended:
                     chains.append(chain)
-        return tuple(chains)
+        return chains
 
     async def _mail_of(self, origin: Origin) -> list[tuple[int, Envelope]]:
         directory = self._engine.directory
@@ -76,11 +83,11 @@ class Stops:
         )
         return await self._stop_all([found async for found in self._mailboxes.messages("agent.>", after)])
 
-    async def _stop_all(self, found: list[tuple[int, Envelope]]) -> int:
+    async def _stop_all(self, found: list[tuple[int, Envelope]], by: Origin | None = None) -> int:
         stopped = 0
         for chain, message in _newest_first(found).items():
             with suppress(Unreadable):
-                step = await self._engine.advance_surely(chain, router.stop, known=message)
+                step = await self._engine.advance_surely(chain, partial(router.stop, by=by), known=message)
                 stopped += step is not None and step.changed
                 await self._follow_up(step)
         return stopped

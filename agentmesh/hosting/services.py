@@ -8,8 +8,10 @@ from agentmesh.calls.tokens import Tokens
 from agentmesh.chains.engine import Engine
 from agentmesh.chains.intake import Intake
 from agentmesh.control.failed import Failed
+from agentmesh.control.guidance import Guidance
 from agentmesh.control.stops import Stops
 from agentmesh.hosting.tools import Tools
+from agentmesh.spending.daily import DailyBudgets
 
 
 class Services:
@@ -24,6 +26,8 @@ class Services:
         self.calls = Calls(engine, self.intake)
         self.tools = Tools(engine, self.calls)
         self.stops = Stops(engine)
+        self.guidance = Guidance(engine, self.stops)
+        self.daily = DailyBudgets(bus)
         self.failed = Failed(engine, self.intake)
 
     @classmethod

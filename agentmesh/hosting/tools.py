@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from agentmesh.calls.asking import ask_user
 from agentmesh.calls.calls import Calls
 from agentmesh.calls.sources import Source, counting_refusals
 from agentmesh.chains.engine import Engine
@@ -33,6 +34,13 @@ _TASK["properties"]["files"] = {
     "Leave it out to pass on the files that you were given.",
 }
 
+_QUESTION = _texts(question="One question, with all that the person needs to know to answer it.")
+_QUESTION["properties"]["options"] = {
+    "type": "array",
+    "items": {"type": "string"},
+    "description": "Short answers to choose from, if there are any. The person may also write another.",
+}
+
 SPECS = (
     ToolSpec(
         "list_agents",
@@ -49,6 +57,11 @@ SPECS = (
         "post",
         "Says something in a chat. An @mention in the text hands it to that agent.",
         _texts(to="The chat, as list_agents gives it.", text="What to say."),
+    ),
+    ToolSpec(
+        "ask_user",
+        "Asks the person whom you are working for, and waits for the answer. Use it rather than guess.",
+        _QUESTION,
     ),
 )
 
@@ -71,6 +84,8 @@ class Tools:
                 return self._listing(source)
             if name == "ask_agent":
                 return await self._ask(source, arguments)
+            if name == "ask_user":
+                return await self._ask_user(source, arguments)
             if name == "send_to_agent":
                 await self._calls.send(
                     source, arguments["agent"], arguments["text"], await self._files(source, arguments)
@@ -97,6 +112,13 @@ class Tools:
                 f"[mesh] Unless your reply has files of its own, these go with it: {names_of(files)}.",
             ]
         return without_tokens("\n\n".join(filter(None, [result.text, *notes])))
+
+    async def _ask_user(self, source: Source, arguments: Mapping[str, Any]) -> str:
+        answer = await ask_user(self._engine, source, arguments["question"], arguments.get("options"))
+        if answer is None:
+            return "Nobody answered. Don't ask again: go on by your own judgement, and say what you assumed."
+        notes = await courier.deliver(self._engine.bus, source, answer.files) if answer.files else ()
+        return without_tokens("\n\n".join(filter(None, [answer.text, *notes])))
 
     async def _files(self, source: Source, arguments: Mapping[str, Any]) -> tuple[FileRef, ...] | None:
         """None if the call leaves the choice to the mesh."""

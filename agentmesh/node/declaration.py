@@ -10,6 +10,7 @@ from agentmesh.connector import ChannelTraits
 from agentmesh.envelope import digest
 from agentmesh.routing.directory import AgentCard, ChannelCard
 from agentmesh.settings import MeshSettings
+from agentmesh.usage import Budget
 
 # Code that was not written to expect a failure would take one for an answer.
 _PROGRAMS = ("python", "command")
@@ -24,6 +25,11 @@ def of(config: Config) -> Declaration:
         max_backlog=mesh.max_backlog,
         max_storage=mesh.max_storage,
         log_text=mesh.log_text,
+        daily={
+            name: budget
+            for name, channel in config.channels.items()
+            if (budget := Budget.of(channel.options.daily_tokens, channel.options.daily_cost))
+        },
     )
 
 
@@ -54,6 +60,9 @@ def agent_card(agent: AgentEntry, mesh: MeshSettings) -> AgentCard:
         handover=options.handover,
         hear_failures=agent.type not in _PROGRAMS if options.hear_failures is None else options.hear_failures,
         fallback=options.fallback,
+        question_timeout=options.question_timeout or mesh.question_timeout,
+        budget=Budget.of(mesh.max_tokens, mesh.max_cost),
+        daily=Budget.of(options.daily_tokens, options.daily_cost),
     )
 
 

@@ -64,6 +64,7 @@ class Janitor:
         if due:
             self._tidied = time.monotonic()
             await self._trimmer.round()
+            await self._services.daily.tell_waiters()
         if due or not self._caught_up:
             self._caught_up = await self._forgetter.round()
 

@@ -23,11 +23,11 @@ from agentmesh.bus.embedded.folder import Folder
 from agentmesh.bus.embedded.server import embedded_server
 from agentmesh.bus.mail.mailboxes import Owner
 from agentmesh.bus.nats.streams import NoStream
-from agentmesh.bus.records.codec import Unreadable
+from agentmesh.bus.records.codec import NEWEST_FORMAT, Unreadable
 from agentmesh.chains.admission import DiskReport
 from agentmesh.channels.runner import ChannelRunner
 from agentmesh.config.model import Config
-from agentmesh.control.presence import RollCall
+from agentmesh.control.presence import RollCall, call_the_roll
 from agentmesh.errors import ConfigError, Reason
 from agentmesh.hosting.context import ConnectorContext
 from agentmesh.hosting.services import Services
@@ -70,7 +70,7 @@ class Node:
         self._disk = services.bus.wire.client.disk
         self._began = time.time()
         self._janitor = Janitor(services, self.id, config.mesh.retention)
-        self._oversight = Oversight(services.bus, self.agents)
+        self._oversight = Oversight(services.engine, self.agents)
 
     @property
     def dashboard_token(self) -> str:
@@ -85,6 +85,7 @@ class Node:
             began=self._began,
             url=self.url,
             problem=self._disk.problem() if self._disk else "",
+            reads=NEWEST_FORMAT,
             connectors=tuple(runner.status() for runner in self._runners),
             turns=tuple(
                 TurnStatus(
@@ -102,6 +103,7 @@ class Node:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         signals = self.services.bus.signals
+        await self._refuse_older_nodes()
         await self._declare()
         await self._inspection.end_chains(self.services.engine)
         self._make_runners()
@@ -181,6 +183,16 @@ class Node:
 
     async def _inspect(self) -> None:
         await self._inspection.look_again(self.services.engine)
+
+    async def _refuse_older_nodes(self) -> None:
+        """One that starts later refuses the declaration. One that runs already would spend unseen."""
+        ours = declaration.of(self.config)
+        for node in await call_the_roll(self.services.bus) if ours.has_budgets else ():
+            if node.reads < ours.format:
+                raise ConfigError(
+                    f"Process {node.pid} on {node.host} runs an older release, which knows no budgets. "
+                    "Upgrade it or stop it before you set one."
+                )
 
     async def _declare(self) -> None:
         await self.services.bus.roster.declare(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 import attrs
 
@@ -15,9 +16,23 @@ from agentmesh.routing.handles import WORD_END, handles_of, mention_pattern, spe
 from agentmesh.routing.text.markup import fold, prose
 from agentmesh.settings import Route
 
-_COMMAND = re.compile(r"\s*+(?:[@＠][^\s/@＠]++[\s,，]*+){0,32}/([A-Za-z]++)(?:@(\w++))?\s*+")
+_COMMAND = re.compile(
+    r"\s*+(?P<mentions>(?:[@＠][^\s/@＠]++[\s,，]*+){0,32})"
+    r"/(?P<name>[A-Za-z]++)(?:@(?P<bot>\w++))?(?P<argument>\s.*)?",
+    re.DOTALL,
+)
+_ANY_BOTS_COMMAND = re.compile(r"\s*+/\w++@(\w++)(?!\S)")
 _AFTER_TRIGGER = re.compile(r"[ \t]*+(?:[：，]|[:,](?![^\w\s]))?")
 _OTHERS_MENTIONS = re.compile(r"\s*+(?:@[\w-]++[\s,，、]*+){1,32}")
+
+
+class Command(NamedTuple):
+    """One of the mesh's commands, as a person typed it."""
+
+    name: str
+    #: The bot that it names, as in ``/stop@alpha_bot``.
+    bot: str = ""
+    argument: str = ""
 
 
 @attrs.frozen(kw_only=True)
@@ -43,8 +58,14 @@ def address(
     routes: Sequence[Route],
     require_mention: bool,
     replied_agent: str | None,
+    followed_agent: str | None = None,
 ) -> Addressed:
-    """Applies the first that fits of: trigger, mentions, reply, route, the channel's agent."""
+    """Applies the first that fits of: trigger, mentions, reply, follow-up, route, the channel's agent."""
+    if command := _ANY_BOTS_COMMAND.match(text):
+        if fold(command[1]) == fold(channel.username):
+            require_mention, replied_agent, followed_agent = False, None, None
+        elif origin.group is not None:
+            return Addressed(text=text)
     if triggered := match_trigger(text, directory):
         return _named([triggered[0]], triggered[1], channel)
     words = prose(text, keep_quotations=True) if "@" in text or "＠" in text else ""
@@ -52,6 +73,8 @@ def address(
         return _named(mentioned, text, channel)
 
     candidates = [replied_agent] if replied_agent in directory.agents else []
+    if followed_agent in directory.agents and not _OTHERS_MENTIONS.match(text + " "):
+        candidates.append(followed_agent)
     # A bot with no agent of its own is no handle, yet whoever mentions it has met the requirement.
     if origin.group is None or not require_mention or _mentions_bot(words, channel):
         candidates += [*_routed(origin, routes), channel.agent]
@@ -76,12 +99,21 @@ def fold_trigger(trigger: str) -> str:
     return fold(trigger).replace("：", ":")
 
 
-def parse_command(text: str) -> tuple[str, str] | None:
-    """The command and the bot that it names (or ""), if the message is a command and nothing else."""
+def parse_command(text: str, directory: Directory) -> Command | None:
+    """The command, if the message is one and nothing else. "/new york is big" is none."""
     match = _COMMAND.fullmatch(text)
-    if match and ((name := match[1].lower()) in COMMANDS or name == "start"):
-        return name, match[2] or ""
-    return None
+    if not match or ((name := match["name"].lower()) not in COMMANDS and name != "start"):
+        return None
+    bot, argument = match["bot"] or "", (match["argument"] or "").strip()
+    if name == "stop":
+        called = [
+            directory.handles.get(fold(word)) for word in re.findall(r"[^\s,，@＠]+", match["mentions"])
+        ]
+        # One word is meant as a name, even a wrong one. More are a sentence, unless they are an alias.
+        if len(argument.split()) > 1 and fold(argument.lstrip("@＠")) not in directory.handles:
+            return None
+        return Command(name, bot, argument or (called[0] or "" if len(called) == 1 else ""))
+    return Command(name, bot, argument) if name == "steer" or not argument else None
 
 
 @lru_cache(maxsize=8)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 import attrs
 
 from agentmesh.envelope import Answer, Caller, Envelope, FileRef, Origin, Remark
 from agentmesh.result import Report
+from agentmesh.usage import NOTHING, UNLIMITED, Budget, Spent
 
 
 @attrs.frozen(kw_only=True)
@@ -30,6 +31,8 @@ class Work:
     interim: tuple[Answer, ...] = ()
     #: Kept where a fallback may get the task.
     enclosed: Enclosed | None = None
+    #: The life of its session in which it last handed over.
+    life: int | None = None
 
 
 @attrs.frozen(kw_only=True)
@@ -41,6 +44,31 @@ class StandIn:
     others: tuple[str, ...] = ()
     #: The turns that failed on it before.
     failures: tuple[str, ...] = ()
+
+
+@attrs.frozen(kw_only=True)
+class Asked:
+    """A question that a turn has put to the person. Its outcome is among the turn's ``calls``."""
+
+    text: str
+    options: tuple[str, ...] = ()
+    deadline: float
+
+
+@attrs.frozen(kw_only=True)
+class Correction:
+    """What the person said with ``/steer``."""
+
+    id: str
+    text: str
+
+
+@attrs.frozen(kw_only=True)
+class Held:
+    """What it takes, besides the message, to give it the turn that a limit denied it."""
+
+    answers: tuple[Answer, ...] = ()
+    work: Work = Work()
 
 
 @attrs.define(kw_only=True)
@@ -60,6 +88,13 @@ class OpenTurn:
     calls: dict[str, Answer | None] = attrs.Factory(dict)
     work: Work = Work()
     stand_in: StandIn | None = None
+    questions: dict[str, Asked] = attrs.Factory(dict)
+    #: How often it has started again for a correction.
+    restarts: int = 0
+
+    @property
+    def open_questions(self) -> list[str]:
+        return [id for id in self.questions if self.calls[id] is None]
 
 
 @attrs.define(kw_only=True)
@@ -73,6 +108,14 @@ class Join:
     #: What became of the turn that sent them.
     sender: Literal["running", "waiting", "failed"] = "running"
     work: Work = Work()
+
+
+@attrs.frozen
+class Shelved:
+    """A join that a limit kept from giving its whole result, and everybody who waited for it."""
+
+    join: Join
+    callers: tuple[Caller, ...] = ()
 
 
 @attrs.define(kw_only=True)
@@ -115,6 +158,16 @@ class Chain:
     #: The chain whose budget this one also draws on, and the other chains' turns that drew on this one's.
     lender: str | None = None
     lent: list[str] = attrs.Factory(list)
+    #: Whether somebody can answer its questions.
+    attended: bool = False
+    corrections: list[Correction] = attrs.Factory(list)
+    #: Where limits stopped it: the messages that got no turn, and the joins that were wound up for that.
+    held: dict[str, Held] = attrs.Factory(dict)
+    shelved: dict[str, Shelved] = attrs.Factory(dict)
+    budget: Budget = UNLIMITED
+    #: What its closed turns used, and the running total of each attempt that has reported and closed none.
+    spent: Spent = NOTHING
+    spending: dict[str, Spent] = attrs.Factory(dict)
     began: float = 0.0
     updated: float = 0.0
 
@@ -143,6 +196,23 @@ class Chain:
             began=request.time,
         )
 
+    def renewed(self, id: str, salt: str) -> Chain:
+        """An empty chain for the same origin, with the same limits, and all of them left."""
+        return Chain(
+            id=id,
+            origin=self.origin,
+            salt=salt,
+            max_hops=self.max_hops,
+            max_turns=self.max_turns,
+            hops_left=self.max_hops,
+            budget=self.budget,
+            mirror=self.mirror,
+            watched=self.watched,
+            attended=self.attended,
+            corrections=list(self.corrections),
+            files=dict(self.files),
+        )
+
     @property
     def ended(self) -> bool:
         return not self.open
@@ -150,6 +220,19 @@ class Chain:
     @property
     def turns_left(self) -> int:
         return max(0, self.max_turns - self.granted)
+
+    @property
+    def agents_at_work(self) -> set[str]:
+        """Those that have a turn to take, or wait for results."""
+        return {turn.agent for turn in self.open.values()} | {join.agent for join in self.joins.values()}
+
+    @property
+    def used(self) -> Spent:
+        return sum(self.spending.values(), self.spent)
+
+    @property
+    def can_go_on(self) -> bool:
+        return bool(self.held or self.shelved) and self.origin.person
 
     @property
     def status(self) -> Literal["stopped", "failed", "completed", "silent"]:
@@ -181,6 +264,8 @@ class Chain:
 class Entry:
     """One change to a chain: the state after it, and what it sent."""
 
+    FORMAT: ClassVar[int] = 3
+
     chain: Chain
     index: int = 0
     #: In order: messages for agents, for the origin, and those that were refused.
@@ -188,3 +273,9 @@ class Entry:
     #: Copies of what agents said to each other, for the chat.
     mirrored: list[Envelope] = attrs.Factory(list)
     report: Report | None = None
+
+    @property
+    def format(self) -> int:
+        chain = self.chain
+        is_guarded = chain.budget or chain.corrections or any(turn.questions for turn in chain.open.values())
+        return self.FORMAT if is_guarded else 1

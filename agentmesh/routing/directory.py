@@ -12,6 +12,7 @@ from agentmesh.envelope import AGENT_CHANNEL, Origin
 from agentmesh.errors import UnknownAgent, UsageError, nearest
 from agentmesh.routing.text.markup import fold
 from agentmesh.settings import SessionPolicy
+from agentmesh.usage import UNLIMITED, Budget
 
 #: Values of ``Origin.channel`` that are somebody's even when no channel of that type runs, and whose.
 TAKEN_NAMES = {
@@ -42,6 +43,10 @@ class AgentCard:
     handover: Literal["mention", "tools"] = "mention"
     hear_failures: bool = False
     fallback: tuple[str, ...] = ()
+    question_timeout: float = 3600.0
+    #: For a chain that it works in, and for its own last 24 hours.
+    budget: Budget = UNLIMITED
+    daily: Budget = UNLIMITED
 
     def may_reach(self, agent: str) -> bool:
         return self.may_call is None or agent in self.may_call
@@ -74,6 +79,8 @@ class Directory:
     agents: Mapping[str, AgentCard] = attrs.Factory(dict)
     channels: Mapping[str, ChannelCard] = attrs.Factory(dict)
     identities: Mapping[str, tuple[str, ...]] = attrs.Factory(dict)
+    #: By channel: what each person may spend in a day.
+    daily: Mapping[str, Budget] = attrs.Factory(dict)
 
     @cached_property
     def handles(self) -> Mapping[str, str]:

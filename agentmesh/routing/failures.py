@@ -79,4 +79,4 @@ def pass_on(step: Step, turn_id: str, turn: OpenTurn, reason: str, failures: tup
         )
     stand_in = StandIn(meant_for=meant_for, others=tuple(names[1:]), failures=failures)
     work = attrs.evolve(turn.work, given=message.files) if message.kind is Kind.TASK else turn.work
-    return step.grant(message, turn.answers, work, stand_in) is None
+    return step.grant(message, turn.answers, attrs.evolve(work, life=None), stand_in) is None

@@ -94,6 +94,15 @@ def leave(state: SessionState, message: Envelope, now: float) -> SessionState:
     )
 
 
+def is_outdated(handed_over_in: int | None, state: SessionState, options: AgentOptions) -> bool:
+    """Whether a person has reset the session since the life in which it sent the tasks of this result."""
+    return (
+        handed_over_in is not None
+        and options.mode == "session"
+        and any(life.ended_by == "reset" and life.number >= handed_over_in for life in state.earlier)
+    )
+
+
 def first_life_if_forgotten(state: SessionState, silence: float, *, reset: bool) -> int | None:
     """The life in which this session must begin if its state is dropped. None if no number can replace it.
 

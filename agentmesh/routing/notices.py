@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from agentmesh.envelope import Answer
+from agentmesh.envelope import Answer, Question
 from agentmesh.errors import Reason
+from agentmesh.values import duration_text
 
 _LONGEST_CAUSE = 600
 
 
-def limit_reached(reason: str, setting: int, sender: str, recipient: str) -> str:
+def limit_reached(reason: str, setting: int | str, sender: str, recipient: str) -> str:
     return f"Stopped at the limit {reason} = {setting}: {sender}'s message did not reach {recipient}."
 
 
@@ -69,8 +70,40 @@ def unfinished(notice: str, agent: str, text: str) -> str:
     return f"{notice}\n\nUnfinished, from {agent}:\n{text}" if text else notice
 
 
-def cancelled() -> str:
-    return "Stopped on request (cancelled)."
+def cancelled(by: str = "") -> str:
+    return f"Stopped by {by} (cancelled)." if by else "Stopped on request (cancelled)."
+
+
+def used_up(reason: str, setting: str, agent: str) -> str:
+    return f"Stopped at the limit {reason} = {setting}, in a turn of {agent}."
+
+
+def not_corrected(reason: str, setting: int | str, agent: str) -> str:
+    return f"Stopped at the limit {reason} = {setting}: {agent} could not start again with the correction."
+
+
+def with_latest_work(notice: str, agent: str, text: str) -> str:
+    return f"{notice}\n\nThe latest work, from {agent}:\n{text}"
+
+
+def with_way_on(notice: str, chain: str | None) -> str:
+    """The way on ends the first line, which stays in sight however long the work after it is."""
+    first, newline, rest = notice.partition("\n")
+    command = f" (or `agentmesh continue {chain}`)" if chain else ""
+    return f"{first} /continue{command} goes on from here.{newline}{rest}"
+
+
+def asks(question: Question) -> str:
+    options = "".join(f"\n{number}. {option}" for number, option in enumerate(question.options, 1))
+    return f"{question.agent} asks: {question.text}{options}"
+
+
+def no_answer(agent: str, timeout: float) -> str:
+    return f"No answer within question_timeout = {duration_text(timeout)}, so {agent} goes on without one."
+
+
+def queued(agent: str) -> str:
+    return f"{agent} is still busy, so this message waits. /steer TEXT corrects running work; /stop ends it."
 
 
 def holding(notice: str, text: str) -> str:

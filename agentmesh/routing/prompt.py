@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from itertools import islice
 
 from agentmesh.envelope import Envelope, Kind
@@ -11,11 +12,14 @@ from agentmesh.redaction import without_tokens
 from agentmesh.routing.chain import OpenTurn
 from agentmesh.routing.directory import AgentCard, Directory
 from agentmesh.routing.files import names_of
+from agentmesh.values import span_text
 
 # A longer list would crowd out the message. The list_agents tool gives all.
 _MOST_AGENTS_IN_HINT = 30
 _LONGEST_REQUEST = 4000
 _LONGEST_REMARK = 2000
+_LATE_AFTER = 120.0
+LAST_TURN = "[mesh] This is your last turn within the limits. Finish now: put the work itself in your reply."
 _UNFIT_FOR_LABEL = re.compile(r"[\[\]@＠\s\x00-\x1f\x7f-\x9f]+")
 
 
@@ -68,6 +72,28 @@ def situation(message: Envelope, turn: OpenTurn, *, watched: bool) -> list[str]:
             f"Unless your reply has files of its own, these go with it: {names_of(turn.work.brought)}."
         )
     return [f"[mesh] {note}" for note in notes]
+
+
+def corrected(corrections: Sequence[str], *, is_restart: bool) -> str:
+    opening = "You began this already, and nothing of that was passed on. " if is_restart else ""
+    said = "\n".join(f"- {text}" for text in corrections)
+    return f"[mesh] {opening}The person who asked has corrected the request, and this comes first:\n{said}"
+
+
+def answered(question: str, answer: str | None) -> str:
+    said = (
+        "They gave no answer." if answer is None else f"They answered:\n{_quoted(answer, _LONGEST_REQUEST)}"
+    )
+    return f"[mesh] You have asked the person already:\n{_quoted(question, _LONGEST_REMARK)}\n{said}"
+
+
+def lateness(message: Envelope, now: float) -> str:
+    """A request that has waited long, in a chat or in the mesh, must not look new."""
+    sent = message.sent or message.time
+    if message.kind is not Kind.REQUEST or not sent or now - sent < _LATE_AFTER:
+        return ""
+    when = datetime.fromtimestamp(sent, UTC)
+    return f"[mesh] This message was sent {span_text(now - sent)} ago, at {when:%Y-%m-%d %H:%M} UTC."
 
 
 def _asker(request: Envelope) -> str:

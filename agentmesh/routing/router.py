@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 import attrs
 
-from agentmesh.envelope import Answer, Caller, Kind, digest
+from agentmesh.envelope import Answer, Caller, Kind, Origin, digest
 from agentmesh.errors import Reason, Refused
 from agentmesh.routing import failures, handover, limits, notices, settlement
-from agentmesh.routing.chain import Enclosed, Join, OpenTurn, Work
+from agentmesh.routing.chain import Enclosed, Held, Join, OpenTurn, Work
 from agentmesh.routing.files import Files
+from agentmesh.routing.prompt import label
 from agentmesh.routing.step import Step
 
 
@@ -23,13 +24,14 @@ def request(
     *,
     caller: Caller | None = None,
     line: int | None = None,
+    sent: float | None = None,
 ) -> None:
     """Begins a chain with a message from outside, or from a ``caller`` that takes the answer as a reply."""
     hops_left = step.chain.hops_left
     kind = Kind.TASK if caller else Kind.REQUEST
     for agent in agents:
         message = step.message(kind, sender, agent, text, files, hops_left=hops_left, caller=caller)
-        step.grant(attrs.evolve(message, line=line))
+        step.grant(attrs.evolve(message, line=line, sent=sent))
 
 
 def delegate(step: Step, sender: str, agents: Sequence[str], text: str, files: Files = ()) -> None:
@@ -58,13 +60,8 @@ def call(
 
     With None for ``files``, the task carries those that the turn was given.
     """
-    turn = step.chain.open.get(turn_id)
-    if turn is None or attempt < turn.attempt:
-        raise Refused("This turn is over, so it can call nobody.", reason=Reason.CANCELLED)
-    step.cause = turn_id
-    id = _call_id(
-        turn_id, turn, attempt, digest(agent, text, blocking, *(file.sha256 for file in files or ()))
-    )
+    what = digest(agent, text, blocking, *(file.sha256 for file in files or ()))
+    turn, id = begin_call(step, turn_id, attempt, what)
     join = step.chain.joins.get(turn_id)
     if id in turn.calls or (join and id in join.tasks):
         return id
@@ -109,7 +106,7 @@ def abandon(step: Step, turn_id: str, call_id: str) -> None:
         step.changed = False
         return
     turn.calls[call_id] = Answer(agent="", reason=Reason.ABANDONED)
-    _cancel_calls(step, [call_id])
+    cancel_calls(step, [call_id])
 
 
 def finish(step: Step, turn_id: str, text: str, files: Files = ()) -> None:
@@ -146,6 +143,7 @@ def fail(
     if turn is None:
         return
     failures.blame(step.chain, turn_id, reason)
+    step.hold(turn_id, reason, Held(answers=turn.answers, work=turn.work))
     failed = (*failures.inherited(turn), turn_id)
     # That it is down is said by the notice of who stands in.
     if ran or reason != Reason.AGENT_DOWN:
@@ -168,8 +166,15 @@ def fail(
     settlement.wind_up(step)
 
 
-def stop(step: Step) -> None:
-    """Ends the chain now."""
+def pass_by(step: Step, turn_id: str) -> None:
+    """A result has come for a session that was reset since it handed over."""
+    if turn := _close(step, turn_id, ran=False, reason=Reason.SESSION_RESET):
+        settlement.pass_by(step, turn)
+        settlement.wind_up(step)
+
+
+def stop(step: Step, by: Origin | None = None) -> None:
+    """Ends the chain now. Its origin is told if somebody else did that."""
     step.changed = not step.chain.ended
     if step.changed:
         works = [join.work for join in step.chain.joins.values() if join.caller]
@@ -178,8 +183,11 @@ def stop(step: Step) -> None:
             step.drop(id, Reason.CANCELLED)
         step.chain.joins.clear()
         step.chain.unheard.clear()
+        step.chain.held.clear()
+        step.chain.shelved.clear()
         step.chain.stopped = step.chain.stopped or Reason.CANCELLED
-        step.notify(Reason.CANCELLED, notices.cancelled())
+        other = label(by.name or by.peer) if by and by.peer != step.chain.origin.peer else ""
+        step.notify(Reason.CANCELLED, notices.cancelled(other))
         for words in () if step.chain.mirror else (words for work in works for words in work.interim):
             add_unfinished(step, words.agent, words.text)
 
@@ -203,6 +211,14 @@ def delay(step: Step, turn_id: str, cause: str, *, is_down: bool = True) -> None
         step.notify(Reason.AGENT_DOWN, words(turn.agent, cause))
 
 
+def note_queued(step: Step, turn_id: str) -> None:
+    """A person's message has to wait behind a long turn."""
+    turn = step.chain.open.get(turn_id)
+    step.changed = turn is not None and step.chain.watched and Reason.QUEUED not in step.chain.noticed
+    if turn and step.changed:
+        step.notify(Reason.QUEUED, notices.queued(turn.agent))
+
+
 def lend(step: Step, borrower: str) -> None:
     """Charges another chain's turn to this chain's budget, if there is any left."""
     chain = step.chain
@@ -212,7 +228,12 @@ def lend(step: Step, borrower: str) -> None:
         chain.granted += 1
 
 
-def _call_id(turn_id: str, turn: OpenTurn, attempt: int, what: str) -> str:
+def begin_call(step: Step, turn_id: str, attempt: int, what: str) -> tuple[OpenTurn, str]:
+    """The calling turn, and an id that is the same when a rerun makes the same call."""
+    turn = step.chain.open.get(turn_id)
+    if turn is None or attempt < turn.attempt:
+        raise Refused("This turn is over, so it can call nobody.", reason=Reason.CANCELLED)
+    step.cause = turn_id
     if attempt > turn.attempt:
         turn.attempt, turn.occurrences = attempt, {}
     while True:
@@ -221,7 +242,7 @@ def _call_id(turn_id: str, turn: OpenTurn, attempt: int, what: str) -> str:
         earlier = turn.calls.get(id)
         # An abandoned call has no outcome to repeat, and its id is used up.
         if earlier is None or earlier.reason != Reason.ABANDONED:
-            return id
+            return turn, id
 
 
 def _close(step: Step, turn_id: str, *, ran: bool, reason: str = "") -> OpenTurn | None:
@@ -233,11 +254,11 @@ def _close(step: Step, turn_id: str, *, ran: bool, reason: str = "") -> OpenTurn
     step.chain.ran += ran
     if reason == Reason.DEADLOCK and not ran:
         limits.refund(step.chain)
-    _cancel_calls(step, [id for id, outcome in turn.calls.items() if outcome is None])
+    cancel_calls(step, [id for id, outcome in turn.calls.items() if outcome is None])
     return turn
 
 
-def _cancel_calls(step: Step, calls: Sequence[str]) -> None:
+def cancel_calls(step: Step, calls: Sequence[str]) -> None:
     """Closes everything that works for these calls, at any depth."""
     if not calls:
         return

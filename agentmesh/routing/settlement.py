@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 import attrs
 
 from agentmesh.envelope import Answer, Caller, Kind
-from agentmesh.errors import LIMITS
+from agentmesh.errors import ALLOWANCES, LIMITS
 from agentmesh.routing import limits, notices
-from agentmesh.routing.chain import Join, OpenTurn, Work
+from agentmesh.routing.chain import Join, OpenTurn, Shelved, Work
 from agentmesh.routing.files import merged
 from agentmesh.routing.step import Step
 from agentmesh.routing.text.courtesies import is_courtesy
@@ -68,7 +68,11 @@ def _join(step: Step, turn_id: str, newest: Answer | None = None) -> Answer | No
             return None
         hops_left = min(answer.hops_left for answer in answers)
         card = step.card(join.agent)
-        if not given and (not card.hear_failures or limits.reached(step.chain, card, hops_left)):
+        limit = limits.reached(step.chain, card, hops_left)
+        is_cut_short = any(answer.reason in ALLOWANCES for answer in answers)
+        if step.chain.origin.person and (is_cut_short or (limit and given)):
+            step.chain.shelved[turn_id] = Shelved(join, step.chain.stack(join.caller))
+        if not given and (not card.hear_failures or limit):
             return _unanswered(step, join, answers, hops_left)
         result = step.message(
             Kind.RESULT,
@@ -127,6 +131,15 @@ def conclude(step: Step, turn: OpenTurn, answer: Answer) -> bool:
         answer = _as_one(turn.agent, [*work.interim, answer], answer.hops_left)
     settle(step, turn.caller, answer)
     return True
+
+
+def pass_by(step: Step, turn: OpenTurn) -> None:
+    """Gives a closed turn's results to whoever waits for that turn, since its agent must not see them."""
+    results = finished(turn.agent, turn.work, turn.answers)
+    if turn.caller:
+        settle(step, turn.caller, _as_one(turn.agent, [*turn.work.interim, *results], step.hops_after(turn)))
+    else:
+        rescue(step, results)
 
 
 def _as_one(agent: str, parts: Sequence[Answer], hops_left: int) -> Answer:

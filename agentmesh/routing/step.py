@@ -4,10 +4,21 @@ from __future__ import annotations
 
 import attrs
 
-from agentmesh.envelope import MAX_FILES, Answer, Caller, Envelope, FileRef, Kind, Origin, Remark, digest
-from agentmesh.errors import LIMITS
+from agentmesh.envelope import (
+    MAX_FILES,
+    Answer,
+    Caller,
+    Envelope,
+    FileRef,
+    Kind,
+    Origin,
+    Question,
+    Remark,
+    digest,
+)
+from agentmesh.errors import ALLOWANCES, LIMITS
 from agentmesh.routing import limits, notices
-from agentmesh.routing.chain import Chain, Entry, OpenTurn, StandIn, Work
+from agentmesh.routing.chain import Chain, Entry, Held, OpenTurn, StandIn, Work
 from agentmesh.routing.directory import AgentCard, Directory
 from agentmesh.routing.files import Files, names_of
 from agentmesh.routing.session_keys import session_key
@@ -48,6 +59,8 @@ class Step:
     passed_over: list[tuple[str, str]] = attrs.Factory(list)
     #: False when the chain is as it was, and there is nothing to store.
     changed: bool = True
+    #: Whether it adds a correction, which the open turns must hear of.
+    corrects: bool = False
 
     @property
     def chain(self) -> Chain:
@@ -99,6 +112,8 @@ class Step:
         chain, card = self.chain, self.card(message.recipient)
         if limit := limits.reached(chain, card, message.hops_left):
             why = notices.limit_reached(*limit, message.sender, message.recipient)
+            if message.kind is not Kind.RESULT or stand_in:
+                self.hold(message.id, limit[0], Held(answers=answers, work=work or Work(given=message.files)))
             # A refused result goes to the origin as a reply, so its notice need not hold it too.
             return self.refuse(message, limit[0], why, hold_text=not answers)
         limits.charge(chain, message.hops_left)
@@ -113,8 +128,16 @@ class Step:
             stand_in=stand_in,
         )
         context = self._brief(card, message) if message.kind is Kind.TASK else ()
-        self.record(attrs.evolve(message, session=session, lender=chain.lender, context=context))
+        metered = bool(chain.budget or card.budget or card.daily) or chain.origin.via in self.directory.daily
+        self.record(
+            attrs.evolve(message, session=session, lender=chain.lender, context=context, metered=metered)
+        )
         return None
+
+    def hold(self, message: str, reason: str, held: Held) -> None:
+        """Keeps the place at which a limit stopped the work, for a person who may want it to go on."""
+        if reason in ALLOWANCES and self.chain.origin.person:
+            self.chain.held[message] = held
 
     def record(self, message: Envelope) -> None:
         """Logs a message, and notes its files and where later briefings find its words."""
@@ -144,8 +167,11 @@ class Step:
         key = f"{reason}:{digest(about)[:8]}" if about else reason
         if key not in self.chain.noticed:
             self.chain.noticed.append(key)
-            notice = attrs.evolve(self.message(Kind.NOTICE, MESH, "", text), reason=reason)
-            self.entry.messages.append(self._in_chat_order(notice))
+            self.tell(reason, text)
+
+    def tell(self, reason: str, text: str, question: Question | None = None) -> None:
+        notice = attrs.evolve(self.message(Kind.NOTICE, MESH, "", text), reason=reason, question=question)
+        self.entry.messages.append(self._in_chat_order(notice))
 
     def reply(self, answer: Answer, *, interim: bool = False) -> None:
         """``interim`` is for words that the origin has had already, if it watches."""

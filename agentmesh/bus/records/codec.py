@@ -15,10 +15,11 @@ from agentmesh.redaction import get_logger
 
 log = get_logger("agentmesh.bus")
 
-#: That of every record whose class names no ``FORMAT`` of its own.
+#: That of every record whose class names no ``FORMAT`` of its own. A class that has a ``format`` property is
+#: written in the oldest that will do: an older release then refuses only what it would otherwise undo.
 FORMAT = 1
 #: The highest of any record.
-NEWEST_FORMAT = 2
+NEWEST_FORMAT = 3
 
 T = TypeVar("T")
 
@@ -59,7 +60,7 @@ def from_fields(cls: type[T], fields: dict[str, Any]) -> T:
 def encode(record: object) -> bytes:
     cls: type = type(record)
     format, unstructure, _ = _ways_of(cls)
-    return encode_fields(unstructure(record), format)
+    return encode_fields(unstructure(record), getattr(record, "format", format))
 
 
 def encode_fields(fields: dict[str, Any], format: int = FORMAT) -> bytes:

@@ -1,0 +1,1 @@
+"""What turns cost: prices, daily budgets, and the totals that reports read."""

@@ -46,8 +46,12 @@ class Tokens:
         return cls(secret.key.encode())
 
     def issue(self, agent: str, session: str | None = None) -> str:
-        name = base64.urlsafe_b64encode(agent.encode()).decode().rstrip("=")
-        return self._signed(f"am1.{name}.{digest(session) if session else _ANY_SESSION}")
+        return self._signed(self.opening(agent) + (digest(session) if session else _ANY_SESSION))
+
+    @staticmethod
+    def opening(agent: str) -> str:
+        """How this agent's tokens begin, in any mesh."""
+        return f"am1.{base64.urlsafe_b64encode(agent.encode()).decode().rstrip('=')}."
 
     def for_dashboard(self) -> str:
         return self._signature("dashboard")

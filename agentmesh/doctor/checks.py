@@ -25,6 +25,7 @@ from agentmesh.control.presence import call_the_roll
 from agentmesh.doctor import sharing
 from agentmesh.errors import MeshError, NotRunning, describe, innermost
 from agentmesh.hosting.context import ConnectorContext
+from agentmesh.link.checkup import link_findings
 from agentmesh.redaction import redact
 from agentmesh.status import ConnectorStatus, NodeStatus
 
@@ -68,6 +69,8 @@ class _Examination:
     timeout: float
     _nodes: list[NodeStatus] = attrs.Factory(list)
     _nodes_known: anyio.Event = attrs.Factory(anyio.Event)
+    #: The check of a link may start the mesh's NATS, and stops it again.
+    _linking: anyio.Lock = attrs.Factory(anyio.Lock)
 
     async def run(self, on_waiting: Callable[[Sequence[str]], None]) -> list[Report]:
         config = self.config
@@ -129,6 +132,8 @@ class _Examination:
         if not any(finding.level == "error" for finding in findings):
             findings += _troubles(statuses)
         findings += sharing.of_session(self.config, agent)
+        async with self._linking:
+            findings += await self._guarded(partial(link_findings, self.config, agent.name))
         return findings or [_NOTHING_TO_TRY]
 
     async def _channel(self, channel: ChannelEntry) -> list[Finding]:

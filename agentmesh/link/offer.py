@@ -42,37 +42,44 @@ async def plan_for(path: Path | None, agent: str, *, host_config: Path | None, a
     config = load_config(path, only=())
     if agent not in config.agents:
         raise UnknownAgent(f"There is no agent {agent!r}. {nearest(agent, config.agents)}")
-    channels = [name for name, channel in config.channels.items() if channel.type == "websocket"]
-    loaded = load_config(config.path, only=[agent, *channels])
-    connector = loaded.agents[agent].connector
+    connector = load_config(config.path, only=[agent]).agents[agent].connector
     if not isinstance(connector, Linkable):
         raise CannotLink(
             f"{agent} is of type {config.agents[agent].type!r}, which has no host to link. "
             "Name an OpenClaw or a Hermes agent."
         )
+    offer, notes = await offer_for(config, agent)
+    plan = connector.link(
+        attrs.evolve(
+            offer,
+            host_config=host_config and values.user_path(host_config).absolute(),
+            acp_commands=_acp_commands(config, agent, offer.command) if acpx else None,
+        )
+    )
+    return attrs.evolve(plan, notes=(*notes, *plan.notes))
 
-    tokens, running_at = await _look_into(config)
+
+async def offer_for(config: Config, agent: str) -> tuple[Offer, list[str]]:
+    """The offer, and notes for the user. A mesh that is not running is started for it, with no connector."""
+    channels = [name for name, channel in config.channels.items() if channel.type == "websocket"]
+    websocket_url = _websocket_url(load_config(config.path, only=channels))
+    tokens, running_at = await _look_into(load_config(config.path, only=()))
     http_url, notes = _http_url(config, running_at)
-    websocket_url = _websocket_url(loaded)
     if websocket_url is None:
         notes.append(_NO_CHANNEL)
     command = _command()
     skill = resources.files("agentmesh.link").joinpath("SKILL.md").read_text(encoding="utf-8")
-    plan = connector.link(
-        Offer(
-            agent=agent,
-            token=tokens.issue(agent),
-            http_url=http_url,
-            websocket_url=websocket_url,
-            command=command,
-            # Putting our folder on the host's PATH would give it our Python too.
-            skill=skill.replace("agentmesh dispatch", shlex.join([*command, "dispatch"])),
-            timeout=LONGEST_WAIT,
-            host_config=host_config and values.user_path(host_config).absolute(),
-            acp_commands=_acp_commands(config, agent, command) if acpx else None,
-        )
+    offer = Offer(
+        agent=agent,
+        token=tokens.issue(agent),
+        http_url=http_url,
+        websocket_url=websocket_url,
+        command=command,
+        # Putting our folder on the host's PATH would give it our Python too.
+        skill=skill.replace("agentmesh dispatch", shlex.join([*command, "dispatch"])),
+        timeout=LONGEST_WAIT,
     )
-    return attrs.evolve(plan, notes=(*notes, *plan.notes))
+    return offer, notes
 
 
 async def _look_into(config: Config) -> tuple[Tokens, str | None]:

@@ -177,6 +177,31 @@ def test_each_type_links_the_home_that_its_hermes_uses(monkeypatch, connector, n
     assert list(plan.edits) == [Path(config), Path(config).with_name(".env")]
 
 
+@pytest.mark.parametrize(
+    ("active", "keys", "home"),
+    [
+        ("work\n", {}, ".hermes/profiles/work"),
+        ("Work\r\n", {"home": "~/.hermes"}, ".hermes/profiles/work"),
+        ("default", {}, ".hermes"),
+        ("", {}, ".hermes"),
+        ("../elsewhere", {}, ".hermes"),
+        ("work", {"home": "~/.hermes/profiles/play"}, ".hermes/profiles/play"),
+        ("work", {"home": "~/other"}, "other"),
+        ("work", {"command": "hermes -p play"}, ".hermes/profiles/play"),
+        ("work", {"command": "hermes --profile=default"}, ".hermes"),
+        ("", {"command": "ssh -p 22 there hermes"}, ".hermes"),
+    ],
+)
+def test_it_links_the_profile_that_hermes_will_use(tmp_path, monkeypatch, active, keys, home):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("HERMES_HOME", raising=False)
+    (tmp_path / ".hermes").mkdir()
+    (tmp_path / ".hermes/active_profile").write_text(active)
+    keys = keys | {key: keys[key].split() for key in keys.keys() & {"command"}}
+    for connector in [HermesAcp(**keys), HermesCli(**keys), *[HermesWs(token="t")] * (not keys)]:
+        assert next(iter(connector.link(OFFER).edits)) == tmp_path / home / "config.yaml"
+
+
 def test_a_home_that_is_missing_or_on_another_machine_is_not_made_up(tmp_path):
     remote = HermesWs(url="wss://hermes.example.org", user="ann", password="p")
     for connector, cause in ((HermesAcp(home=tmp_path / "typo"), "no folder"), (remote, "another machine")):

@@ -9,7 +9,7 @@ from typing import Any
 
 from agentmesh.connector import UsageError
 from agentmesh.hosts import Host, short_path
-from agentmesh_hermes.link import default_home
+from agentmesh_hermes.home import default_home
 
 
 def find(place: str | None) -> Host | None:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from agentmesh import values
 from agentmesh.link import CannotLink, Offer, Plan
 from agentmesh_hermes import yaml_edits
 
@@ -18,14 +16,6 @@ MCP_SWITCH = "AGENTMESH_LINKED_MCP"
 
 _NAME = "agentmesh"
 _PLUGIN = Path(__file__).with_name("plugin")
-
-
-def default_home(environment: Mapping[str, str]) -> Path:
-    """The home that Hermes chooses, given these variables on top of ours."""
-    environment = {**os.environ, **environment}
-    user = Path(environment.get("HOME") or Path.home())
-    home = environment.get("HERMES_HOME") or user / ".hermes"
-    return values.user_path(home).absolute()
 
 
 def plan(offer: Offer, home: Path, *, is_elsewhere: bool = False) -> Plan:

@@ -13,6 +13,7 @@ from agentmesh.hosts import Host
 from agentmesh.kit.programs import find_program, require_program
 from agentmesh.link import Offer, Plan
 from agentmesh_hermes import host, link
+from agentmesh_hermes.home import home_in_use
 
 NO_MODEL = Finding(
     "error",
@@ -42,7 +43,12 @@ class HermesProgram(AgentConnector):
         return host.polled_bots(home)
 
     def link(self, offer: Offer) -> Plan:
-        return link.plan(offer, self.home or link.default_home(self.env))
+        return link.plan(offer, self.home_in_use())
+
+    def home_in_use(self, base_dir: Path = Path()) -> Path:
+        """``home``, or the folder of the profile that Hermes will choose in it."""
+        named = {"HERMES_HOME": str(base_dir / self.home)} if self.home else {}
+        return home_in_use({**self.env, **named}, self.command)
 
     def command_line(self, context: Context, *arguments: str) -> list[str]:
         """``command`` with an absolute path, and the arguments. Raises ``ConnectorError`` if it's missing."""

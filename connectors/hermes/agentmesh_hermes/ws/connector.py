@@ -13,7 +13,8 @@ import attrs
 from agentmesh import values
 from agentmesh.connector import AgentConnector, AgentError, AgentTraits, Context, Finding, Turn, Unavailable
 from agentmesh.link import Offer, Plan
-from agentmesh_hermes.link import default_home, plan
+from agentmesh_hermes.home import home_in_use
+from agentmesh_hermes.link import plan
 from agentmesh_hermes.ws.exchange import Exchange
 from agentmesh_hermes.ws.link import Dropped, Link
 from agentmesh_hermes.ws.pool import Pool
@@ -78,7 +79,7 @@ class HermesWs(AgentConnector):
         return [*findings, await self._try(context)]
 
     def link(self, offer: Offer) -> Plan:
-        return plan(offer, default_home({}), is_elsewhere=not values.is_loopback(self.url))
+        return plan(offer, home_in_use({}), is_elsewhere=not values.is_loopback(self.url))
 
     async def _try(self, context: Context) -> Finding:
         try:

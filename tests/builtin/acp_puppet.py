@@ -24,12 +24,16 @@ def send(**message):
     print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
 
 
-def update(session, kind, **fields):
+def update(session, kind, /, **fields):
     send(method="session/update", params={"sessionId": session, "update": {"sessionUpdate": kind, **fields}})
 
 
 def say(session, text):
     update(session, "agent_message_chunk", content={"type": "text", "text": text})
+
+
+def usage(tokens):
+    return {"inputTokens": tokens, "outputTokens": tokens // 10, "totalTokens": tokens + tokens // 10}
 
 
 def hang():
@@ -39,6 +43,10 @@ def hang():
 
 def ask_permission(session, kinds, command="rm -r build"):
     update(session, "tool_call", toolCallId="t1", title="Clean up", rawInput={"command": command})
+    return request_permission(session, kinds)
+
+
+def request_permission(session, kinds):
     options = [{"optionId": f"id-{kind}", "name": kind, "kind": kind} for kind in kinds]
     params = {"sessionId": session, "toolCall": {"toolCallId": "t1"}, "options": options}
     send(id="p", method="session/request_permission", params=params)
@@ -97,6 +105,25 @@ def prompt(session, blocks):
             say(session, ask_permission(session, ["allow_once", "reject_once"], f"ls{padding}; rm -r build"))
         case "insist":
             say(session, ask_permission(session, ["allow_always", "reject_always"]))
+        case "spend":
+            tokens, cost = re.search(r"do-spend (\S+) (\S+)", blocks[0]["text"]).groups()
+            update(session, "usage_update", used=1, size=9, cost={"amount": float(cost), "currency": "USD"})
+            say(session, "spent")
+            return {"stopReason": "end_turn", "usage": usage(int(tokens))}
+        case "listen":
+            say(session, "Listening.")
+            Path("listening").touch()
+            message = json.loads(input())
+            if message["method"] == "session/cancel":
+                return {"stopReason": "cancelled", "usage": usage(70)}
+            send(id=message["id"], result={"outcome": "injected"})
+            say(session, f" Heard: {message['params']['prompt'][0]['text']}")
+        case "edit":
+            edit = {"type": "diff", "path": "/notes", "oldText": "a\nb\n", "newText": "a\nc\n"}
+            update(session, "tool_call", toolCallId="t1", title="Edit", kind="edit", rawInput={})
+            update(session, "tool_call_update", toolCallId="t1", content=[edit])
+            if request_permission(session, ["allow_once", "reject_once"]) == "id-allow_once":
+                say(session, "edited")
         case "refuse":
             return {"stopReason": "refusal"}
         case "mumble":
@@ -124,7 +151,11 @@ def prompt(session, blocks):
 def answer(method, params):
     if method == "initialize":
         offered = {"loadSession": "forgetful" not in QUIRKS, "mcpCapabilities": {"http": "http" in QUIRKS}}
-        return {"protocolVersion": 99 if "future" in QUIRKS else 1, "agentCapabilities": offered}
+        return {
+            "protocolVersion": 99 if "future" in QUIRKS else 1,
+            "agentCapabilities": offered,
+            "_meta": {"steering": {"supported": "steerable" in QUIRKS}},
+        }
     if method == "session/prompt":
         return prompt(params["sessionId"], params["prompt"])
     if "stuck" in QUIRKS:

@@ -9,7 +9,7 @@ import anyio
 import pytest
 
 from agentmesh import Attachment
-from agentmesh.builtin.acp import Acp
+from agentmesh.builtin.acp import Acp, Dialect
 from tests.builtin.acp_rig import findings_of, talking_to
 from tests.children import alive, pids_in
 from tests.waiting import until
@@ -17,8 +17,12 @@ from tests.waiting import until
 pytestmark = pytest.mark.anyio
 
 
-def puppet(*quirks, **keys):
-    return Acp(
+class Totalling(Acp):
+    dialect = type("Totals", (Dialect,), {"usage_totals": True})()
+
+
+def puppet(*quirks, connector=Acp, **keys):
+    return connector(
         command=[sys.executable, "-S", str(Path(__file__).with_name("acp_puppet.py")), *quirks], **keys
     )
 
@@ -92,6 +96,70 @@ async def test_nobody_is_asked_to_approve_a_part_of_a_command():
         assert await talk.answer("do-pad 5000", on_approval=on_approval) == "id-allow_once"
         assert await talk.answer("do-pad 50000", on_approval=on_approval) == "id-reject_once"
     assert questions == [["Clean", "up", "ls", ";", "rm", "-r", "build"]]
+
+
+async def test_an_approval_shows_the_edit_and_always_covers_only_edits():
+    asked = []
+
+    async def on_approval(approval):
+        asked.append((approval.question, approval.always))
+        return "always"
+
+    async with talking_to(puppet()) as talk:
+        for prompt in ("do-edit", "do-edit", "do-pad 1", "do-pad 1", "do-pad 2"):
+            await talk.answer(prompt, on_approval=on_approval)
+    edit, *commands = asked
+    assert edit == ("Edit\n/notes\n@@ -1,2 +1,2 @@\n a\n-b\n+c", "edit files")
+    assert [question for question, _ in commands] == [
+        "Clean up\nls ; rm -r build",
+        "Clean up\nls  ; rm -r build",
+    ]
+
+
+async def test_a_denial_that_ends_the_turn_is_told():
+    async with talking_to(puppet(), approvals="deny") as talk:
+        assert await talk.answer("do-edit") == "(I stopped, since this was not approved: Edit)"
+
+
+async def spent_on(talk, figures, peer="ann"):
+    usage = (await talk.ask(f"do-spend {figures}", peer)).usage
+    return usage.input_tokens, usage.output_tokens, usage.cost
+
+
+async def test_a_turn_costs_what_its_sessions_total_has_grown_by():
+    async with talking_to(puppet()) as talk:
+        assert await spent_on(talk, "100 0.1") == (100, 10, 0.1)
+        assert await spent_on(talk, "50 0.7", "bob") == (50, 5, 0.7)
+        assert await spent_on(talk, "200 0.3") == (200, 20, 0.2)
+        assert await spent_on(talk, "200 0.05") == (200, 20, 0.05)
+        assert await spent_on(talk, "10 0", "cy") == (10, 1, None)
+        assert await spent_on(talk, "-10 -1", "cy") == (None, None, None)
+
+
+async def test_running_totals_of_tokens_begin_again_with_a_new_process(pids):
+    async with talking_to(puppet(connector=Totalling)) as talk:
+        assert await spent_on(talk, "100 0.1") == (100, 10, 0.1)
+        assert await spent_on(talk, "300 0.3") == (200, 20, 0.2)
+        os.kill(*await pids_in(pids), signal.SIGKILL)
+        # Whether the cost went on from 0.3 can't be known.
+        assert await spent_on(talk, "500 0.5") == (500, 50, None)
+        assert await spent_on(talk, "600 0.6") == (100, 10, 0.1)
+
+
+async def test_a_program_that_declares_steering_takes_a_correction_in(tmp_path):
+    async with talking_to(puppet("steerable")) as talk:
+        chain = await talk.send("do-listen")
+        await until((tmp_path / "listening").exists)
+        await talk.mesh.steer(chain, "in French")
+        result = await talk.result(chain)
+    assert result.text.startswith("Listening. Heard: ")
+    assert "in French" in result.text
+
+
+async def test_a_cancelled_prompt_counts(tmp_path):
+    async with talking_to(puppet(), timeout=3) as talk:
+        result = await talk.ask("do-listen")
+    assert (result.reason, result.usage.input_tokens) == ("turn_timeout", 70)
 
 
 async def test_each_session_gets_the_mesh_tools_under_a_name_and_token_of_its_own():

@@ -5,6 +5,8 @@ program's departures from the protocol in a ``Dialect``.
 """
 
 from agentmesh.builtin.acp.agent import Acp, AcpAgent
-from agentmesh.builtin.acp.dialect import Answer, Dialect, Launch
+from agentmesh.builtin.acp.calls import ToolCall
+from agentmesh.builtin.acp.dialect import Answer, Dialect, Launch, Steering
+from agentmesh.builtin.acp.usage import Spent
 
-__all__ = ["Acp", "AcpAgent", "Answer", "Dialect", "Launch"]
+__all__ = ["Acp", "AcpAgent", "Answer", "Dialect", "Launch", "Spent", "Steering", "ToolCall"]

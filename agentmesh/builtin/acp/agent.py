@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from typing import TYPE_CHECKING, ClassVar
 
 import attrs
@@ -28,10 +28,12 @@ class AcpAgent(AcpProgram):
     """An ACP program, however it is started."""
 
     traits: ClassVar[AgentTraits] = AgentTraits(
-        sessions="local", attachments="images", workspace=True, streaming=True, mcp=True
+        sessions="local", attachments="images", workspace=True, streaming=True, mcp=True, usage="tokens"
     )
 
     _running: tuple[Context, Pool] | None = attrs.field(default=None, init=False)
+    #: The process and the session of each turn that has its prompt in flight.
+    _prompts: dict[str, tuple[Client, str]] = attrs.field(factory=dict, init=False)
 
     @asynccontextmanager
     async def running(self, context: Context) -> AsyncIterator[None]:
@@ -57,18 +59,31 @@ class AcpAgent(AcpProgram):
             client = await worker.started()
             session = await self._open(worker, client, turn, context)
             turn.tools.bind(session.id)
-            preface = _ABANDONED if session.unanswered and self.dialect.keeps_unanswered else ""
+            preface = _ABANDONED if session.unanswered and client.dialect.keeps_unanswered else ""
             blocks = prompt_blocks(turn, preface, takes_images=client.takes_images)
-            # Each stands unless the line after it is reached.
-            session.interrupted = session.unanswered = True
-            answer = await client.prompt(session.id, blocks, turn)
-            session.interrupted = False
-            reply = self.dialect.reply(answer)
+            session.unanswered = True  # It stands unless there is a reply.
+            self._prompts[turn.id] = client, session.id
+            try:
+                async with self.prompting(turn, session.id, context):
+                    answer = await client.prompt(session.id, blocks, turn)
+            finally:
+                del self._prompts[turn.id]
+            reply = client.dialect.reply(answer)
             session.unanswered = False
         if session.lost:
             session.lost = False
             return f"{_HISTORY_LOST}\n\n{reply}".rstrip()
         return reply
+
+    def prompting(self, turn: Turn, session: str, context: Context) -> AbstractAsyncContextManager[None]:
+        """Surrounds each prompt, for a connector that learns more of it from the program's own files."""
+        return nullcontext()
+
+    async def steer(self, turn: Turn, text: str) -> bool:
+        if turn.id not in self._prompts:
+            return False
+        client, session = self._prompts[turn.id]
+        return await client.steer(session, text)
 
     async def _open(self, worker: Worker, client: Client, turn: Turn, context: Context) -> Session:
         """The turn's session, ready for a prompt in this process."""
@@ -79,7 +94,7 @@ class AcpAgent(AcpProgram):
         session = worker.sessions.get(key)
         if session and session.id != stored:
             session = None  # It was never opened whole, or another node has taken a turn since.
-        if session and not (session.interrupted and self.dialect.forks_to_recover):
+        if session and not (client.view(session.id).is_interrupted and client.dialect.forks_to_recover):
             return session
 
         url = turn.tools.url if self.tools else None
@@ -88,9 +103,9 @@ class AcpAgent(AcpProgram):
         worker.sessions.setdefault(key, Session(id=""))
         if session:
             forked = await client.fork(session.id, cwd, servers)
-            session = attrs.evolve(session, id=forked, interrupted=False)
+            session = attrs.evolve(session, id=forked)
         elif stored and await client.load(stored, cwd, servers):
-            session = Session(stored, unanswered=client.was_left_unanswered(stored))
+            session = Session(stored, unanswered=client.view(stored).ends_with_prompt)
         else:
             session = Session(await client.new(cwd, servers), lost=bool(stored))
             if stored:
@@ -104,6 +119,8 @@ class AcpAgent(AcpProgram):
 @attrs.define(kw_only=True, eq=False)
 class Acp(AcpAgent):
     """Any ACP agent, by its command line."""
+
+    traits: ClassVar[AgentTraits] = attrs.evolve(AcpAgent.traits, usage="cost")
 
     #: Started in the folder of mesh.toml, and never through a shell.
     command: tuple[str, ...] = attrs.field(converter=command_line)

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import logging
 import math
-from collections.abc import Awaitable, Sequence
+from collections.abc import AsyncIterable, Awaitable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import acp
 import anyio
+import attrs
 from acp import schema
 from pydantic import ValidationError
 
 from agentmesh.builtin.acp.content import Block, Server
-from agentmesh.builtin.acp.dialect import Answer, Dialect
+from agentmesh.builtin.acp.dialect import Answer, Launch
 from agentmesh.builtin.acp.exchange import Exchange
+from agentmesh.builtin.acp.listener import Listener, SessionView
 from agentmesh.builtin.acp.pipe import Pipe
+from agentmesh.builtin.acp.program import AcpProgram
+from agentmesh.builtin.acp.usage import Meter, report
 from agentmesh.connector import AgentError, Turn, redact
 from agentmesh.process import Child, Finished
 from agentmesh.values import duration_text
@@ -32,57 +37,47 @@ class Rejected(AgentError):
     """An error with which the program answered a call."""
 
 
-class _Listener:
-    """The calls that the agent makes on us. We offer it no files and no terminal."""
+@attrs.frozen
+class _Running:
+    """The ``Steering`` of one prompt."""
 
-    def __init__(self) -> None:
-        #: Only while our prompt is in flight, so that replayed history is never taken for an answer.
-        self.exchanges: dict[str, Exchange] = {}
-        #: The sessions whose history was seen to end with the user's words.
-        self.unanswered: set[str] = set()
-        self.loading: set[str] = set()
+    session: str
+    greeting: Mapping[str, Any]
+    updates: AsyncIterable[object]
+    _client: Client
+    _exchange: Exchange
 
-    async def session_update(self, session_id: str, update: object, **meta: Any) -> None:
-        if exchange := self.exchanges.get(session_id):
-            exchange.take(update)
-        elif session_id in self.loading and isinstance(update, schema.UserMessageChunk):
-            self.unanswered.add(session_id)
-        else:
-            self.unanswered.discard(session_id)
+    @property
+    def is_in_tool(self) -> bool:
+        return self._exchange.is_in_tool
 
-    async def request_permission(
-        self,
-        session_id: str,
-        tool_call: schema.ToolCallUpdate,
-        options: list[schema.PermissionOption],
-        **meta: Any,
-    ) -> schema.RequestPermissionResponse:
-        exchange = self.exchanges.get(session_id)
-        if exchange and (option := await exchange.permit(tool_call, options)) is not None:
-            chosen = schema.AllowedOutcome(outcome="selected", option_id=option)
-            return schema.RequestPermissionResponse(outcome=chosen)
-        return schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
+    async def request(self, method: str, params: Mapping[str, Any]) -> Any:
+        return await self._client.call_extension(method, params)
+
+    async def prompt(self, text: str) -> None:
+        await self._client.interject(self.session, text)
 
 
 class Client:
     """Our side of ACP with one child process."""
 
-    def __init__(
-        self, child: Child, program: str, dialect: Dialect, *, start_timeout: float, cancel_timeout: float
-    ) -> None:
-        self.can_load = self.takes_images = self.takes_http = False
+    def __init__(self, child: Child, launch: Launch, keys: AcpProgram, log: logging.Logger) -> None:
+        self.can_load = self.can_close = self.takes_images = self.takes_http = False
+        self.dialect = keys.dialect
+        self.version: str | None = None
+        self._greeting: Mapping[str, Any] = {}
         self._child = child
-        self._program = program
-        self._dialect = dialect
-        self._start_timeout = start_timeout
-        self._cancel_timeout = cancel_timeout
+        self._launch = launch
+        self._program = launch.name or Path(launch.command[0]).name
+        self._keys = keys
+        self._log = log
         self._pipe = Pipe(child)
-        self._listener = _Listener()
+        self._listener = Listener(log)
         self._agent = acp.connect_to_agent(cast(acp.Client, self._listener), self._pipe)
         self._asked_at = -math.inf
         self._prompted: set[str] = set()
         self._stuck = False
-        self._ending = f"{program} was shut down."
+        self._ending = f"{self._program} was shut down."
         self._closed = anyio.Event()
 
     @property
@@ -109,84 +104,137 @@ class Client:
             await self._agent.close()
 
     async def initialize(self) -> None:
-        response = await self._promptly(self._agent.initialize(protocol_version=acp.PROTOCOL_VERSION))
+        # A program that can't send its warnings as notices puts them in the reply.
+        notices = schema.ClientSessionCapabilities(notices=schema.NoticeCapabilities())
+        ours = schema.ClientCapabilities(session=notices)
+        response = await self._promptly(self._agent.initialize(acp.PROTOCOL_VERSION, ours))
         if response.protocol_version != acp.PROTOCOL_VERSION:
             raise AgentError(
                 f"{self._program} speaks version {response.protocol_version} of ACP, "
                 f"and the mesh version {acp.PROTOCOL_VERSION}. Update the older of the two."
             )
+        if info := response.agent_info:
+            self.dialect, self.version = self._keys.dialect_of(info.name), info.version
+        self._greeting = response.field_meta or {}
         offered = response.agent_capabilities or schema.AgentCapabilities()
         self.can_load = bool(offered.load_session)
+        self.can_close = bool(offered.session_capabilities and offered.session_capabilities.close)
         self.takes_images = bool(offered.prompt_capabilities and offered.prompt_capabilities.image)
-        self.takes_http = self._dialect.takes_http or bool(
+        self.takes_http = self.dialect.takes_http or bool(
             offered.mcp_capabilities and offered.mcp_capabilities.http
         )
 
     async def new(self, cwd: Path, servers: Sequence[Server]) -> str:
-        return (await self._promptly(self._agent.new_session(str(cwd), mcp_servers=[*servers]))).session_id
+        response = await self._promptly(self._agent.new_session(str(cwd), mcp_servers=[*servers]))
+        self._listener.sessions[response.session_id] = SessionView().settled(response)
+        return response.session_id
 
     async def load(self, session: str, cwd: Path, servers: Sequence[Server]) -> bool:
         """Whether the program has the session back."""
         if not self.can_load:
             return False
-        self._listener.loading.add(session)
+        # Its cost may go on from before, or begin again.
+        view = self._listener.sessions[session] = SessionView(meter=Meter(cost=None), is_loading=True)
         try:
             response = await self._promptly(self._agent.load_session(str(cwd), session, [*servers]))
         except Rejected:
             return False
-        finally:
-            self._listener.loading.discard(session)
-        return self._dialect.restored(response)
+        view.settled(response)
+        return self.dialect.restored(response)
 
-    def was_left_unanswered(self, session: str) -> bool:
-        """Whether the history that ``load`` replayed ends with a prompt."""
-        return session in self._listener.unanswered
+    def view(self, session: str) -> SessionView:
+        return self._listener.sessions[session]
 
     async def fork(self, session: str, cwd: Path, servers: Sequence[Server]) -> str:
-        call = self._agent.fork_session(session, str(cwd), mcp_servers=[*servers])
-        return (await self._promptly(call)).session_id
+        response = await self._promptly(self._agent.fork_session(session, str(cwd), mcp_servers=[*servers]))
+        self._listener.sessions[response.session_id] = SessionView(meter=Meter(cost=None)).settled(response)
+        return response.session_id
+
+    async def set_mode(self, session: str, mode: str) -> None:
+        await self._promptly(self._agent.set_session_mode(session, mode))
+
+    async def close_session(self, session: str) -> None:
+        await self._promptly(self._agent.close_session(session))
+        self._listener.sessions.pop(session, None)
 
     async def prompt(self, session: str, blocks: Sequence[Block], turn: Turn) -> Answer:
         """If cancelled, it returns only when the agent has stopped too, or has had its time to."""
-        exchange = Exchange(turn, self._dialect.permission_timeout)
-        outcome: list[schema.PromptResponse | AgentError] = []
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        view, patience = (
+            self.view(session),
+            self._launch.permission_timeout or self.dialect.permission_timeout,
+        )
+        exchange = view.exchange = Exchange(turn, self.dialect, patience)
+        self._prompted.add(session)
+        try:
+            await self._run(session, blocks, exchange)
+            exchange.check_size()
+        except BaseException:
+            view.is_interrupted = True
+            raise
+        finally:
+            view.exchange = None
+            answer = exchange.answer(view.model)
+            rows = self.dialect.spent(answer) if answer else []
+            if self.dialect.usage_totals:
+                rows = view.meter.read_tokens(rows)
+            with anyio.move_on_after(self._keys.cancel_timeout, shield=True):
+                await report(turn, rows, view.meter.read_cost(), self._log)
+        assert answer
+        return answer
+
+    async def steer(self, session: str, text: str) -> bool:
+        if (exchange := self.view(session).exchange) is None:
+            return False
+        with exchange.watched() as updates:
+            return await self.dialect.steer(_Running(session, self._greeting, updates, self, exchange), text)
+
+    async def call_extension(self, method: str, params: Mapping[str, Any]) -> Any:
+        return await self._answered(self._agent.ext_method(method, dict(params)))
+
+    async def interject(self, session: str, text: str) -> None:
+        """A second prompt, beside the one that runs."""
+        block = schema.TextContentBlock(type="text", text=text)
+        try:
+            await self._answered(self._agent.prompt(session, [block]))
+        except anyio.get_cancelled_exc_class():
+            # It may have found the session idle, and be running as a turn that nobody waits for.
+            self.view(session).is_interrupted = True
+            await self._cancel(session)
+            raise
+
+    async def _run(self, session: str, blocks: Sequence[Block], exchange: Exchange) -> None:
+        errors: list[AgentError] = []
         # Giving up on the call would leave us blind to whether the agent is still at work.
         patience = anyio.CancelScope(shield=True)
 
         async def call() -> None:
             with patience:
                 try:
-                    outcome.append(await self._answered(self._agent.prompt(session, [*blocks])))
+                    exchange.response = await self._answered(self._agent.prompt(session, [*blocks]))
                 except AgentError as error:
-                    outcome.append(error)
+                    errors.append(error)
             self._stuck |= patience.cancelled_caught
             tasks.cancel_scope.cancel()
 
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(call)
+            try:
+                await exchange.show_progress()
+            except AgentError as error:
+                too_long = error
+            finally:
+                exchange.end()
+                if not (exchange.response or errors):
+                    patience.deadline = anyio.current_time() + self._keys.cancel_timeout
+                    await self._cancel(session)
+            errors.insert(0, too_long)
         await anyio.lowlevel.checkpoint_if_cancelled()
-        self._prompted.add(session)
-        self._listener.exchanges[session] = exchange
-        try:
-            async with anyio.create_task_group() as tasks:
-                tasks.start_soon(call)
-                try:
-                    await exchange.show_progress()
-                except AgentError as error:
-                    too_long = error
-                finally:
-                    exchange.end()
-                    if not outcome:
-                        patience.deadline = anyio.current_time() + self._cancel_timeout
-                        await self._cancel(session)
-                outcome.insert(0, too_long)
-        finally:
-            del self._listener.exchanges[session]
-        await anyio.lowlevel.checkpoint_if_cancelled()
-        if isinstance(outcome[0], AgentError):
-            raise outcome[0]
-        return exchange.answer(outcome[0])
+        if errors:
+            raise errors[0]
 
     async def _cancel(self, session: str) -> None:
-        with anyio.move_on_after(self._cancel_timeout, shield=True), suppress(ConnectionError):
+        with anyio.move_on_after(self._keys.cancel_timeout, shield=True), suppress(ConnectionError):
             await anyio.lowlevel.checkpoint()  # The prompt goes out first.
             await self._agent.cancel(session)
 
@@ -194,10 +242,10 @@ class Client:
         # The wait runs on from earlier calls, or turns with a short timeout would never find a hang.
         if self._pipe.heard_at >= self._asked_at:
             self._asked_at = anyio.current_time()
-        with anyio.CancelScope(deadline=self._asked_at + self._start_timeout):
+        with anyio.CancelScope(deadline=self._asked_at + self._keys.start_timeout):
             return await self._answered(call)
         self._stuck = True
-        limit = duration_text(self._start_timeout)
+        limit = duration_text(self._keys.start_timeout)
         raise AgentError(self._explained(f"gave no ACP answer within its `start_timeout` of {limit}"))
 
     async def _answered(self, call: Awaitable[T]) -> T:
@@ -227,5 +275,5 @@ class Client:
         return (not self._prompted and self._diagnosis(stderr)) or " ".join(parts)
 
     def _diagnosis(self, text: str) -> str | None:
-        finding = self._dialect.diagnose(text)
+        finding = self.dialect.diagnose(text)
         return f"{finding.message} {finding.cure}" if finding else None

@@ -34,9 +34,13 @@ def prompt_blocks(turn: Turn, preface: str, *, takes_images: bool) -> list[Block
     return [schema.TextContentBlock(type="text", text=text), *images]
 
 
-def tool_server(turn: Turn, context: Context, url: str, *, takes_http: bool) -> Server:
+def server_name(turn: Turn) -> str:
     # A process may share servers by name between its sessions, and with them the token.
-    name = "mesh_" + hashlib.sha256(turn.session_key.encode()).hexdigest()[:16]
+    return "mesh_" + hashlib.sha256(turn.session_key.encode()).hexdigest()[:16]
+
+
+def tool_server(turn: Turn, context: Context, url: str, *, takes_http: bool) -> Server:
+    name = server_name(turn)
     if takes_http:
         bearer = schema.HttpHeader(name="Authorization", value=f"Bearer {turn.tools.token}")
         return schema.HttpMcpServer(type="http", name=name, url=url, headers=[bearer])

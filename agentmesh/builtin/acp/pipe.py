@@ -11,15 +11,21 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 
 from agentmesh.process import Child
 
+#: Where a prompt's ``usage`` is found in its result's ``_meta``.
+USAGE = "agentmesh.usage"
+
 _MAX_LINE_BYTES = 32 * 1024 * 1024
 _MAX_STRAY_LINES = 100
 _MAX_UNREAD = 1000
 _UPDATES = (
     "agent_message_chunk",
     "agent_thought_chunk",
+    "notice",
     "plan",
+    "session_info_update",
     "tool_call",
     "tool_call_update",
+    "usage_update",
     "user_message_chunk",
 )
 _CLOSED = (anyio.BrokenResourceError, anyio.ClosedResourceError, ConnectionError)
@@ -58,7 +64,7 @@ class Pipe:
             if (message := _parsed(line)) is not None:
                 strays, self.stray, self.heard_at = 0, "", anyio.current_time()
                 if _is_wanted(message):
-                    return message
+                    return _with_usage_kept(message)
                 continue
             # Some programs print a banner or a warning, and then work.
             self.stray = self.stray or line[:120].decode(errors="replace").strip()
@@ -96,6 +102,15 @@ def _parsed(line: bytes) -> dict[str, Any] | None:
     if not isinstance(message, dict) or message.get("jsonrpc") != "2.0":
         return None
     return message if isinstance(message.get("error") or {}, dict) else None
+
+
+def _with_usage_kept(message: dict[str, Any]) -> dict[str, Any]:
+    """Programs still send a prompt's ``usage``, but from 1.2 on the SDK drops that field."""
+    match message:
+        case {"result": {"stopReason": _, "usage": dict(usage)} as result}:
+            meta = result.get("_meta")
+            result["_meta"] = (meta if isinstance(meta, dict) else {}) | {USAGE: usage}
+    return message
 
 
 def _is_wanted(message: dict[str, Any]) -> bool:

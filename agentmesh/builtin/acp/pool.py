@@ -30,8 +30,6 @@ class Session:
     """A session as one process holds it."""
 
     id: str
-    #: The last prompt was cancelled, or ended in an error.
-    interrupted: bool = False
     #: The last prompt got no answer.
     unanswered: bool = False
     #: The earlier history is gone, and no reply has said so yet.
@@ -191,13 +189,7 @@ class Pool:
             from agentmesh.builtin.acp.client import Client
 
             worker.pid = child.pid
-            client = Client(
-                child,
-                launch.name or Path(launch.command[0]).name,
-                agent.dialect,
-                start_timeout=agent.start_timeout,
-                cancel_timeout=agent.cancel_timeout,
-            )
+            client = Client(child, launch, agent, self._log)
 
             async def greet() -> None:
                 await client.initialize()

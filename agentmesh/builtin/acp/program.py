@@ -33,6 +33,10 @@ class AcpProgram(AgentConnector):
     #: How long it may take to stop a cancelled turn.
     cancel_timeout: float = attrs.field(default=10.0, converter=values.seconds, validator=positive)
 
+    def dialect_of(self, name: str | None) -> Dialect:
+        """For the program that greets us with this name."""
+        return self.dialect
+
     @abstractmethod
     def launch(self, context: Context) -> Launch:
         """May raise ``ConnectorError``."""

@@ -7,11 +7,11 @@ import re
 import unicodedata
 import zoneinfo
 from collections.abc import Callable, Mapping
-from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import urlsplit
 
 from agentmesh import usage, values
+from agentmesh.config.cron import check_cron
 from agentmesh.errors import ConfigError
 from agentmesh.settings import (
     AgentOptions,
@@ -113,18 +113,6 @@ def _chat(target: str) -> None:
         raise ValueError(f'expected channel:chat[:thread], such as "family:-1001234567890", got {target!r}')
 
 
-def _cron(expression: str) -> None:
-    from cronsim import CronSim, CronSimError
-
-    try:
-        next(CronSim(expression, datetime.now(UTC)))
-    except (CronSimError, StopIteration, ValueError) as error:
-        cause = str(error).lower() or "it never comes"
-        raise ValueError(
-            f'expected a cron expression such as "0 9 * * 1-5", got {expression!r} ({cause})'
-        ) from None
-
-
 def _timezone(name: str) -> None:
     try:
         zoneinfo.ZoneInfo(name)
@@ -168,7 +156,7 @@ _RULES: Mapping[type, Mapping[str, Callable[[Any], object]]] = {
     },
     Price: dict.fromkeys(("input", "output", "cached"), usage.dollars),
     ChannelOptions: {"max_per_minute": _LIMIT, "follow_up": _finite, **_DAILY},
-    Schedule: {"cron": _cron, "text": _not_blank, "timezone": _timezone, "to": _chat},
+    Schedule: {"cron": check_cron, "text": _not_blank, "timezone": _timezone, "to": _chat},
 }
 
 

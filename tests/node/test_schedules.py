@@ -4,9 +4,15 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from agentmesh.config.cron import check_cron
+from agentmesh import ConfigError, Mesh
 from agentmesh.node.schedules import firings
 from agentmesh.settings import Schedule
+
+
+def load(folder, cron):
+    agent = 'agents.a = { type = "command", command = ["cat"] }'
+    (folder / "mesh.toml").write_text(f'{agent}\n[[schedules]]\ncron = "{cron}"\nagent = "a"\ntext = "t"')
+    return Mesh.from_toml(folder / "mesh.toml")
 
 
 def next_two(cron, after, zone="Europe/Berlin"):
@@ -42,12 +48,12 @@ def test_a_change_of_clocks_brings_no_firing_in_the_past(cron, after, first, sec
         ("@annually", "2027-01-01 00:00", "2028-01-01 00:00"),
     ],
 )
-def test_a_name_stands_for_its_times_in_the_schedules_zone(name, first, second):
-    check_cron(name)
+def test_a_name_stands_for_its_times_in_the_schedules_zone(tmp_path, name, first, second):
+    load(tmp_path, name)
     assert next_two(name, "2026-06-10 12:10+08:00", "Asia/Shanghai") == [f"{first}+08:00", f"{second}+08:00"]
 
 
 @pytest.mark.parametrize("name", ["@reboot", "@every 5m", "@daily 9"])
-def test_another_name_is_refused_with_those_that_exist(name):
-    with pytest.raises(ValueError, match=f"got '{name}' .the names are @hourly, @daily"):
-        check_cron(name)
+def test_another_name_is_refused_with_those_that_exist(tmp_path, name):
+    with pytest.raises(ConfigError, match=f"got '{name}' .the names are @hourly, @daily"):
+        load(tmp_path, name)

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from agentmesh import values
 from agentmesh.envelope import Attachment
 from agentmesh.errors import BusError, NotRunning, Reason, Refused, UsageError
 from agentmesh.result import Result
@@ -52,6 +51,8 @@ async def post(url: str, token: str, agent: str, to: str, text: str) -> str:
 async def perform(url: str, token: str, call: Call) -> Outcome:
     import httpx
 
+    from agentmesh.kit.http import NOT_SENT, open_client
+
     body = frames.encode(call)
     if len(body) > frames.MAX_CALL_BYTES:
         why = f"A call can hold {frames.MAX_CALL_BYTES // 2**20} MiB. Send fewer files at a time."
@@ -61,13 +62,11 @@ async def perform(url: str, token: str, call: Call) -> Outcome:
     headers = {"Authorization": f"Bearer {token.strip()}", "Content-Type": "application/json"}
     wait = (_LONGEST_WAIT if call.timeout is None else call.timeout) + _MARGIN
     try:
-        async with httpx.AsyncClient(
-            trust_env=not values.is_loopback(url), timeout=httpx.Timeout(wait, connect=_TIME_TO_CONNECT)
-        ) as client:
+        async with open_client(url, timeout=httpx.Timeout(wait, connect=_TIME_TO_CONNECT)) as client:
             response = await client.post(f"{url.rstrip('/')}/call", content=body, headers=headers)
     except (httpx.InvalidURL, httpx.UnsupportedProtocol, ValueError):
         raise UsageError("$AGENTMESH_URL must be an address such as http://127.0.0.1:8750.") from None
-    except (httpx.ConnectError, httpx.ConnectTimeout):
+    except NOT_SENT:
         raise NotRunning(f"No mesh is running at {url}. Start it with `agentmesh up`.") from None
     except httpx.HTTPError:
         raise BusError(f"The mesh at {url} went away before it answered.") from None

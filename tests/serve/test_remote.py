@@ -3,6 +3,7 @@ from functools import partial
 import pytest
 
 from agentmesh import Attachment, NotRunning, Refused, UnknownAgent, UsageError
+from agentmesh.errors import ConnectorError
 from agentmesh.serve import remote
 from tests.serve.scene import PATIENCE, Scene
 from tests.servers import free_port
@@ -104,3 +105,13 @@ async def test_a_call_during_a_turn_joins_its_chain_or_borrows_its_hops(scene):
     exact, unknown = scene.turns
     assert (exact.chain, exact.origin.peer, exact.hops_left) == (result.chain, "ann", 8)
     assert (unknown.origin.channel, unknown.origin.account, unknown.hops_left) == ("agent", "host", 8)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "error", "words"), [("socks", NotRunning, "No mesh"), ("ftp", ConnectorError, "^http_proxy ")]
+)
+async def test_a_proxy_variable_is_used_or_named(monkeypatch, scheme, error, words):
+    monkeypatch.setenv("http_proxy", f"{scheme}://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("no_proxy", "localhost")
+    with pytest.raises(error, match=words):
+        await remote.ask("http://mesh.test", "token", "worker", "hi", timeout=PATIENCE)

@@ -134,6 +134,8 @@ class Turn:
     request: Message = attrs.field()
     #: What the person who began the chain has said since, with ``/steer``. The prompt has them too.
     corrections: tuple[str, ...] = ()
+    #: The ``id`` that it had before any correction made it start again.
+    first_id: str = attrs.Factory(lambda turn: turn.id, takes_self=True)
     _host: TurnHost = attrs.field(repr=False, eq=False)
 
     @request.default

@@ -76,6 +76,7 @@ async def brief(
         timeout=float(agent.options.timeout),
         request=transcribed(request),
         corrections=due,
+        first_id=message.id,
         host=running,
     )
 

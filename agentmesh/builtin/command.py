@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import attrs
 
 from agentmesh import process, values
+from agentmesh.builtin import usage_file
 from agentmesh.connector import AgentConnector, AgentError, AgentTraits, Context, Finding, Turn, redact
 from agentmesh.kit.programs import find_program, require_program
 
@@ -44,7 +45,13 @@ class Command(AgentConnector):
     #: With no ``{prompt}`` among the arguments, the prompt goes to standard input.
     command: tuple[str, ...] = attrs.field(converter=_command)
     env: Mapping[str, str] = attrs.field(factory=dict, converter=values.variables, repr=False)
+    #: The most that the program writes to ``$AGENTMESH_USAGE``.
+    usage: Literal["none", "tokens", "cost"] = "none"
     _context: Context = attrs.field(init=False, repr=False)
+
+    def __attrs_post_init__(self) -> None:
+        # This trait is the program's, and not the class's.
+        vars(self)["traits"] = attrs.evolve(self.traits, usage=self.usage)
 
     @asynccontextmanager
     async def running(self, context: Context) -> AsyncIterator[None]:
@@ -57,16 +64,22 @@ class Command(AgentConnector):
         return [program if isinstance(program, Finding) else Finding("ok", f"Runs {program}.")]
 
     async def take_turn(self, turn: Turn) -> str:
+        async with usage_file.counting(turn) as usage:
+            return self._answer(await self._run(turn, usage))
+
+    async def _run(self, turn: Turn, usage: Path) -> process.Finished:
         context = self._context
         arguments = self.command[1:]
         as_argument = any(_PLACEHOLDER in argument for argument in arguments)
-        finished = await process.run(
+        return await process.run(
             [self._program(context), *(_filled(argument, turn.prompt) for argument in arguments)],
             input=b"" if as_argument else turn.prompt.encode(errors="replace"),
             cwd=context.workspace if context.options.workspace else context.base_dir,
-            env=context.environment(turn) | dict(self.env),
+            env=context.environment(turn) | dict(self.env) | {usage_file.VARIABLE: str(usage)},
             on_output=turn.progress,
         )
+
+    def _answer(self, finished: process.Finished) -> str:
         name = Path(self.command[0]).name
         if finished.returncode != 0:
             cause = (finished.stderr.strip() or redact(finished.stdout).strip())[-1000:]

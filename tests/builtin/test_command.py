@@ -162,3 +162,15 @@ async def test_doctor_says_whether_the_program_can_run(tmp_path, command, level,
     [finding] = await findings_of(Command(command=command), tmp_path)
     assert finding.level == level
     assert words in finding.message + finding.cure
+
+
+async def test_a_correction_ends_the_program_and_starts_it_again(mesh, tmp_path):
+    connector = sh("if [ -e pids ]; then cat; else echo $$ > pids; sleep 600; fi")
+    mesh.add("tool", connector, workspace=tmp_path)
+    async with mesh:
+        chain = await mesh.send("tool", "paint the door")
+        [first] = await pids_in(tmp_path / "pids")
+        await mesh.steer(chain, "make it blue")
+        result = await mesh.result(chain)
+    assert "paint the door" in result.text and "make it blue" in result.text
+    assert not alive(first)

@@ -28,11 +28,15 @@ _YEAR = 365 * 86400.0
 
 
 class TryLater(Exception):
-    """The provider did nothing, and asks for the same request later: after ``delay`` seconds, if it says."""
+    """The provider did nothing, and asks for the same request later: after ``delay`` seconds, if it says.
 
-    def __init__(self, message: str, delay: float | None) -> None:
+    ``retries`` bounds the repeats of one request, for a fault that may never pass.
+    """
+
+    def __init__(self, message: str, delay: float | None, *, retries: int | None = None) -> None:
         super().__init__(message)
         self.delay = delay
+        self.retries = retries
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
@@ -63,6 +67,8 @@ class _Waits:
     seconds: float = 0.0
     until: float = 0.0
     cause: str = ""
+    #: How often the present request has met a refusal with ``retries``.
+    faults: int = 0
 
 
 @attrs.define
@@ -92,11 +98,14 @@ class Patience:
             except TryLater as refusal:
                 self._note(refusal)
             else:
-                self._may_begin_again = False
+                self._may_begin_again, self._waits.faults = False, 0
                 return answer
 
     def _note(self, refusal: TryLater) -> None:
         waits = self._waits
+        faults = waits.faults + (refusal.retries is not None)
+        if refusal.retries is not None and faults > refusal.retries:
+            raise AgentError(f"{refusal} It was tried {faults} times.")
         pause = min(_FIRST_PAUSE * 2 ** min(waits.count, 16), _LONGEST_PAUSE)
         if refusal.delay is not None:
             # One that keeps saying "0" must not be hammered.
@@ -105,7 +114,7 @@ class Patience:
             limit = duration_text(self._max_wait)
             raise AgentError(f"{refusal} Waiting {_text(pause)} more would pass max_wait = {limit}.")
         self._waits = _Waits(
-            waits.turn, waits.count + 1, waits.seconds + pause, time.time() + pause, str(refusal)
+            waits.turn, waits.count + 1, waits.seconds + pause, time.time() + pause, str(refusal), faults
         )
 
     async def _wait(self) -> None:

@@ -2,8 +2,9 @@ import json
 
 import pytest
 
-from agentmesh.builtin import completion as module
-from agentmesh.builtin.completion import Completion, error_text
+from agentmesh.builtin.openai import completion as module
+from agentmesh.builtin.openai.completion import Completion
+from agentmesh.builtin.openai.failures import error_text
 from agentmesh.connector import AgentError
 
 

@@ -141,7 +141,7 @@ async def test_a_failure_names_its_cause_and_cure_and_is_not_retried(model, make
         (Fail(404, "no such model"), "Check `model`"),
         (Fail(400, "gemma does not support tools"), "tools = false"),
         (Fail(429, "out of quota"), "429: out of quota"),
-        (Fail(500, "oops"), "500: oops"),
+        (Fail(501, "oops"), "501: oops"),
     ]
     async with make_mesh(api_key=KEY) as mesh:
         for failure, words in failures:

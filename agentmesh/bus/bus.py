@@ -20,8 +20,10 @@ from agentmesh.bus.nats.connection import open_connection
 from agentmesh.bus.nats.layout import Layout
 from agentmesh.bus.nats.streams import NoStream, Streams
 from agentmesh.bus.nats.wire import NoAnswer, Wire
+from agentmesh.bus.provisioning import Needs, Provisioning
 from agentmesh.bus.records.files import Files
 from agentmesh.bus.records.table import Table
+from agentmesh.bus.room import Room
 from agentmesh.bus.roster import Declaration, Roster
 from agentmesh.bus.signals import Signals
 from agentmesh.errors import NotRunning
@@ -91,24 +93,16 @@ class Bus:
             await asyncio.shield(outcome)
         return outcome.result()
 
-    async def provision(self, *, retention: float, replicas: int, update: tuple[str, ...]) -> None:
-        configs = self.layout.stream_configs(retention, replicas)
-        self.mailboxes.eras.config = next(c for c in configs if c["name"] == self.layout.mail.name)
-        await self.mailboxes.eras.restore()
-        # The server refuses a window that is longer than the age.
-        update += ("duplicate_window",) if "max_age" in update else ()
-        for config in configs:
-            await self.streams.ensure(config, update=update)
+    def provisioning(self, needs: Needs) -> Provisioning:
+        return Provisioning(self.wire.client, self.streams, self.mailboxes, self.layout, needs)
+
+    async def provision(self, needs: Needs) -> None:
+        await self.provisioning(needs).provide()
         await self.mailboxes.rewind_cursors()
 
-    async def usage(self) -> tuple[int, int]:
-        """The bytes that count towards ``max_storage``, and the number of messages in the mail."""
-        layout = self.layout
-        mail, *others = [
-            await self.streams.state(stream)
-            for stream in (layout.mail, layout.chains, layout.files, layout.state, layout.recent)
-        ]
-        return sum(state["bytes"] for state in (mail, *others)), mail["messages"]
+    async def room(self) -> Room:
+        account_info = self.wire.client.account_info
+        return await Room.measure(self.streams, self.layout, account_info, self.files.largest_inline)
 
 
 @asynccontextmanager

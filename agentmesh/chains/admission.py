@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import attrs
 
 from agentmesh.bus.bus import Bus
+from agentmesh.bus.room import Room
 from agentmesh.envelope import MAX_FILE_BYTES, MAX_FILES, MAX_ID_LENGTH, MAX_TEXT_BYTES, Attachment, Origin
 from agentmesh.errors import Reason, Refused, UsageError
 
@@ -62,8 +63,7 @@ class Admission:
         self._bus = bus
         self._measured = -_REMEASURE_AFTER
         self._far_disk = DiskReport()
-        self._bytes = 0
-        self._messages = 0
+        self._store = Room()
         self._room: dict[str, int] = {}
 
     async def admit(self, mailboxes: Sequence[str], size: int) -> None:
@@ -73,23 +73,24 @@ class Admission:
             raise Refused(problem, reason=Reason.STORAGE_FULL)
         if time.monotonic() - self._measured > _REMEASURE_AFTER:
             self._measured, self._room = time.monotonic(), {}
-            self._bytes, self._messages = await self._bus.usage()
+            self._store = await self._bus.room()
             if disk is None:
                 answer = await self._bus.signals.ask("disk", DiskReport(), DiskReport, timeout=1)
                 self._far_disk = answer or DiskReport()
         if self._far_disk.problem:
             raise Refused(self._far_disk.problem, reason=Reason.STORAGE_FULL)
-        if self._bytes + size > roster.max_storage:
+        if problem := self._store.problem(size):
+            raise Refused(problem, reason=Reason.STORAGE_FULL)
+        if self._store.stored + size > roster.max_storage:
             raise Refused(
                 f"The mesh's storage is full (max_storage = {roster.max_storage} bytes). "
                 "Raise it, or shorten retention.",
                 reason=Reason.STORAGE_FULL,
             )
-        if self._messages >= roster.max_backlog:
+        if self._store.messages >= roster.max_backlog:
             for mailbox in mailboxes:
                 await self._take_room(mailbox, roster.max_backlog)
-        self._bytes += size
-        self._messages += len(mailboxes)
+        self._store.take(size, len(mailboxes))
 
     async def _take_room(self, mailbox: str, limit: int) -> None:
         room = self._room.get(mailbox, 0)

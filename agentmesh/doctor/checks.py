@@ -12,13 +12,14 @@ import anyio
 import attrs
 
 from agentmesh import values
-from agentmesh.bus.bus import open_bus
+from agentmesh.bus.bus import Bus, open_bus
 from agentmesh.bus.embedded import program
 from agentmesh.bus.embedded.server import running_server
 from agentmesh.bus.nats.connection import open_connection
 from agentmesh.bus.nats.disk import Disk
 from agentmesh.bus.nats.versions import version_text
-from agentmesh.bus.nats.wire import DiskFull
+from agentmesh.bus.nats.wire import DiskFull, Wire
+from agentmesh.bus.provisioning import Needs
 from agentmesh.config.model import AgentEntry, ChannelEntry, Config
 from agentmesh.connector import Context, Finding
 from agentmesh.control.presence import call_the_roll
@@ -109,7 +110,10 @@ class _Examination:
     async def _outside(self) -> list[Finding]:
         async with open_connection(self.config.nats, name="agentmesh doctor") as client:
             version = client.server_info.get("version")
-        return [Finding("ok", f"Connected to nats-server {version}, which has JetStream.")]
+            await (wire := Wire(client)).start()
+            problems = await Bus(wire, self.config.mesh.name).provisioning(Needs.of(self.config)).problems()
+        connected = Finding("ok", f"Connected to nats-server {version}, which has JetStream.")
+        return [connected, *(Finding("error", problem) for problem in problems)]
 
     async def _find_nodes(self) -> list[Finding]:
         try:
@@ -117,9 +121,11 @@ class _Examination:
                 running_server(self.state_dir, self.config.nats), self.config.mesh.name
             ) as bus:
                 self._nodes = await call_the_roll(bus)
+                full = (await bus.room()).problem() if self.config.nats.url else ""
         except (NotRunning, DiskFull):
             return []
-        return [Finding("ok", f"The mesh is running on {n.host} (process {n.pid}).") for n in self._nodes]
+        running = [Finding("ok", f"The mesh is running on {n.host} (process {n.pid}).") for n in self._nodes]
+        return [*running, Finding("error", full)] if full else running
 
     async def _agent(self, agent: AgentEntry) -> list[Finding]:
         assert agent.connector is not None

@@ -23,6 +23,7 @@ from agentmesh.bus.embedded.folder import Folder
 from agentmesh.bus.embedded.server import embedded_server
 from agentmesh.bus.mail.mailboxes import Owner
 from agentmesh.bus.nats.streams import NoStream
+from agentmesh.bus.provisioning import Needs
 from agentmesh.bus.records.codec import NEWEST_FORMAT, Unreadable
 from agentmesh.chains.admission import DiskReport
 from agentmesh.channels.runner import ChannelRunner
@@ -37,7 +38,6 @@ from agentmesh.node import declaration
 from agentmesh.node.inspection import Inspection
 from agentmesh.node.janitor import Janitor
 from agentmesh.redaction import get_logger
-from agentmesh.settings import MeshSettings
 from agentmesh.status import NodeStatus, TurnStatus
 from agentmesh.tasks import background, every
 
@@ -229,7 +229,7 @@ async def open_node(config: Config, *, connectors_in: Path | None = None) -> Asy
             # First, so that a newer release's mesh is refused before any of its settings is changed.
             with suppress(NoStream):
                 await bus.roster.refresh()
-            await _provision(config, bus)
+            await bus.provision(Needs.of(config))
             await inspection.mend_streams(bus)
 
         try:
@@ -247,13 +247,3 @@ async def _together(calls: Iterable[Callable[[], Coroutine[None, None, None]]]) 
     async with anyio.create_task_group() as tasks:
         for call in calls:
             tasks.start_soon(call)
-
-
-async def _provision(config: Config, bus: Bus) -> None:
-    # A program that joins with default settings must not shorten what the mesh keeps, or drop its replicas.
-    update = []
-    if config.path or not config.nats.url or config.mesh.retention != MeshSettings().retention:
-        update.append("max_age")
-    if config.nats.replicas > 1:
-        update.append("num_replicas")
-    await bus.provision(retention=config.mesh.retention, replicas=config.nats.replicas, update=tuple(update))

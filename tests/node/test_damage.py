@@ -11,6 +11,7 @@ from agentmesh import Attachment, Mesh, connect
 from agentmesh.bus.embedded import checksums
 from agentmesh.bus.mail.mailboxes import Mailboxes
 from agentmesh.bus.nats.streams import Streams
+from agentmesh.bus.provisioning import Needs
 from agentmesh.errors import BusError
 from agentmesh.node import lost_mail, node, salvage
 from agentmesh.testing import TestChannel
@@ -321,7 +322,7 @@ async def test_deleting_the_mail_under_a_node_fails_what_waits_and_spares_what_r
         await gate.reached()
         bus = mesh._services.bus
         await bus.streams.api(f"STREAM.DELETE.{bus.layout.mail.name}")
-        await bus.provision(retention=3600, replicas=1, update=())
+        await bus.provision(Needs(retention=3600, replicas=1))
         assert await outcomes(mesh, [waiting]) == ["damaged"]
         gate.open()
         assert await outcomes(mesh, [running]) == ["done"]

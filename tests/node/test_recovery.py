@@ -267,7 +267,7 @@ async def test_mail_is_trimmed_once_dealt_with_and_not_before(mesh):
             await mesh.ask("alpha", "hi")
 
         async def only_the_waiting_are_left():
-            return (await mesh._services.bus.usage())[1] == 3
+            return (await mesh._services.bus.room()).messages == 3
 
         await until(only_the_waiting_are_left)
         gate.open()
@@ -285,7 +285,7 @@ async def test_trimming_leaves_the_locks_of_running_turns(make_mesh, tmp_path, s
             chain = await first.send("alpha", "hi")
             await gate.reached()
             await first._services.bus.mailboxes.trim(Owner("agent", "alpha"), 1)
-            assert (await first._services.bus.usage())[1] == 1
+            assert (await first._services.bus.room()).messages == 1
         async with second:
             assert (await second.result(chain, timeout=30)).text == "two"
 

@@ -70,13 +70,14 @@ class Bells:
         #: The bells that have come and that wait for their mailbox's lock or for a slot.
         self._intake: set[str] = set()
         self._requested = 0
+        self._batch = _INTAKE
         self._consumer_in_doubt = False
         self._pull_due = Flag()
 
     async def open(self) -> None:
-        self._deliveries, self._unsure_through = await self._mailboxes.ensure_consumer(
-            self._owner, self._term
-        )
+        consumer = await self._mailboxes.ensure_consumer(self._owner, self._term)
+        self._deliveries, self._unsure_through = consumer.deliveries, consumer.unacknowledged_through
+        self._batch = consumer.max_batch or _INTAKE
 
     async def pull(self, inbox: str, is_shared: Callable[[], bool]) -> None:
         """Keeps the server sending bells to the inbox."""
@@ -93,7 +94,8 @@ class Bells:
             if self._consumer_in_doubt:
                 await self._restore_consumer()
             if self._requested <= 0 and len(self._intake) < _INTAKE and not self.stopping:
-                self._requested, overdue = _INTAKE - len(self._intake), time.monotonic() + expires + 1
+                self._requested = min(_INTAKE - len(self._intake), self._batch)
+                overdue = time.monotonic() + expires + 1
                 await self._wire.publish(
                     subject, b'{"batch":%d,"expires":%d}' % (self._requested, expires * 10**9), reply=inbox
                 )
@@ -183,7 +185,7 @@ class Bells:
         await anyio.sleep(0.2)
         try:
             await self._mailboxes.eras.restore()
-            await self._mailboxes.ensure_consumer(self._owner, self._term)
-            self._consumer_in_doubt = False
+            consumer = await self._mailboxes.ensure_consumer(self._owner, self._term)
+            self._batch, self._consumer_in_doubt = consumer.max_batch or _INTAKE, False
         except BusError as error:
             log.debug("The consumer of %s is not back yet: %s", self._owner.name, error)

@@ -58,7 +58,7 @@ class Claim:
     attempt: int
     #: Whether the session was reset before this message.
     reset: bool
-    #: False only if no chain was stopped while this message was in the mailbox.
+    #: False only if no chain was stopped while this message was in the mailbox, and it is surely no repeat.
     maybe_stopped: bool
     #: What the handler leaves here is stored together with the mailbox's progress.
     session: SessionState | None

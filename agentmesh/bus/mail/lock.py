@@ -139,7 +139,7 @@ class MailboxLock:
             data=message.data,
             attempt=cursor.attempts,
             reset=any(mark < message.seq for mark in cursor.resets),
-            maybe_stopped=not at_hand or message.seq <= cursor.stopped,
+            maybe_stopped=not at_hand or message.seq <= cursor.stopped or self._mailboxes.may_hold_repeats,
             session=session,
             slot=slot,
         )

@@ -11,7 +11,7 @@ import attrs
 from agentmesh.bus.mail.eras import Eras
 from agentmesh.bus.mail.forgotten import FirstLives, Forgotten
 from agentmesh.bus.nats.layout import Layout, Role, token
-from agentmesh.bus.nats.streams import Stored, Streams
+from agentmesh.bus.nats.streams import LATEST_RETRY, ApiError, Stored, Streams
 from agentmesh.bus.records.codec import Unreadable
 from agentmesh.bus.records.files import Files
 from agentmesh.bus.records.table import Table, remove_message
@@ -70,6 +70,17 @@ class Cursor:
 
 
 @attrs.frozen
+class Consumer:
+    """An owner's consumer, as a reader finds it."""
+
+    deliveries: int
+    #: A sequence past every delivery that is unacknowledged.
+    unacknowledged_through: int
+    #: The most that the server lets one pull ask for.
+    max_batch: int | None
+
+
+@attrs.frozen
 class Backlog:
     """How far an owner's consumer has come."""
 
@@ -92,6 +103,13 @@ class Mailboxes:
         self.cursors = Table(streams, files, layout.state, "cursor", Cursor)
         self.forgotten = Forgotten(Table(streams, files, layout.state, "forgotten", FirstLives))
         self.eras = Eras(streams, files, layout)
+        #: For how long the server drops a repeat, in a process that has provisioned the mesh.
+        self.duplicate_window = 0.0
+
+    @property
+    def may_hold_repeats(self) -> bool:
+        """Whether a post that was tried again may have been stored twice."""
+        return self.duplicate_window < LATEST_RETRY
 
     def reader_subject(self, identity: str) -> str:
         """Where a reader says whether it still holds a mailbox."""
@@ -169,7 +187,14 @@ class Mailboxes:
             "num_replicas": 1,
         }
         stream = self.stream.name
-        info = await self._streams.api(f"CONSUMER.CREATE.{stream}", {"stream_name": stream, "config": config})
+        try:
+            info = await self._streams.api(
+                f"CONSUMER.CREATE.{stream}", {"stream_name": stream, "config": config}
+            )
+        except ApiError:
+            # The account has no consumer to spare.
+            waiting = self._streams.scan(self.stream, self.stream.subject(mailbox), cursor.done)
+            return sum([1 async for _ in waiting])
         await self._streams.api(f"CONSUMER.DELETE.{stream}.{info['name']}")
         return int(info["num_pending"])
 
@@ -188,8 +213,7 @@ class Mailboxes:
             totals[owner] = totals.get(owner, 0) + count
         return totals
 
-    async def ensure_consumer(self, owner: Owner, ack_wait: float) -> tuple[int, int]:
-        """Returns its count of deliveries, and a sequence past every one that is unacknowledged."""
+    async def ensure_consumer(self, owner: Owner, ack_wait: float) -> Consumer:
         config = {
             "durable_name": owner.consumer,
             "description": owner.name,
@@ -205,22 +229,17 @@ class Mailboxes:
             f"CONSUMER.DURABLE.CREATE.{stream}.{owner.consumer}", {"stream_name": stream, "config": config}
         )
         delivered = info["delivered"]
-        return delivered["consumer_seq"], delivered["stream_seq"] if info["num_ack_pending"] else 0
+        unacknowledged = delivered["stream_seq"] if info["num_ack_pending"] else 0
+        return Consumer(delivered["consumer_seq"], unacknowledged, info["config"].get("max_batch"))
 
     async def backlogs(self) -> list[Backlog]:
         found: list[Backlog] = []
-        offset = 0
-        while True:
-            page = await self._streams.api(f"CONSUMER.LIST.{self.stream.name}", {"offset": offset})
-            consumers = page.get("consumers") or []
-            for info in consumers:
-                if name := info["config"].get("description"):
-                    role: Role = "agent" if info["name"].startswith("agent-") else "channel"
-                    floor, delivered = info["ack_floor"]["stream_seq"], info["delivered"]["stream_seq"]
-                    found.append(Backlog(Owner(role, name), floor, delivered, info["num_ack_pending"]))
-            offset += len(consumers)
-            if not consumers or offset >= page["total"]:
-                return found
+        async for info in self._streams.listed(f"CONSUMER.LIST.{self.stream.name}", "consumers"):
+            if name := info["config"].get("description"):
+                role: Role = "agent" if info["name"].startswith("agent-") else "channel"
+                floor, delivered = info["ack_floor"]["stream_seq"], info["delivered"]["stream_seq"]
+                found.append(Backlog(Owner(role, name), floor, delivered, info["num_ack_pending"]))
+        return found
 
     async def trim(self, owner: Owner, through: int) -> None:
         await self._streams.trim(self.stream, self.stream.subject(owner.key + ".*"), through)

@@ -8,7 +8,7 @@ from nats.aio.msg import Msg
 
 from agentmesh.bus.mail.mailboxes import posting_id
 from agentmesh.bus.nats.layout import Stream
-from agentmesh.bus.nats.streams import Streams
+from agentmesh.bus.nats.streams import ApiError, Streams
 from agentmesh.bus.nats.wire import NoAnswer, Wire
 from agentmesh.tasks import Flag
 
@@ -29,7 +29,15 @@ async def candidates(
         # It then goes by itself, however this ends.
         "inactive_threshold": int(_TIMEOUT * 10**9),
     }
-    info = await streams.api(f"CONSUMER.CREATE.{mail.name}", {"stream_name": mail.name, "config": config})
+    try:
+        info = await streams.api(f"CONSUMER.CREATE.{mail.name}", {"stream_name": mail.name, "config": config})
+    except ApiError:
+        # The account has no consumer to spare, so it may be any of them.
+        return [
+            (mail.key(stored.subject), stored.seq)
+            async for stored in streams.scan(mail, mail.subject(pattern))
+        ]
+    batch = min(_HEADERS_AT_ONCE, info["config"].get("max_batch", _HEADERS_AT_ONCE))
     consumer = f"{mail.name}.{info['name']}"
     inbox, arrived, heard = wire.client.new_inbox(), Flag(), deque[Msg]()
 
@@ -38,12 +46,12 @@ async def candidates(
         arrived.set()
 
     async def search() -> list[tuple[str, int]]:
-        pull = b'{"batch":%d,"no_wait":true}' % _HEADERS_AT_ONCE
+        pull = b'{"batch":%d,"no_wait":true}' % batch
         # What was saved from a damaged stream has lost its id.
         nameless: list[tuple[str, int]] = []
         while True:
             await wire.publish(f"$JS.API.CONSUMER.MSG.NEXT.{consumer}", pull, reply=inbox)
-            for _ in range(_HEADERS_AT_ONCE):
+            for _ in range(batch):
                 while not heard:
                     if not await arrived.wait(_TIMEOUT):
                         raise NoAnswer("NATS did not list the waiting messages in time.")

@@ -41,6 +41,8 @@ class Connection(MendedClient, FastClient):
 
     #: Where the server stores, if it is the embedded one and on this machine.
     disk: Disk | None = None
+    #: JetStream's limits for the account, as they were at the first connect. Empty if it didn't say.
+    account_info: dict[str, Any]
 
 
 @asynccontextmanager
@@ -156,9 +158,10 @@ async def _check_server(client: Connection) -> None:
             f"The NATS {what} runs version {info.get('version')}, which is too old to keep the mesh's order "
             f"and limits. Upgrade it to {version_text(oldest)} or later."
         )
+    client.account_info = {}
     try:
-        answer = await client.request("$JS.API.INFO", timeout=2)
-        missing = json.loads(answer.data).get("error", {}).get("err_code") in _NO_JETSTREAM
+        client.account_info = json.loads((await client.request("$JS.API.INFO", timeout=2)).data)
+        missing = client.account_info.get("error", {}).get("err_code") in _NO_JETSTREAM
     except errors.NoRespondersError:
         missing = not (info.get("cluster") and info.get("jetstream"))
     except TimeoutError:

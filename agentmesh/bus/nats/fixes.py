@@ -61,6 +61,12 @@ class MendedClient(Client):
         except (ValueError, AttributeError) as error:
             raise errors.Error("unreadable INFO message") from error
 
+    async def _process_info(self, info: dict[str, Any], initial_connection: bool = False) -> None:
+        # An account's own max_payload comes only after the greeting, and the base takes no notice of it.
+        if info.get("max_payload", 0) > 0:
+            self._max_payload = info["max_payload"]
+        await super()._process_info(info, initial_connection)
+
     async def _attempt_reconnect(self) -> None:
         # The base first waits for the old socket to send what it holds, which a stalled one never does.
         self.abort()

@@ -60,6 +60,16 @@ class Layout:
         self.roster = self._stream("roster")
         self.bucket = f"agentmesh_{mesh}_files"
         self.files = Stream(f"OBJ_{self.bucket}", f"$O.{self.bucket}")
+        #: By name, each stream's part of the storage, where an account demands that streams have a size.
+        self.shares = {
+            self.files.name: 0.48,
+            self.chains.name: 0.20,
+            self.mail.name: 0.10,
+            self.events.name: 0.10,
+            self.state.name: 0.06,
+            self.recent.name: 0.05,
+            self.roster.name: 0.01,
+        }
 
     def _stream(self, part: str) -> Stream:
         return Stream(f"agentmesh_{self.mesh}_{part}", f"{self.prefix}.{part}")
@@ -69,7 +79,7 @@ class Layout:
         return f"{self.prefix}.live.{key}"
 
     def stream_configs(self, retention: float, replicas: int) -> list[dict[str, Any]]:
-        """No stream sets ``max_bytes``: the server would reserve that much disk for each mesh."""
+        """For an account with no limits. None has ``max_bytes``, which the server would set aside."""
         grace = min(max(_GRACE_IN_RETENTIONS * retention, _SHORTEST_GRACE), _LONGEST_GRACE)
         keep = int((retention + grace) * _NANOSECONDS)
         window = min(keep, _SERVERS_DUPLICATE_WINDOW * _NANOSECONDS)

@@ -18,6 +18,8 @@ from agentmesh.errors import BusError, Reason
 _TIMEOUT = 3.0
 # Longer than a cluster takes to elect a leader.
 _PATIENCE = 20.0
+#: No try at storing a message comes later than this after the first.
+LATEST_RETRY = 30.0
 
 # On 2.9.10 any purge makes a consumer forget all its unacknowledged deliveries, and those are our locks.
 _FIRST_WITH_SAFE_PURGE = (2, 10, 26)
@@ -27,7 +29,9 @@ _GONE_ALREADY = (10043, 10057)
 _NO_STREAM = 10059
 _STREAM_EXISTS = 10058
 _WRONG_SEQUENCE = (10071, 10164)
-_OUT_OF_SPACE = (10002, 10023, 10028, 10047, 10077)
+_INVALID_CONFIG = 10052
+SERVER_HAS_NO_ROOM = 10047
+OUT_OF_SPACE = (10002, 10023, 10028, SERVER_HAS_NO_ROOM, 10077)
 _PASSING = (10008, 10009, 10118, 10158, 10167)
 
 
@@ -46,7 +50,7 @@ class ApiError(BusError):
         self.code: int = error.get("err_code", 0)
         super().__init__(
             f"NATS refused: {error.get('description')} ({self.code}).",
-            reason=Reason.STORAGE_FULL if self.code in _OUT_OF_SPACE else None,
+            reason=Reason.STORAGE_FULL if self.code in OUT_OF_SPACE else None,
         )
 
 
@@ -115,18 +119,43 @@ class Streams:
         state: dict[str, Any] = info["state"]
         return state
 
-    async def ensure(self, config: dict[str, Any], *, update: tuple[str, ...]) -> None:
-        """Creates a stream, or brings these settings of the existing one in line."""
+    async def listed(self, operation: str, field: str) -> AsyncIterator[dict[str, Any]]:
+        """All pages of a list of streams or consumers."""
+        offset = 0
+        while True:
+            page = await self.api(operation, {"offset": offset})
+            items = page.get(field) or []
+            for item in items:
+                yield item
+            offset += len(items)
+            if not items or offset >= page["total"]:
+                return
+
+    async def ensure(self, config: dict[str, Any], *, update: tuple[str, ...]) -> dict[str, Any]:
+        """Creates a stream, or brings these settings of the existing one in line. Returns all of them."""
         name = config["name"]
         try:
-            current = (await self.api(f"STREAM.INFO.{name}"))["config"]
+            current: dict[str, Any] = (await self.api(f"STREAM.INFO.{name}"))["config"]
         except NoStream:
-            await self._call(
-                f"$JS.API.STREAM.CREATE.{name}", orjson.dumps(config), tolerate=(_STREAM_EXISTS,)
-            )
-            return
+            try:
+                return await self._configure(f"STREAM.CREATE.{name}", config)
+            except ApiError as error:
+                if error.code != _STREAM_EXISTS:
+                    raise
+            return await self.ensure(config, update=())
         if changes := {key: config[key] for key in update if current.get(key) != config[key]}:
-            await self.api(f"STREAM.UPDATE.{name}", current | changes)
+            return await self._configure(f"STREAM.UPDATE.{name}", current | changes)
+        return current
+
+    async def _configure(self, operation: str, config: dict[str, Any]) -> dict[str, Any]:
+        try:
+            answer = await self.api(operation, config)
+        except ApiError as error:
+            if error.code != _INVALID_CONFIG or "duplicates window" not in str(error):
+                raise
+            # A server tells its limit on the window only so. With none given, it picks one that it allows.
+            answer = await self.api(operation, config | {"duplicate_window": 0})
+        return dict(answer["config"])
 
     async def _get(self, stream: Stream, query: str) -> Stored | None:
         # Not a direct get: on a cluster a follower may answer that with an old value.

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import base64
 import hashlib
-import io
 import secrets
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
@@ -14,10 +14,12 @@ from weakref import WeakValueDictionary
 import anyio
 import attrs
 from nats.errors import Error as NatsError
-from nats.js.errors import NotFoundError
+from nats.js.api import ObjectMeta, ObjectMetaOptions
+from nats.js.errors import APIError, NotFoundError
 
 from agentmesh.bus.nats.fast_path import ROOM_FOR_HEADERS
 from agentmesh.bus.nats.layout import Layout
+from agentmesh.bus.nats.streams import OUT_OF_SPACE, ApiError, Streams
 from agentmesh.bus.nats.wire import NoAnswer, Wire
 from agentmesh.bus.records.codec import Unreadable, decode, encode
 from agentmesh.envelope import Attachment, FileRef
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _LARGEST_INLINE = 512 * 1024
+_LARGEST_CHUNK = 128 * 1024
 _TIMEOUT = 300
 
 
@@ -47,11 +50,16 @@ class Files:
 
     def __init__(self, wire: Wire, layout: Layout) -> None:
         self._wire = wire
-        self._bucket = layout.bucket
+        self._streams = Streams(wire)
+        self._bucket, self._stream = layout.bucket, layout.files
         self._in_use: WeakValueDictionary[str, Attachment] = WeakValueDictionary()
-        # The server sends a file all at once, and drops a client that is more than 64 MB behind.
-        self._large_fetch, self._small_fetches = asyncio.Lock(), asyncio.Semaphore(16)
+        # The server drops a client that is more than 64 MB behind.
+        self._fetches = asyncio.Semaphore(64)
         self._loading: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    @property
+    def largest_inline(self) -> int:
+        return min(_LARGEST_INLINE, self._wire.client.max_payload - ROOM_FOR_HEADERS)
 
     async def save(
         self, attachments: Sequence[Attachment], known: Iterable[FileRef] = ()
@@ -79,13 +87,12 @@ class Files:
             return loaded
 
     async def _fetch(self, file: FileRef) -> bytes:
-        async with self._large_fetch if file.size > _LARGEST_INLINE else self._small_fetches:
-            return await self._get(file.key) if file.size else b""
+        return await self._get(file.key) if file.size else b""
 
     async def pack(self, record: object) -> bytes:
         """The record's bytes, or a pointer to them. An oversized publish would close the connection."""
         data = encode(record)
-        if len(data) <= min(_LARGEST_INLINE, self._wire.client.max_payload - ROOM_FOR_HEADERS):
+        if len(data) <= self.largest_inline:
             return data
         return encode(_Pointer(await self._put(data)))
 
@@ -98,16 +105,26 @@ class Files:
 
     async def _put(self, data: bytes) -> str:
         key = secrets.token_hex(16)
+        options = ObjectMetaOptions(max_chunk_size=min(_LARGEST_CHUNK, self.largest_inline))
         async with self._store() as store:
-            await store.put(key, data)
+            await store.put(key, data, ObjectMeta(name=key, options=options))
         return key
 
     async def _get(self, key: str) -> bytes:
-        # Without `writeinto` the client copies the whole buffer again for every chunk.
-        content = io.BytesIO()
-        async with self._store() as store:
-            await store.get(key, writeinto=content)
-        return content.getvalue()
+        # nats-py's `get` leaves a consumer behind for each file, and an account may allow few.
+        async with self._fetches, self._store() as store:
+            info = await store.get_info(key)
+            subject, chunks = self._stream.subject(f"C.{info.nuid}"), list[bytes]()
+            async for chunk in self._streams.scan(self._stream, subject):
+                chunks.append(chunk.data)
+                if len(chunks) == info.chunks:
+                    break
+            else:
+                raise NotFoundError
+        data = b"".join(chunks)
+        if info.digest != "SHA-256=" + base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode():
+            raise Unreadable("A stored file is damaged.")
+        return data
 
     @asynccontextmanager
     async def _store(self) -> AsyncIterator[ObjectStore]:
@@ -119,4 +136,6 @@ class Files:
                 "A stored file is gone; it is older than `retention`.", reason=Reason.EXPIRED
             ) from error
         except (NatsError, TimeoutError) as error:
+            if isinstance(error, APIError) and error.err_code in OUT_OF_SPACE:
+                raise ApiError({"err_code": error.err_code, "description": error.description}) from error
             raise NoAnswer(f"The NATS object store failed: {error or 'no answer in time'}.") from error

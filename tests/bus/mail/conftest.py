@@ -4,6 +4,7 @@ import pytest
 
 from agentmesh.bus.bus import open_bus
 from agentmesh.bus.mail.bells import Bells
+from agentmesh.bus.provisioning import Needs
 from agentmesh.settings import NatsSettings
 from tests.servers import Server, recent_server
 
@@ -11,7 +12,7 @@ from tests.servers import Server, recent_server
 @pytest.fixture
 async def bus(nats_url, mesh_name):
     async def prepare(bus):
-        await bus.provision(retention=3600, replicas=1, update=())
+        await bus.provision(Needs(retention=3600, replicas=1))
 
     async with open_bus(NatsSettings(url=nats_url), mesh_name, prepare=prepare) as bus:
         yield bus

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.anyio
 async def trim_to(mesh, trimmer, count):
     async def trimmed():
         await trimmer.round()
-        return (await mesh._services.bus.usage())[1] == count
+        return (await mesh._services.bus.room()).messages == count
 
     await until(trimmed)
 
@@ -65,7 +65,7 @@ async def test_among_many_who_are_absent_only_the_chats_that_changed_are_looked_
             await until(lambda: not mesh._node.channels["chat"].reader._locks)
             with requests_of(client) as requests:
                 await trimmer.round()
-            assert ((await mesh._services.bus.usage())[1], len(requests) <= 15) == (99, True)
+            assert ((await mesh._services.bus.room()).messages, len(requests) <= 15) == (99, True)
 
 
 async def test_a_session_that_is_never_empty_is_trimmed_and_keeps_its_bell(on_each_server):

@@ -138,3 +138,11 @@ async def test_send_publish_does_not_count_headers_so_the_server_hangs_up(nats_u
     async with connected(nats_url) as client:
         await client.publish(client.new_inbox(), bytes(client.max_payload), headers={"Key": "value"})
         await until(lambda: client.is_closed or client.stats["reconnects"])
+
+
+async def test_process_info_ignores_the_accounts_own_max_payload(tmp_path):
+    accounts = {"A": {"users": [{"user": "a", "password": "a"}], "limits": {"max_payload": 65536}}}
+    with Server(tmp_path, accounts=accounts) as server:
+        async with connected(server.url, user="a", password="a") as client:
+            await client.flush(30)
+            assert client.max_payload == 2**20

@@ -31,12 +31,13 @@ def jwt(kind, subject, issuer, **claims):
     return (signed + b"." + encoded(issuer.sign(signed))).decode()
 
 
-def operator_and_user(creds):
+def operator_and_user(creds, **plan):
     """Writes a user's creds file, and returns the configuration of a server that knows its account."""
     operator, user = new_key(nkeys.PREFIX_BYTE_OPERATOR), new_key()
     account, system = new_key(nkeys.PREFIX_BYTE_ACCOUNT), new_key(nkeys.PREFIX_BYTE_ACCOUNT)
     traffic = dict.fromkeys(["subs", "data", "payload"], -1)
-    limits = traffic | dict.fromkeys(["conn", "disk_storage", "mem_storage", "streams", "consumer"], -1)
+    storage = dict.fromkeys(["disk_storage", "mem_storage", "streams", "consumer"], -1)
+    limits = traffic | {"conn": -1} | ({} if "tiered_limits" in plan else storage) | plan
     creds.write_text(
         f"-----BEGIN NATS USER JWT-----\n{jwt('user', user, account, **traffic)}\n"
         "------END NATS USER JWT------\n\n"

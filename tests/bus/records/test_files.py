@@ -1,6 +1,8 @@
+import attrs
 import pytest
 
-from agentmesh import Attachment
+from agentmesh import Attachment, BusError
+from agentmesh.bus.records.table import remove_message
 from tests.scripted import gather
 
 pytestmark = [pytest.mark.anyio, pytest.mark.slow]
@@ -14,3 +16,24 @@ async def test_many_large_files_at_once_do_not_cost_the_connection(make_mesh):
         bus.wire.on_reconnect.append(lambda: reconnects.append(1))
         loaded = await gather(*(bus.files.load([file]) for file in files))
     assert reconnects == [] and [file for (file,) in loaded] == attachments
+
+
+async def test_files_are_objects_that_nats_py_reads_and_writes(mesh):
+    data = bytes(range(256)) * 2000
+    async with mesh:
+        bus = mesh._services.bus
+        store = await bus.wire.client.jetstream().object_store(bus.layout.bucket)
+        (file,) = await bus.files.save([Attachment("ours.bin", data)])
+        assert (await store.get(file.key)).data == data
+        await store.put("theirs", data)
+        (loaded,) = await bus.files.load([attrs.evolve(file, key="theirs")])
+    assert loaded.data == data
+
+
+async def test_a_file_that_has_lost_a_part_is_gone(mesh):
+    async with mesh:
+        bus = mesh._services.bus
+        (file,) = await bus.files.save([Attachment("a.bin", bytes(300_000))])
+        await remove_message(bus.streams, bus.layout.files, 1)
+        with pytest.raises(BusError, match="A stored file is gone"):
+            await bus.files.load([file])

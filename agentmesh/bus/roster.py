@@ -8,6 +8,7 @@ from typing import ClassVar
 import attrs
 
 from agentmesh.bus.nats.layout import token
+from agentmesh.bus.records.codec import NEWEST_FORMAT
 from agentmesh.bus.records.table import Table
 from agentmesh.bus.signals import Signals
 from agentmesh.errors import BusError
@@ -34,6 +35,8 @@ class Declaration:
     log_text: bool
     #: By channel: what each person may spend in a day.
     daily: dict[str, Budget] = attrs.Factory(dict)
+    #: The newest format that its node reads.
+    reads: int = 1
 
     @property
     def has_budgets(self) -> bool:
@@ -65,6 +68,8 @@ class Roster:
         self.max_backlog = _DEFAULTS.max_backlog
         self.max_storage = _DEFAULTS.max_storage
         self.log_text = _DEFAULTS.log_text
+        #: The newest format that every node which has declared itself reads. Some of them may be gone.
+        self.all_read = NEWEST_FORMAT
         self.stale = Flag()
 
     async def declare(self, source: str, declaration: Declaration) -> None:
@@ -102,6 +107,7 @@ class Roster:
         )
         if declarations:
             self.max_backlog, self.max_storage = declarations[-1].max_backlog, declarations[-1].max_storage
+            self.all_read = min(declaration.reads for declaration in declarations)
             self.log_text = all(declaration.log_text for declaration in declarations)
 
     async def follow(self) -> None:

@@ -9,6 +9,7 @@ from functools import partial
 
 import anyio
 
+from agentmesh.bus.roll_call import refuse_older_nodes
 from agentmesh.calls import outcomes
 from agentmesh.calls.sources import Source, counting_refusals
 from agentmesh.chains.admission import clean
@@ -33,6 +34,7 @@ async def ask_user(engine: Engine, source: Source, question: object, options: ob
         text, choices = _checked(question, options)
         if source.turn is None or not source.exact:
             return None
+        await refuse_older_nodes(engine.bus, "questions")
         return await Apart.run(partial(_ask, engine, source, source.turn, text, choices))
 
 

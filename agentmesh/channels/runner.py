@@ -12,13 +12,13 @@ from anyio.abc import TaskStatus
 from agentmesh.bus.mail.handling import Claim, CutOff, Postponed
 from agentmesh.bus.mail.mailboxes import Owner, chat_mailbox
 from agentmesh.bus.records.codec import Unreadable
+from agentmesh.bus.roll_call import RollCall
 from agentmesh.chains import audience
 from agentmesh.chains.conversations import Conversations, Line
 from agentmesh.channels.desks import Desks
 from agentmesh.channels.inbox import ChannelInbox, Mark
 from agentmesh.chat import Outbound
 from agentmesh.connector import AsksApproval, ChannelConnector, ShowsProgress
-from agentmesh.control.presence import RollCall
 from agentmesh.envelope import Envelope, Kind, digest
 from agentmesh.errors import BusError, ConnectorError, Reason, Unavailable, describe, innermost
 from agentmesh.hosting.context import ConnectorContext

@@ -27,8 +27,8 @@ async def stored_mesh(path: Path | None) -> AsyncIterator[Client]:
 @asynccontextmanager
 async def running_mesh(path: Path | None) -> AsyncIterator[Client]:
     """For a command that waits for an answer, which nothing would give without a node."""
+    from agentmesh.bus.roll_call import call_the_roll
     from agentmesh.config import load_config
-    from agentmesh.control.presence import call_the_roll
 
     config = load_config(path, only=())
     async with stored_mesh(path) as client:

@@ -11,6 +11,7 @@ import anyio
 import attrs
 
 from agentmesh import values
+from agentmesh.bus.roll_call import refuse_older_nodes
 from agentmesh.calls.calls import unanswered
 from agentmesh.calls.sources import Source, calling_turn, locate
 from agentmesh.calls.tokens import Bearer
@@ -347,6 +348,8 @@ class Client:
         attended: bool = False,
     ) -> Opening:
         services = self._services
+        if caps.budget:
+            await refuse_older_nodes(services.bus, "budgets")
         return Opening(
             chain=services.bus.chains.new_id() if id is None else chain_id(origin, values.an_id(id)),
             origin=origin,

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from agentmesh.bus.bus import Bus
 from agentmesh.bus.mail.mailboxes import agent_mailbox
+from agentmesh.bus.roll_call import call_the_roll
 from agentmesh.chains.engine import Engine
-from agentmesh.control.presence import call_the_roll
 from agentmesh.envelope import Envelope
 from agentmesh.routing.chain import Chain, OpenTurn
 from agentmesh.routing.prompt import label

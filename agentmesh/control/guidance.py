@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Sequence
 from functools import partial
 
+from agentmesh.bus.roll_call import refuse_older_nodes
 from agentmesh.chains.admission import check_size, clean
 from agentmesh.chains.engine import Engine
 from agentmesh.control.stops import Stops
@@ -47,5 +48,6 @@ class Guidance:
             raise UsageError("Say what should change, as in: /steer make it shorter")
         if len(text) > _LONGEST_CORRECTION:
             raise Refused(f"A correction may have {_LONGEST_CORRECTION} characters.", reason=Reason.TOO_LARGE)
+        await refuse_older_nodes(self._engine.bus, "corrections")
         step = await self._stops.change(chain, partial(corrections.steer, id=id, text=text))
         return any(correction.id == id for correction in step.chain.corrections) if step else None

@@ -1,4 +1,4 @@
-"""Asks the nodes how they are. Nothing about liveness is stored, so nothing about it can be stale."""
+"""How each agent and channel is, by what the nodes say of themselves."""
 
 from __future__ import annotations
 
@@ -8,22 +8,12 @@ import attrs
 
 from agentmesh.bus.bus import Bus
 from agentmesh.bus.mail.mailboxes import Owner
+from agentmesh.bus.roll_call import call_the_roll
 from agentmesh.status import ConnectorStatus, MeshStatus, NodeStatus
 
 NO_NODE = "no process is running it"
 
-_ANSWER_TIMEOUT = 5.0
 _BEST_FIRST = ("up", "down", "standby")
-
-
-@attrs.frozen
-class RollCall:
-    """The question that each node answers with its status."""
-
-
-async def call_the_roll(bus: Bus, *, linger: float = 0.3) -> list[NodeStatus]:
-    nodes = await bus.signals.survey("nodes", RollCall(), NodeStatus, timeout=_ANSWER_TIMEOUT, linger=linger)
-    return sorted(nodes, key=lambda node: (node.began, node.id))
 
 
 def combined(bus: Bus, nodes: Sequence[NodeStatus]) -> dict[Owner, ConnectorStatus]:

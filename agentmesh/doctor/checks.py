@@ -20,9 +20,9 @@ from agentmesh.bus.nats.disk import Disk
 from agentmesh.bus.nats.versions import version_text
 from agentmesh.bus.nats.wire import DiskFull, Wire
 from agentmesh.bus.provisioning import Needs
+from agentmesh.bus.roll_call import call_the_roll
 from agentmesh.config.model import AgentEntry, ChannelEntry, Config
 from agentmesh.connector import Context, Finding
-from agentmesh.control.presence import call_the_roll
 from agentmesh.doctor import sharing
 from agentmesh.errors import MeshError, NotRunning, describe, innermost
 from agentmesh.hosting.context import ConnectorContext

@@ -16,10 +16,10 @@ from agentmesh import values
 from agentmesh.builtin.websocket import WebSocket
 from agentmesh.bus.bus import open_bus
 from agentmesh.bus.embedded.server import running_server
+from agentmesh.bus.roll_call import call_the_roll
 from agentmesh.calls.tokens import Tokens
 from agentmesh.config import load_config
 from agentmesh.config.model import Config
-from agentmesh.control.presence import call_the_roll
 from agentmesh.errors import NotRunning, UnknownAgent, nearest
 from agentmesh.hosts import LONGEST_WAIT
 from agentmesh.link import CannotLink, Linkable, Offer, Plan

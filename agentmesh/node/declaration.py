@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import socket
 
+from agentmesh.bus.records.codec import NEWEST_FORMAT
 from agentmesh.bus.roster import Declaration
 from agentmesh.config.model import AgentEntry, ChannelEntry, Config
 from agentmesh.connector import ChannelTraits
@@ -25,6 +26,7 @@ def of(config: Config) -> Declaration:
         max_backlog=mesh.max_backlog,
         max_storage=mesh.max_storage,
         log_text=mesh.log_text,
+        reads=NEWEST_FORMAT,
         daily={
             name: budget
             for name, channel in config.channels.items()

@@ -6,6 +6,7 @@ import time
 from functools import partial
 
 from agentmesh.bus.mail.mailboxes import Cursor, Owner, agent_mailbox, chat_mailbox
+from agentmesh.bus.roll_call import call_the_roll
 from agentmesh.control import presence
 from agentmesh.envelope import Envelope
 from agentmesh.errors import Reason
@@ -39,7 +40,7 @@ class Janitor:
         self._expired: dict[Owner, int] = {}
 
     async def round(self) -> None:
-        nodes = await presence.call_the_roll(self._bus, linger=0.5)
+        nodes = await call_the_roll(self._bus, linger=0.5)
         self.shared.update(
             Owner(c.role, c.name) for node in nodes if node.id != self._node for c in node.connectors
         )

@@ -11,8 +11,8 @@ import attrs
 from agentmesh.bus.bus import Bus
 from agentmesh.bus.nats.layout import Stream
 from agentmesh.bus.records.codec import Unreadable, decode
+from agentmesh.bus.roll_call import call_the_roll
 from agentmesh.chains.engine import Engine
-from agentmesh.control.presence import call_the_roll
 from agentmesh.envelope import Envelope, Kind, Origin
 from agentmesh.errors import Reason
 from agentmesh.events import Event

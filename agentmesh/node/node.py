@@ -25,10 +25,10 @@ from agentmesh.bus.mail.mailboxes import Owner
 from agentmesh.bus.nats.streams import NoStream
 from agentmesh.bus.provisioning import Needs
 from agentmesh.bus.records.codec import NEWEST_FORMAT, Unreadable
+from agentmesh.bus.roll_call import RollCall, refuse_older_nodes
 from agentmesh.chains.admission import DiskReport
 from agentmesh.channels.runner import ChannelRunner
 from agentmesh.config.model import Config
-from agentmesh.control.presence import RollCall, call_the_roll
 from agentmesh.errors import ConfigError, Reason
 from agentmesh.hosting.context import ConnectorContext
 from agentmesh.hosting.services import Services
@@ -103,7 +103,10 @@ class Node:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         signals = self.services.bus.signals
-        await self._refuse_older_nodes()
+        if declaration.of(self.config).has_budgets:
+            # One that starts later refuses the declaration. One that runs already would spend unseen.
+            await self.services.bus.roster.refresh()
+            await refuse_older_nodes(self.services.bus, "budgets")
         await self._declare()
         await self._inspection.end_chains(self.services.engine)
         self._make_runners()
@@ -183,16 +186,6 @@ class Node:
 
     async def _inspect(self) -> None:
         await self._inspection.look_again(self.services.engine)
-
-    async def _refuse_older_nodes(self) -> None:
-        """One that starts later refuses the declaration. One that runs already would spend unseen."""
-        ours = declaration.of(self.config)
-        for node in await call_the_roll(self.services.bus) if ours.has_budgets else ():
-            if node.reads < ours.format:
-                raise ConfigError(
-                    f"Process {node.pid} on {node.host} runs an older release, which knows no budgets. "
-                    "Upgrade it or stop it before you set one."
-                )
 
     async def _declare(self) -> None:
         await self.services.bus.roster.declare(

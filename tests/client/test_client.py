@@ -238,13 +238,11 @@ async def test_an_approval_goes_to_the_person_however_deep(mesh, policy, person_
     assert (result.text, questions) == (str(approved), [("gamma", "ann", "rm -rf build?")] * asked)
 
 
-async def test_an_unanswered_approval_is_denied(mesh, monkeypatch):
-    monkeypatch.setattr("agentmesh.chains.audience.APPROVAL_TIMEOUT", 0.1)
-
+async def test_an_unanswered_approval_is_denied(mesh):
     async def careful(turn):
         return str(await turn.approve("rm -rf build?"))
 
-    script(mesh, "alpha", careful)
+    script(mesh, "alpha", careful, question_timeout=0.1)
     async with mesh:
         assert (await mesh.ask("alpha", "go", on_approval=lambda _: anyio.sleep_forever())).text == "False"
 

@@ -14,7 +14,7 @@ from tests.waiting import until
 
 pytestmark = pytest.mark.anyio
 
-NAMED = "has format 2; this agentmesh reads 1"
+NAMED = "has format 99; this agentmesh reads"
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ async def bus(make_mesh, nats_url, mesh_name):
 async def make_newer(bus, stream, key):
     """Returns a check that the record is still as it was made."""
     stored = await bus.streams.last(stream, stream.subject(key))
-    data = json.dumps(json.loads(stored.data) | {"format": 2}).encode()
+    data = json.dumps(json.loads(stored.data) | {"format": 99}).encode()
     await bus.streams.put(stored.subject, data)
 
     async def is_untouched():

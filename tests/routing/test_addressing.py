@@ -141,11 +141,16 @@ def test_replies_and_routes_do_not_get_around_may_call():
 @pytest.mark.parametrize(
     ("text", "command"),
     [
-        ("/stop", ("stop", "")),
-        (" /New \n", ("new", "")),
-        ("/start", ("start", "")),
-        ("/help@Claw_Bot", ("help", "Claw_Bot")),
-        ("@claw_bot @桐香 /stop", ("stop", "")),
+        ("/stop", ("stop", "", "")),
+        (" /New \n", ("new", "", "")),
+        ("/start", ("start", "", "")),
+        ("/help@Claw_Bot", ("help", "Claw_Bot", "")),
+        ("@claw_bot @桐香 /stop", ("stop", "", "")),
+        ("@桐香 /stop", ("stop", "", "hermes")),
+        ("/stop@claw_bot  @poet", ("stop", "claw_bot", "@poet")),
+        ("/stop all", ("stop", "", "all")),
+        ("/steer use\nmetres", ("steer", "", "use\nmetres")),
+        ("/continue the story", None),
         ("/reset", None),
         ("/new york is big", None),
         ("/stopped", None),
@@ -155,4 +160,4 @@ def test_replies_and_routes_do_not_get_around_may_call():
     ],
 )
 def test_a_command_is_the_whole_message(text, command):
-    assert parse_command(text) == command
+    assert parse_command(text, DIRECTORY) == command

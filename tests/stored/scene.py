@@ -28,6 +28,15 @@ async def count_turns(turn):
     return f"{turn.text.replace('@', '')} {count}"
 
 
+async def spend_and_ask(turn):
+    await turn.spend(input_tokens=100, cost=0.25, model="small")
+    return f"{await turn.ask_user('Which?', ['this', 'that'])}, {turn.corrections[0]}"
+
+
+def add_spender(mesh):
+    return script(mesh, "spender", spend_and_ask, daily_cost=1000, question_timeout=RETENTION)
+
+
 class Unreachable(TestChannel):
     async def send(self, message):
         raise (ConnectorError("Blocked.") if message.origin.peer == "bob" else Unavailable("Away."))
@@ -51,6 +60,7 @@ async def write(state_dir):
     script(mesh, "boss", "@counter @worker count")
     script(mesh, "worker", gate)
     script(mesh, "asker", ask_and_hang)
+    add_spender(mesh)
     mesh.add("chat", chat := Unreachable(), agent="counter")
     async with mesh:
         await mesh.ask("counter", "before the reset", peer="ann")
@@ -82,6 +92,15 @@ async def write(state_dir):
         bus = mesh._services.bus
         last = await bus.streams.last(bus.layout.chains, bus.layout.chains.subject(chains["wide"]))
         assert Patch.is_in(last.data)
+        chains["limited"] = (await mesh.ask("boss", "go", peer="ed", max_hops=1)).chain
+        chains["guided"] = await mesh.send("spender", "go", peer="flo", questions=True, max_cost=1)
+        (first,) = await until(lambda: mesh.questions(chains["guided"]))
+        await mesh.steer(chains["guided"], "briefly")
+
+        async def asked_again():
+            return await mesh.questions(chains["guided"]) not in ([], [first])
+
+        await until(asked_again)
         token = mesh._services.tokens.issue("boss")
     (state_dir / "scene.json").write_text(json.dumps({"chains": chains, "token": token}))
 

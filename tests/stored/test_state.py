@@ -11,7 +11,7 @@ from agentmesh.bus.records.codec import NEWEST_FORMAT
 from agentmesh.testing import TestChannel
 from tests.scripted import echo, script
 from tests.servers import recent_server
-from tests.stored.scene import RETENTION, count_turns
+from tests.stored.scene import RETENTION, add_spender, count_turns
 
 pytestmark = pytest.mark.anyio
 
@@ -32,8 +32,10 @@ async def test_a_stored_mesh_finishes_its_work(tmp_path, monkeypatch, version, s
         script(mesh, name, echo)
     worker = script(mesh, "worker", lambda turn: f"did {turn.text[-5:]} {[a.data for a in turn.attachments]}")
     script(mesh, "asker", lambda turn: turn.ask("counter", "asked"))
+    add_spender(mesh)
     mesh.add("chat", chat := TestChannel(), agent="counter")
     async with mesh:
+        limited, guided = (scene["chains"].pop(name, None) for name in ("limited", "guided"))
         texts = {name: (await mesh.result(chain)).text for name, chain in scene["chains"].items()}
         if version > 1:
             assert texts.pop("wide") == "\n\n".join(f"[hand] {number}" for number in range(40))
@@ -59,3 +61,8 @@ async def test_a_stored_mesh_finishes_its_work(tmp_path, monkeypatch, version, s
             ("bob", "hello 1"),
         ]
         assert mesh._services.tokens.check(scene["token"]).agent == "boss"
+        if version > 2:
+            assert "did count" in (await mesh.result(await mesh.resume(limited))).text
+            assert await mesh.answer(guided, "2")
+            result = await mesh.result(guided)
+            assert (result.text, result.usage.cost) == ("that, briefly", 0.75)

@@ -37,6 +37,8 @@ async def front(world, turn):
 async def _front(world, turn):
     if turn.kind == "result":
         return f"back said {turn.text.splitlines()[-1]}"
+    if turn.corrections:
+        return f"corrected: {turn.corrections[0]}"
     match turn.text:
         case "remember":
             await turn.memory.put("word", "kept")
@@ -48,6 +50,8 @@ async def _front(world, turn):
         case "send":
             await turn.send("back", "later")
             return None
+        case "question":
+            return f"you chose {await turn.ask_user('Which?', ['this', 'that'])}"
         case "ask":
             answer = await turn.ask("back", "now", attachments=[Attachment("q.txt", b"question")])
             return f"{answer} and {contents(answer.attachments)}"
@@ -135,6 +139,22 @@ async def turn_send(world):
 async def turn_ask(world):
     world.arm()
     await world.say("ask")
+
+
+@scenario(("completed", "you chose that"))
+async def question(world):
+    world.arm()
+    await world.say("question")
+    await world.until("shown")
+    await world.say("2")
+
+
+@scenario(("completed", "corrected: briefly"))
+async def steer(world):
+    await world.say("hold")
+    await world.until("held")
+    world.arm()
+    await world.say("/steer briefly")
 
 
 @scenario(("completed", "life 0, None"), broken={"fallback": ["front"]})

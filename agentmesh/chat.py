@@ -132,6 +132,9 @@ class Inbox(Protocol):
     def addressed(self, message: Inbound) -> bool:
         """Whether an agent would get this message. Saves downloading the files of one that none would."""
 
+    async def open_question(self, message: Inbound) -> Question | None:
+        """The question that ``message.answers`` names, if it is still open and is this sender's to answer."""
+
     async def announce(self, *, self_id: str = "", username: str = "", groups: Sequence[str] = ()) -> None:
         """Tells the mesh which bot this is and which groups it is in. A later call replaces an earlier."""
 

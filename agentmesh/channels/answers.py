@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+import attrs
+
 from agentmesh.chains.admission import check_size
-from agentmesh.channels.desks import Desks
+from agentmesh.channels.desks import Desk, Desks
 from agentmesh.chat import Inbound
 from agentmesh.control.guidance import Guidance
 from agentmesh.envelope import Origin, Question
 from agentmesh.errors import Reason, Refused
+from agentmesh.routing import notices
 from agentmesh.routing.questions import chosen
 
 
@@ -20,12 +23,16 @@ async def take_as_answer(guidance: Guidance, desks: Desks, message: Inbound, ori
         # The platform has sent it again, and the first try may have got no further than the desk.
         await guidance.answer(question.chain, question.id, _words(message, question), message.attachments)
         return True
+    if message.answers is None and message.replied_peer and (quoted := _quoted_in(message, desk)):
+        message = attrs.evolve(message, answers=quoted.id)
     is_press = message.option is not None
     if not desk.questions and not is_press and not _is_about_answered(message, desk.answers.values()):
         return False
     chains = {question.chain for question in desk.questions}
     still_open = {other.id for chain in chains for other in await guidance.open_questions(chain)}
     closed = [question for question in desk.questions if question.id not in still_open]
+    if closed and id in (await desks.stored(origin)).answers:
+        return True  # Another of our bots saw the same message, and has just closed one with it.
     wanted = (q for q in desk.questions if q.id in still_open and message.answers in (None, q.id))
     if question := next(wanted, None):
         words = _words(message, question)
@@ -44,6 +51,18 @@ async def take_as_answer(guidance: Guidance, desks: Desks, message: Inbound, ori
     if late or is_press or _is_about_answered(message, desk.answers.values()):
         raise _closed()
     return False
+
+
+def _quoted_in(reply: Inbound, desk: Desk) -> Question | None:
+    """Known by its words, which all our bots see, while only one of them may know its message's id."""
+    quoted = " ".join(reply.quoted.split())
+
+    def opening(question: Question) -> str:
+        return " ".join(notices.asks(attrs.evolve(question, options=())).split())
+
+    known = (*desk.questions, *desk.answers.values())
+    fitting = (question for question in known if quoted.startswith(opening(question)))
+    return max(fitting, key=lambda question: len(question.text), default=None)
 
 
 def _is_about_answered(message: Inbound, answered: Iterable[Question]) -> bool:

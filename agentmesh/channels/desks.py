@@ -16,6 +16,7 @@ from agentmesh.errors import ALLOWANCES
 _QUESTIONS_KEPT = 50
 _ANSWERS_KEPT = 16
 _SWEEP_ABOVE = 1024
+_OPENING_KEPT = 200
 
 
 @attrs.frozen(kw_only=True)
@@ -71,6 +72,10 @@ class Desks:
 
     def of(self, origin: Origin) -> Desk:
         return self._known.get(_key(origin), _EMPTY) if self._known and origin.person else _EMPTY
+
+    async def stored(self, origin: Origin) -> Desk:
+        """With what another bot has just changed, of which the news may still be on its way."""
+        return await self._table.get(_key(origin)) or _EMPTY
 
     async def before_showing(self, message: Envelope, follow_up: float) -> None:
         """Before, since the person may answer the moment that they see it."""
@@ -135,5 +140,6 @@ def _key(origin: Origin) -> str:
 def _with_question(desk: Desk, question: Question) -> Desk:
     if any(question.id == other.id for other in (*desk.questions, *desk.answers.values())):
         return desk
-    # The chain has the words. Here they would only make the record large.
-    return attrs.evolve(desk, questions=(*desk.questions, attrs.evolve(question, text=""))[-_QUESTIONS_KEPT:])
+    # The chain has all the words. These are enough to tell which question a reply quotes.
+    question = attrs.evolve(question, text=question.text[:_OPENING_KEPT])
+    return attrs.evolve(desk, questions=(*desk.questions, question)[-_QUESTIONS_KEPT:])

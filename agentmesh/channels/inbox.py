@@ -20,7 +20,7 @@ from agentmesh.channels.commands import chains_for, run_command
 from agentmesh.channels.desks import Desks
 from agentmesh.chat import Inbound
 from agentmesh.config.model import Config
-from agentmesh.envelope import MAX_ID_LENGTH, Envelope, Kind, Origin, digest
+from agentmesh.envelope import MAX_ID_LENGTH, Envelope, Kind, Origin, Question, digest
 from agentmesh.errors import Reason, Refused, UnknownAgent, UsageError
 from agentmesh.hosting.services import Services
 from agentmesh.routing.addressing import Addressed, Command, address, parse_command
@@ -104,7 +104,9 @@ class ChannelInbox:
                 Reason.BACKLOG_FULL,
                 Reason.STORAGE_FULL,
             )
-            await self._tell(origin, str(refusal), once if repeats else id, refusal.reason)
+            seen_by_all = message.shared_id or message.fingerprint
+            if repeats or not seen_by_all or await self._is_first(digest("refusal", common_id)):
+                await self._tell(origin, str(refusal), once if repeats else id, refusal.reason)
         return None
 
     def addressed(self, message: Inbound) -> bool:
@@ -113,6 +115,13 @@ class ChannelInbox:
             return bool(self._desks.of(origin).questions or self._address(message, origin).agents)
         except UnknownAgent:
             return False
+
+    async def open_question(self, message: Inbound) -> Question | None:
+        for shown in self._desks.of(self._origin(message)).questions:
+            if shown.id == message.answers:
+                still_open = await self._services.guidance.open_questions(shown.chain)
+                return next((question for question in still_open if question.id == shown.id), None)
+        return None
 
     async def announce(self, *, self_id: str = "", username: str = "", groups: Sequence[str] = ()) -> None:
         self.card = attrs.evolve(self.card, self_id=self_id, username=username, groups=tuple(groups))
@@ -250,6 +259,12 @@ class ChannelInbox:
             if answer:
                 await self._tell(origin, answer, id, None)
             await self._commands_seen.put(id, _Command())
+
+    async def _is_first(self, id: str) -> bool:
+        """Whether this is the first of our bots to come to it, now or in a try that was cut short."""
+        ours = _Command(begun_by=self.card.name)
+        await self._commands_seen.replace(id, ours, 0)
+        return await self._commands_seen.get(id) == ours
 
     async def _note(self, message: Inbound, origin: Origin, id: str, agents: Sequence[str]) -> int:
         line = Line(

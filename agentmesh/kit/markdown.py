@@ -10,8 +10,10 @@ from itertools import pairwise, takewhile
 
 import attrs
 from markdown_it import MarkdownIt
+from markdown_it.rules_inline import StateInline, emphasis, strikethrough
 from markdown_it.token import Token
 
+from agentmesh.kit import backslashes
 from agentmesh.kit.styled import Span, Style, Styled, printable
 
 __all__ = ["parse"]
@@ -32,17 +34,35 @@ class _Parser(MarkdownIt):
         return link
 
 
+def _emphasis(state: StateInline, silent: bool) -> bool:
+    """CommonMark wants a space outside a mark that has punctuation inside. East Asian text has no spaces."""
+    start, known = state.pos, len(state.delimiters)
+    if not (emphasis.tokenize(state, silent) or strikethrough.tokenize(state, silent)):
+        return False
+    before, after = state.src[start - 1 : start], state.src[state.pos : state.pos + 1]
+    is_footnote = state.src[start : state.pos + 1] in ("*(", "*（")
+    if state.src[start] != "_" and not is_footnote and _is_east_asian(before + after):
+        for delimiter in state.delimiters[known:]:
+            delimiter.open, delimiter.close = bool(after.strip()), bool(before.strip())
+    return True
+
+
+def _is_east_asian(text: str) -> bool:
+    return any(unicodedata.east_asian_width(character) in "WFH" for character in text)
+
+
 # The rules that are off would swallow `List<String>`, `&copy=1`, footnotes and the line above a rule.
 _PARSER = (
     _Parser("commonmark", {"html": False})
     .enable(["table", "strikethrough"])
     .disable(["reference", "lheading", "entity"])
 )
+_PARSER.inline.ruler.before("strikethrough", "east_asian_emphasis", _emphasis)
 
 
 def parse(markdown: str) -> Styled:
     """Loses no word. Lists keep their marks as text, a heading is bold, and a table is fixed-width text."""
-    source = printable(markdown)
+    source = backslashes.hide(printable(markdown))
     lines, tokens = source.split("\n"), _PARSER.parse(source)
     starts = [(at, token.map[0]) for at, token in enumerate(tokens) if token.level == 0 and token.map]
     whole = Styled()
@@ -52,7 +72,8 @@ def parse(markdown: str) -> Styled:
         if not block.text.strip() or _letters(written) - _letters(_everything_in(block)):
             block = Styled(written)
         whole += Styled("\n\n") + block if whole.text else block
-    return whole
+    spans = (attrs.evolve(span, url=backslashes.restore(span.url)) for span in whole.spans)
+    return Styled(backslashes.restore(whole.text), tuple(spans))
 
 
 def _letters(text: str) -> Counter[str]:
@@ -104,9 +125,9 @@ class _Writer:
 
     def inline(self, tokens: Sequence[Token]) -> str:
         closers: list[str] = []
-        for token in tokens:
+        for at, token in enumerate(tokens):
             if token.nesting > 0:
-                closers.append(self._begin_inline(token))
+                closers.append(self._begin_inline(token, tokens[at + 1].content[:1]))
             elif token.nesting < 0:
                 self._end()
                 self._text += closers.pop()
@@ -121,14 +142,13 @@ class _Writer:
                 self._text += "\n" if token.type in ("softbreak", "hardbreak") else token.content
         return self._text
 
-    def _begin_inline(self, token: Token) -> str:
+    def _begin_inline(self, token: Token, first_letter: str) -> str:
         """Begins a span, and returns the text that follows its end."""
         if token.type == "link_open":
             return self._begin_link(str(token.attrs["href"]), token, empty=token.markup == "autolink")
         # `__init__` and `2*3*4` are not emphasis.
-        if token.markup == "__" or (
-            token.markup in ("*", "**") and re.match(r"[A-Za-z0-9]", self._text[-1:])
-        ):
+        within_a_word = re.match(r"[A-Za-z0-9]", self._text[-1:]) and not _is_east_asian(first_letter)
+        if token.markup == "__" or (token.markup in ("*", "**") and within_a_word):
             self._open.append(None)
             self._text += token.markup
             return token.markup

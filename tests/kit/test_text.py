@@ -91,3 +91,59 @@ def test_each_piece_names_its_author():
 def test_a_notice_is_plain_and_an_empty_file_is_named():
     message = outbound("*.py*", Kind.NOTICE, attachments=[Attachment("a\n.txt", b"")])
     assert parts_of(message, Room(length=50)) == [Styled("*.py*"), Styled("(a .txt is empty)")]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        r"C:\Users\ann\.ssh and \(a\_1\)",
+        r"\\server\share\_old\#2 or C:\_x, .\_y, %TEMP%\_z and D:\ ",
+        r"del C:\temp\*.txt dir\*.md a\**\*.py b\**\*.js C:\a\__init__.py",
+        r"\( \hat{x}_1 + \hat{y}_{2} \) and $a\_1 * \{b\}$ and \[x\]",
+        "\\[\n\\sum_{i} a_i \\\\\n\\bar{b}_1 \\, \\bar{c}_{2}\n\\]",
+        r"$$ \bar{b}_1 \; \bar{c}_{2} $$",
+        r"^\[\d+\.\d*\]\$ or .*\s.* or a\*b or a\|b or file\.txt or \"q\" or \\",
+        "make \\\n--jobs C:\\dir\\\nnext",
+        r"[key](C:\Users\ann\.ssh)",
+        r"保存到C:\用户\.ssh里",
+    ],
+)
+def test_paths_formulas_and_patterns_keep_their_backslashes(text):
+    assert parse(text) == Styled(text.strip())
+
+
+@pytest.mark.parametrize(
+    ("markdown", "xml"),
+    [
+        (r"my\_var, \*not italic\*, 2 \* 3, \`a\` in C:\.x", r"my_var, *not italic*, 2 * 3, `a` in C:\.x"),
+        ("价格*（含税）和运费*（另计），长 * 宽 * 高", "价格*（含税）和运费*（另计），长 * 宽 * 高"),
+        ("\\# one\n1\\. two\n\\- three", "# one\n1. two\n- three"),
+        (r"**C:\Users\.ssh\** and *a\.b*", r"<bold>C:\Users\.ssh\</bold> and <italic>a\.b</italic>"),
+        (
+            r"`a\_b` `C:\` $5 **and** C:\x $9",
+            r"<code>a\_b</code> <code>C:\</code> $5 <bold>and</bold> C:\x $9",
+        ),
+        ("|a|b|\n|-|-|\n|x\\|y|C:\\.z |", "<pre>a   | b\n--- | -----\nx|y | C:\\.z</pre>"),
+    ],
+)
+def test_escapes_and_markup_still_work_beside_them(markdown, xml):
+    assert as_xml(parse(markdown)) == xml
+
+
+@pytest.mark.parametrize(
+    ("before", "inside", "after"),
+    [
+        ("", "注意：", "请先保存"),
+        ("这是", "“重点”", "内容"),
+        ("これは", "「重要」", "です"),
+        ("", "終わり。", "Next"),
+        ("", "주의(필독)", "는 중요"),
+        ("값은", '"참"', "입니다"),
+        ("用API", "必须：", "先登录"),
+        ("", "100%", "完成"),
+    ],
+)
+@pytest.mark.parametrize(("mark", "style"), [("**", "bold"), ("*", "italic"), ("~~", "strikethrough")])
+def test_emphasis_needs_no_spaces_in_east_asian_text(before, inside, after, mark, style):
+    twice = parse(f"{before}{mark}{inside}{mark}{after}，" * 2)
+    assert as_xml(twice) == f"{before}<{style}>{inside}</{style}>{after}，" * 2

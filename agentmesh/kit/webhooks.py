@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import logging
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
@@ -16,13 +17,16 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from agentmesh import values
-from agentmesh.connector import BusError, ConnectorError
+from agentmesh.connector import BusError, ConnectorError, Context
 from agentmesh.kit.downloads import TooLarge, read_at_most
 
 __all__ = ["bind", "read_body", "serving"]
 
 _MAX_BODY_BYTES = 1024 * 1024
 _BODY_SECONDS = 30
+_BIND_PAUSE = 0.5
+# The last run may still hold the port, and at boot the address may not be there yet.
+_PASSING = (errno.EADDRINUSE, errno.EADDRNOTAVAIL)
 
 
 class _Server(uvicorn.Server):
@@ -33,13 +37,25 @@ class _Server(uvicorn.Server):
         yield
 
 
-def bind(address: str, cure: str) -> socket.socket:
-    """A listening socket. Raises ``ConnectorError``, ending in ``cure``, if the address can't be had."""
+async def bind(address: str, cure: str, context: Context) -> socket.socket:
+    """A listening socket. While the address is busy it waits, and the connector shows as down.
+
+    Raises ``ConnectorError`` for an address that waiting won't give. Both texts end in ``cure``.
+    """
     host, port = values.host_and_port(address)
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        raise ConnectorError(f"Can't listen on {address} ({error.strerror}). {cure}") from None
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    while True:
+        try:
+            listener = socket.create_server((host, port), family=family)
+        except OSError as error:
+            problem = f"Can't listen on {address} ({error.strerror}). {cure}"
+            if error.errno not in _PASSING:
+                raise ConnectorError(problem) from None
+            context.report(problem)
+            await anyio.sleep(_BIND_PAUSE)
+        else:
+            context.report(None)
+            return listener
 
 
 @asynccontextmanager

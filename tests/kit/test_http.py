@@ -1,7 +1,9 @@
 """The kit's client against the kit's server, on loopback."""
 
 import logging
+import socket
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import pytest
 from starlette.responses import Response
@@ -24,7 +26,7 @@ async def receive(request):
 
 @pytest.fixture
 def listener():
-    with webhooks.bind("127.0.0.1:0", "") as listener:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
         yield listener
 
 
@@ -50,7 +52,7 @@ async def test_loopback_takes_no_proxy_from_the_environment_and_no_secret_is_log
 ):
     register_secret(SECRET)
     caplog.set_level(logging.INFO, "httpx")
-    with webhooks.bind("127.0.0.1:0", "") as proxy:
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
         monkeypatch.setenv("http_proxy", f"http://{address_of(proxy)}")
     monkeypatch.setenv("no_proxy", "")
     async with served(listener) as post:
@@ -72,9 +74,27 @@ async def test_a_request_that_left_is_told_from_one_that_did_not(listener):
     assert str(errors[0]).endswith("/***: ReadTimeout")
 
 
-async def test_a_taken_address_is_named_with_its_cure(listener):
-    with pytest.raises(ConnectorError, match=f"{address_of(listener)} .* Change it"):
-        webhooks.bind(address_of(listener), "Change it.")
+async def test_a_taken_address_is_named_with_its_cure_and_is_had_once_it_is_free(listener):
+    address, reports = address_of(listener), []
+
+    def report(problem):
+        reports.append(problem)
+        listener.close()
+
+    with await webhooks.bind(address, "Change it.", SimpleNamespace(report=report)) as bound:
+        assert address_of(bound) == address
+    problem, recovery = reports
+    assert problem.startswith(f"Can't listen on {address} (")
+    assert (problem.endswith("Change it."), recovery) == (True, None)
+
+
+async def test_an_address_that_waiting_will_not_give_is_refused(monkeypatch):
+    def forbidden(*arguments, **options):
+        raise PermissionError(13, "Permission denied")
+
+    monkeypatch.setattr(socket, "create_server", forbidden)
+    with pytest.raises(ConnectorError, match=r"127.0.0.1:443 \(Permission denied\). Change it"):
+        await webhooks.bind("127.0.0.1:443", "Change it.", None)
 
 
 @pytest.mark.parametrize("value", ["ftp://hunter2@host", "http://host:hunter2", "http://", "hunter2", 7])

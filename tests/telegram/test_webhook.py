@@ -57,11 +57,16 @@ async def test_confirmed_pieces_of_an_album_survive_a_restart(scene, telegram, k
     assert [file.data for file in scene.turns[0].attachments] == [b"one", b"two", b"three"]
 
 
-async def test_a_taken_port_is_named(scene, keys, caplog):
-    with socket.create_server(("127.0.0.1", int(keys["webhook_listen"].split(":")[1]))):
+async def test_a_taken_port_is_named_and_is_used_as_soon_as_it_is_free(scene, telegram, keys, caplog):
+    with socket.create_server(("127.0.0.1", int(keys["webhook_listen"].split(":")[1]))) as other:
         async with scene.running(listening=False, **keys):
             await until(lambda: "Give each bot its own `webhook_listen`" in caplog.text)
-    assert scene.alpha_bot.webhook is None
+            assert scene.alpha_bot.webhook is None
+            other.close()
+            await until(lambda: scene.alpha_bot.webhook)
+            assert await scene.settled() == []
+    # A new start would have come only after a minute.
+    assert len(telegram.called("getMe")) == 1
 
 
 async def test_an_update_that_a_shutdown_cuts_off_is_refused_and_comes_again(scene, telegram, keys):

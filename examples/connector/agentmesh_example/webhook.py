@@ -7,7 +7,6 @@ A message is {"id", "user", "html"} and shows at most 2,000 characters. The same
 import hmac
 import html
 import json
-import socket
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -65,21 +64,20 @@ class Webhook(ChannelConnector):
 
     _context: Context = attrs.field(init=False, repr=False)
     _http: httpx.AsyncClient = attrs.field(init=False, repr=False)
-    _socket: socket.socket = attrs.field(init=False, repr=False)
     _budget: Budget[str] = attrs.field(init=False, repr=False)
 
     @asynccontextmanager
     async def running(self, context: Context) -> AsyncIterator[None]:
         self._context = context
         self._budget = Budget(Clock(), lambda chat: PACE, overall=Rate(50, 1))
-        with webhooks.bind(f"127.0.0.1:{self.port}", "Change `port`.") as self._socket:
-            async with http.open_client(self.send_url, timeout=30) as self._http:
-                yield
+        async with http.open_client(self.send_url, timeout=30) as self._http:
+            yield
 
     async def listen(self, inbox: Inbox) -> None:
         gate = Gate(self._context.log, inbox, self.allow)
-        async with webhooks.serving(self._socket, partial(self._receive, inbox, gate), self._context.log):
-            await anyio.sleep_forever()
+        with await webhooks.bind(f"127.0.0.1:{self.port}", "Change `port`.", self._context) as listener:
+            async with webhooks.serving(listener, partial(self._receive, inbox, gate), self._context.log):
+                await anyio.sleep_forever()
 
     async def send(self, message: Outbound) -> None:
         parts = await anyio.to_thread.run_sync(partial(parts_of, message, ROOM, files=False))

@@ -24,7 +24,9 @@ from agentmesh.errors import BusError, ConnectorError, Reason, Unavailable, desc
 from agentmesh.hosting.context import ConnectorContext
 from agentmesh.hosting.runner import Runner
 from agentmesh.hosting.services import Services
+from agentmesh.hosting.store import BusStore
 from agentmesh.hosting.supervisor import Supervisor
+from agentmesh.kit.delivery import pass_on
 from agentmesh.kit.filenames import in_markdown
 from agentmesh.routing.directory import ChannelCard
 from agentmesh.settings import ChannelOptions
@@ -158,6 +160,7 @@ class ChannelRunner(Runner):
         except ConnectorError as error:
             assert message is not None
             if message.origin.via and message.origin.via != self.owner.name:
+                await pass_on(message.id, self._context.store, BusStore(bus, "connector", message.origin.via))
                 await bus.mailboxes.post(
                     chat_mailbox(message.origin.via, message.origin.conversation), message
                 )

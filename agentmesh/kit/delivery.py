@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
-from agentmesh.connector import Context, Outbound, Unavailable
+from agentmesh.connector import Context, Outbound, Store, Unavailable
 
-__all__ = ["Unanswered", "deliver", "start_over"]
+__all__ = ["Unanswered", "deliver", "pass_on", "start_over"]
 
 _Part = TypeVar("_Part")
 
@@ -32,7 +32,7 @@ async def deliver(
     ``probe`` is for a platform that can't tell a repeat from a new message. It raises ``Unavailable`` while
     the platform is away. With it, an ``Unanswered`` part is sent only once more.
     """
-    key = _key(message)
+    key = _key(message.id)
     record = await context.store.get(key) or {"parts": 0, "doubts": 0}
     while (done := record["parts"]) < len(parts):
         if record["doubts"] and probe:
@@ -57,8 +57,16 @@ async def deliver(
 
 async def start_over(context: Context, message: Outbound) -> None:
     """Forgets how far the message got, so that its next delivery posts every part."""
-    await context.store.delete(_key(message))
+    await context.store.delete(_key(message.id))
 
 
-def _key(message: Outbound) -> str:
-    return f"sent:{message.id}"
+async def pass_on(message_id: str, refused: Store, taking_over: Store) -> None:
+    """Tells the bot that takes a message over how far the other got."""
+    key = _key(message_id)
+    # After a crash this runs again, when the second bot may be further on.
+    if (record := await refused.get(key)) and not await taking_over.get(key):
+        await taking_over.put(key, record, expires=True)
+
+
+def _key(message_id: str) -> str:
+    return f"sent:{message_id}"

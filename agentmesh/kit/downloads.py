@@ -4,16 +4,33 @@ from __future__ import annotations
 
 import logging
 from collections.abc import AsyncIterable, Awaitable, Callable, Sequence
+from typing import Any
 
 import attrs
 
-from agentmesh.connector import Attachment, ConnectorError, Inbound, Kind, Origin, Outbound, Unavailable
+from agentmesh.connector import (
+    MAX_FILE_BYTES,
+    Attachment,
+    ConnectorError,
+    Inbound,
+    Kind,
+    Origin,
+    Outbound,
+    Store,
+    Unavailable,
+)
 from agentmesh.kit.filenames import in_text
 from agentmesh.kit.pacing import Clock
 
-__all__ = ["Downloads", "File", "TooLarge", "naming", "read_at_most"]
+__all__ = ["Downloads", "File", "LeftOut", "RecentFiles", "TooLarge", "naming", "read_at_most"]
 
 _PAUSES = (1, 4, None)
+_RECENT_SECONDS = 300
+_RECENT_FILES = 10
+
+
+class LeftOut(ConnectorError):
+    """No further try would get the file. The text tells its sender why."""
 
 
 class TooLarge(ConnectorError):
@@ -40,7 +57,7 @@ class Downloads:
     #: Its name, for the sender.
     platform: str
     max_bytes: int
-    #: Takes a file's id. Raises ``TooLarge``, or ``Unavailable`` or ``ConnectorError`` to be tried again.
+    #: Takes a file's id. Any ``Unavailable`` or ``ConnectorError`` but the two above is tried again.
     fetch: Callable[[str], Awaitable[bytes]]
     clock: Clock
     log: logging.Logger
@@ -60,7 +77,10 @@ class Downloads:
 
     async def _download(self, file: File) -> bytes | str:
         """The content, or why there is none."""
-        too_large = f"{self.platform} lets a bot fetch at most {self.max_bytes / 2**20:g} MB"
+        limiter = (
+            "the mesh takes" if self.max_bytes == MAX_FILE_BYTES else f"{self.platform} lets a bot fetch"
+        )
+        too_large = f"{limiter} at most {self.max_bytes / 2**20:g} MB"
         if file.size > self.max_bytes:
             return too_large
         for pause in _PAUSES:
@@ -68,11 +88,44 @@ class Downloads:
                 return await self.fetch(file.id)
             except TooLarge:
                 return too_large
+            except LeftOut as error:
+                return str(error)
             except (ConnectorError, Unavailable) as error:
                 self.log.warning("A download failed. %s", error)
             if pause:
                 await self.clock.sleep(pause)
         return f"{self.platform} did not hand it over, so please send it again"
+
+
+@attrs.frozen
+class RecentFiles:
+    """The files that a person has just sent to a group and to no agent. Their next request brings them."""
+
+    _store: Store
+
+    async def note(self, inbound: Inbound, files: Sequence[File], sent: float) -> None:
+        """For a message that addresses no agent."""
+        kept = {entry["file"]["id"]: entry for entry in await self._entries(inbound, sent, None)}
+        kept |= {file.id: {"file": attrs.asdict(file), "sent": sent, "taken_by": None} for file in files}
+        await self._store.put(self._key(inbound), [*kept.values()][-_RECENT_FILES:], expires=True)
+
+    async def take(self, inbound: Inbound, sent: float) -> list[File]:
+        """For a message that addresses an agent. Only that message gets them, also if it is read again."""
+        taker = inbound.id or ""
+        if entries := await self._entries(inbound, sent, None, taker):
+            taken = [entry | {"taken_by": taker} for entry in entries]
+            await self._store.put(self._key(inbound), taken, expires=True)
+        return [File(**entry["file"]) for entry in entries]
+
+    async def _entries(self, inbound: Inbound, now: float, *takers: str | None) -> list[dict[str, Any]]:
+        return [
+            entry
+            for entry in await self._store.get(self._key(inbound)) or ()
+            if entry["taken_by"] in takers and now - entry["sent"] <= _RECENT_SECONDS
+        ]
+
+    def _key(self, inbound: Inbound) -> str:
+        return f"recent files:{(inbound.group, inbound.thread, inbound.peer)}"
 
 
 def naming(inbound: Inbound, files: Sequence[File]) -> Inbound:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from itertools import islice
 
 import attrs
@@ -11,9 +12,12 @@ from agentmesh.connector import Attachment, Kind, Outbound
 from agentmesh.kit import filenames, markdown
 from agentmesh.kit.styled import Room, Span, Styled, encodable, printable, split
 
-__all__ = ["Part", "author", "label", "parts_of"]
+__all__ = ["ROOM_FOR_THE_VERDICT", "Part", "author", "label", "parts_of"]
 
 Part = Styled | Attachment
+
+#: What a message with buttons leaves free for the line that closes it.
+ROOM_FOR_THE_VERDICT = 100
 
 _MAX_PIECES = 10
 _LABEL = re.compile(r"\[([^\s\]]+)(?: → [^\]\n]+)?\](?:\n|$)")
@@ -44,7 +48,7 @@ def parts_of(message: Outbound, room: Room, *, files: bool = True) -> list[Part]
     """
     head, start = label(message), message.text[: 2 * _MAX_PIECES * room.length if files else None]
     styled = Styled(printable(start)) if message.kind == Kind.NOTICE else markdown.parse(start)
-    parts: list[Part] = [*islice(split(styled, room, head), _MAX_PIECES + 1 if files else None)]
+    parts: list[Part] = [*islice(_pieces(styled, room, message), _MAX_PIECES + 1 if files else None)]
     if files and (len(parts) > _MAX_PIECES or start != message.text):
         parts[1:] = [Attachment("whole-message.md", encodable(message.text).encode())]
     for file in message.attachments:
@@ -54,3 +58,13 @@ def parts_of(message: Outbound, room: Room, *, files: bool = True) -> list[Part]
             # Platforms take no empty file.
             parts.append(head + Styled(f"({filenames.in_text(file.name)} is empty)"))
     return parts
+
+
+def _pieces(styled: Styled, room: Room, message: Outbound) -> Iterator[Styled]:
+    if message.question and message.question.options:
+        room = attrs.evolve(room, length=room.length - ROOM_FOR_THE_VERDICT)
+    head = label(message)
+    # In a group another bot may take over, and add a label. Its cuts must fall where ours did.
+    reserved = head if message.origin.group is None else label(attrs.evolve(message, labelled=True))
+    for piece in split(styled, room, reserved):
+        yield head + piece.cut(len(reserved.text), len(piece.text))

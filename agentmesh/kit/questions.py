@@ -1,10 +1,11 @@
-"""Approvals: a question with two buttons, which work only for the person who began the chain."""
+"""Buttons for approvals and for an agent's questions. They work only for the person who began the chain."""
 
 from __future__ import annotations
 
 import logging
+import re
 import secrets
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, Protocol, TypeVar
 
@@ -12,15 +13,73 @@ import anyio
 import attrs
 from anyio.abc import TaskGroup
 
-from agentmesh.connector import Approval, BusError, ConnectorError, Kind, Origin, Outbound, Unavailable
-from agentmesh.kit.styled import Room, printable
+from agentmesh.connector import (
+    Approval,
+    BusError,
+    ConnectorError,
+    Inbound,
+    Inbox,
+    Kind,
+    Origin,
+    Outbound,
+    Unavailable,
+    Verdict,
+)
+from agentmesh.kit.parts import ROOM_FOR_THE_VERDICT
+from agentmesh.kit.styled import Room, Styled, printable, split
 
-__all__ = ["Board", "Questions"]
+__all__ = ["Board", "Questions", "buttons_of", "choice_of", "rows_of"]
 
 _Posted = TypeVar("_Posted")
+_Reply = Callable[[str], Awaitable[object]]
 
-_VERDICTS = {True: "Allowed.", False: "Denied.", None: "Not answered in time."}
-_ROOM_FOR_THE_VERDICT = 100
+_BUTTONS = {"Allow": "yes", "Deny": "no", "Always, in this session": "always"}
+_VERDICTS: Mapping[str, Verdict] = {"yes": True, "no": False, "always": "always"}
+_OUTCOMES = {
+    True: "Allowed.",
+    False: "Denied.",
+    "always": "Allowed for the rest of this session.",
+    None: "Not answered in time.",
+}
+_CLOSED, _NOT_YOURS = "This question is closed.", "Only the person who asked can answer this."
+_LABEL = Room(length=40)
+_CHOICE = re.compile(r"option:([0-9]{1,3}):([!-~]{1,50})")
+
+
+def buttons_of(message: Outbound) -> dict[str, str]:
+    """The labels and values for the options of a question. A value holds all that its press needs."""
+    if message.question is None:
+        return {}
+    options = message.question.options
+    labels = [_shortened(option) for option in options]
+    if labels != list(options) or len(set(labels)) < len(labels):
+        # The message shows each option whole, under this number.
+        labels = [f"{number}. {label}" for number, label in enumerate(labels, 1)]
+    return {label: f"option:{index}:{message.question.id}" for index, label in enumerate(labels)}
+
+
+def choice_of(value: str) -> tuple[str, int] | None:
+    """``Inbound.answers`` and ``Inbound.option``, if the value is one of ``buttons_of``."""
+    found = _CHOICE.fullmatch(value)
+    return (found[2], int(found[1])) if found else None
+
+
+def rows_of(labels: Iterable[str], *, width: int, most: int) -> list[list[str]]:
+    """Rows of at most so many buttons, which share ``width`` characters equally."""
+    rows: list[list[str]] = []
+    for label in labels:
+        longer = [*rows[-1], label] if rows else []
+        if 0 < len(longer) <= most and len(longer) * max(map(len, longer)) <= width:
+            rows[-1] = longer
+        else:
+            rows.append([label])
+    return rows
+
+
+def _shortened(option: str) -> str:
+    line = " ".join(printable(option).split())
+    start = next(iter(split(Styled(line), _LABEL)), Styled()).text.rstrip()
+    return line if line and start == line else f"{start}…"
 
 
 class Board(Protocol[_Posted]):
@@ -37,62 +96,81 @@ class Board(Protocol[_Posted]):
 
 
 @attrs.define
-class _Question:
-    """A question that is open."""
+class _Pending:
+    """An approval that waits for its answer."""
 
     peer: str
     answered: anyio.Event = attrs.Factory(anyio.Event)
-    answer: bool | None = None
+    verdict: Verdict | None = None
     #: Who else has pressed. Each is logged once, so that nobody can fill the log.
     strangers: set[str] = attrs.Factory(set)
 
 
 class Questions:
-    """A bot's open questions, and the rule of who may answer each."""
+    """A bot's open approvals, and the presses of all its buttons. It outlives a lost connection."""
 
-    def __init__(self, board: Board[Any], room: Room, tasks: TaskGroup, log: logging.Logger) -> None:
-        self._board = board
+    _board: Board[Any]
+    _tasks: TaskGroup
+    _log: logging.Logger
+
+    def __init__(self, room: Room) -> None:
         self._room = room
-        self._tasks = tasks
-        self._log = log
-        self._open: dict[str, _Question] = {}
+        self._pending: dict[str, _Pending] = {}
 
-    async def ask(self, approval: Approval) -> bool:
+    def connect(self, board: Board[Any], tasks: TaskGroup, log: logging.Logger) -> None:
+        """Comes before any other call, and again with each new connection."""
+        self._board, self._tasks, self._log = board, tasks, log
+
+    async def ask(self, approval: Approval) -> Verdict:
         """Waits for the answer. Cancelling it closes the question."""
-        key, question = secrets.token_hex(12), _Question(approval.origin.peer)
-        self._open[key] = question
+        key, pending = secrets.token_hex(12), _Pending(approval.origin.peer)
+        self._pending[key] = pending
         try:
             posted = await self._post(approval, key)
             try:
-                await question.answered.wait()
+                await pending.answered.wait()
             finally:
-                self._soon(lambda: self._board.close(posted, _VERDICTS[question.answer]))
-            return bool(question.answer)
+                self._soon(lambda: self._board.close(posted, _OUTCOMES[pending.verdict]))
+            return pending.verdict or False
         finally:
-            del self._open[key]
+            del self._pending[key]
 
-    def press(self, value: str, presser: str, reply: Callable[[str], Awaitable[object]]) -> None:
-        """Takes the press of a button. ``reply`` is called later, with what the presser should read."""
+    def press(self, value: str, presser: str, reply: _Reply) -> None:
+        """Takes any press that is not for ``answer``. ``reply`` later gets what the presser should read."""
         choice, _, key = value.partition(":")
-        question = self._open.get(key)
-        if question is None or question.answered.is_set():
-            text = "This question is closed."
-        elif presser != question.peer:
-            text = "Only the person who asked can answer this."
-            if presser not in question.strangers:
-                question.strangers.add(presser)
+        pending = self._pending.get(key)
+        if choice_of(value):
+            text = _NOT_YOURS
+        elif pending is None or pending.answered.is_set():
+            text = _CLOSED
+        elif presser != pending.peer:
+            text = _NOT_YOURS
+            if presser not in pending.strangers:
+                pending.strangers.add(presser)
                 self._log.warning(
-                    "Ignored user %s, who pressed a button that is for user %s.", presser, question.peer
+                    "Ignored user %s, who pressed a button that is for user %s.", presser, pending.peer
                 )
         else:
-            question.answer = choice == "yes"
-            question.answered.set()
-            text = _VERDICTS[question.answer]
+            pending.verdict = _VERDICTS.get(choice, False)
+            pending.answered.set()
+            text = _OUTCOMES[pending.verdict]
         self._soon(lambda: reply(text))
 
+    async def answer(self, inbox: Inbox, press: Inbound, posted: Any, reply: _Reply) -> None:
+        """Submits the press of a person who is heard. If it doesn't count, the mesh tells them."""
+        question = await inbox.open_question(press)
+        await inbox.submit(press)
+        self._soon(lambda: reply(""))
+        if question and press.option is not None and press.option < len(question.options):
+            verdict = f"Answered: {_shortened(question.options[press.option])}"
+            self._soon(lambda: self._board.close(posted, verdict))
+
     async def _post(self, approval: Approval, key: str) -> Any:
-        text, origin = printable(f"{approval.agent} asks for approval:\n{approval.question}"), approval.origin
-        if self._room.measure(text) > self._room.length - _ROOM_FOR_THE_VERDICT:
+        text, origin = f"{approval.agent} asks for approval:\n{approval.question}", approval.origin
+        if approval.always != attrs.fields(Approval).always.default:
+            text += f'\n\n"Always" covers: {approval.always}'
+        text = printable(text)
+        if self._room.measure(text) > self._room.length - ROOM_FOR_THE_VERDICT:
             # Nobody should approve what they could read only a part of.
             await self._board.tell(
                 Outbound(
@@ -100,7 +178,9 @@ class Questions:
                 )
             )
             text = f"{approval.agent} asks for approval of the above."
-        return await self._board.post(origin, text, {"Allow": f"yes:{key}", "Deny": f"no:{key}"})
+        return await self._board.post(
+            origin, text, {label: f"{choice}:{key}" for label, choice in _BUTTONS.items()}
+        )
 
     def _soon(self, call: Callable[[], Awaitable[object]]) -> None:
         """Makes a call on which nothing depends."""

@@ -10,7 +10,16 @@ import anyio
 import attrs
 
 from agentmesh import values
-from agentmesh.connector import Approval, ChannelConnector, ChannelTraits, Inbound, Inbox, Outbound, Progress
+from agentmesh.connector import (
+    Approval,
+    ChannelConnector,
+    ChannelTraits,
+    Inbound,
+    Inbox,
+    Outbound,
+    Progress,
+    Verdict,
+)
 
 #: Seconds that a wait may take before it fails.
 PATIENCE = 60.0
@@ -27,7 +36,7 @@ class TestChannel(ChannelConnector):
     username: str = ""
     groups: tuple[str, ...] = attrs.field(default=(), converter=values.strings)
     #: The answer to every approval, or a function, plain or async, that gives it.
-    approve: bool | Callable[[Approval], bool | Awaitable[bool]] = False
+    approve: Verdict | Callable[[Approval], Verdict | Awaitable[Verdict]] = False
 
     sent: list[Outbound] = attrs.field(init=False, factory=list)
     progress: list[Progress] = attrs.field(init=False, factory=list)
@@ -80,7 +89,7 @@ class TestChannel(ChannelConnector):
     async def show_progress(self, progress: Progress) -> None:
         self.progress.append(progress)
 
-    async def ask_approval(self, approval: Approval) -> bool:
+    async def ask_approval(self, approval: Approval) -> Verdict:
         self.approvals.append(approval)
         answer = self.approve(approval) if callable(self.approve) else self.approve
         return await answer if inspect.isawaitable(answer) else answer

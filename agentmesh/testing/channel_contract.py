@@ -34,9 +34,17 @@ class ChannelDriver(ABC):
         """All partial text that this person has been shown."""
         return ()
 
+    async def press(self, person: str, option: int) -> None:
+        """Presses a button of this person's last question, counted from 0, even if it has gone since."""
+        raise NotImplementedError
+
 
 async def _echo(turn: Turn) -> str:
     return f"heard {turn.text}"
+
+
+async def _painter(turn: Turn) -> str:
+    return f"painted {await turn.ask_user('Which colour?', ['red', 'blue'])}"
 
 
 @attrs.define
@@ -214,6 +222,31 @@ class ChannelContract:
         await scene.wait(cancelled)
         await scene.rest()
         assert [turn.agent for turn in scene.turns[:-1]] == ["alpha", "beta", "alpha", "beta", "alpha"]
+
+    async def test_a_question_is_answered_by_the_askers_next_message(self, scene: _Scene) -> None:
+        scene.alpha = _painter
+        await scene.say("paint it")
+        question = await scene.read()
+        assert all(words in question for words in ("Which colour?", "red", "blue"))
+        assert await scene.rest("bob") == []
+        number = await scene.say("green")
+        await scene.say("green", number=number)
+        assert await scene.rest() == ["painted green"]
+        assert scene.heard("alpha") == ["paint it"]
+
+    async def test_a_button_answers_a_question_once(self, scene: _Scene) -> None:
+        if getattr(type(scene.driver), "press", None) in (None, ChannelDriver.press):
+            pytest.skip("The driver presses no buttons.")
+        scene.alpha = _painter
+        await scene.say("paint it")
+        await scene.read()
+        with anyio.fail_after(self.patience):
+            await scene.driver.press("ann", 1)
+            assert await scene.read() == "painted blue"
+            await scene.driver.press("ann", 0)
+        (refusal,) = await scene.rest()
+        assert "closed" in refusal
+        assert scene.heard("alpha") == ["paint it"]
 
     async def test_silence_shows_nothing_and_hides_no_words(self, scene: _Scene) -> None:
         answers = {

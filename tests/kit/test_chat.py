@@ -6,13 +6,14 @@ from types import SimpleNamespace
 import anyio
 import pytest
 
-from agentmesh.connector import Approval, ConnectorError, Inbound, Origin, Progress, Unavailable
+from agentmesh.connector import Approval, ConnectorError, Inbound, Origin, Progress, Question, Unavailable
 from agentmesh.kit.delivery import Unanswered, deliver
 from agentmesh.kit.downloads import Downloads, File, TooLarge, naming
 from agentmesh.kit.drafts import Drafts
+from agentmesh.kit.fingerprints import Fingerprints
 from agentmesh.kit.gate import Gate
 from agentmesh.kit.pacing import Budget, Pace, Rate
-from agentmesh.kit.questions import Questions
+from agentmesh.kit.questions import Questions, buttons_of, choice_of, rows_of
 from agentmesh.kit.styled import Room
 from tests.waiting import until
 
@@ -185,7 +186,8 @@ async def test_only_the_first_press_of_the_asker_counts_and_a_long_question_is_s
         replies.append(text)
 
     async with anyio.create_task_group() as tasks:
-        questions = Questions(board, Room(length=200), tasks, LOG)
+        questions = Questions(Room(length=200))
+        questions.connect(board, tasks, LOG)
         tasks.start_soon(ask)
         buttons = await until(lambda: board.buttons)
         for presser, pressed in [("bob", "Allow"), ("ann", label), ("ann", "Allow")]:
@@ -196,3 +198,32 @@ async def test_only_the_first_press_of_the_asker_counts_and_a_long_question_is_s
         f"poet asks for approval:\n{approval.question}",
         f"poet asks for approval of the above. {verdict}",
     ]
+
+
+@pytest.mark.parametrize(
+    ("options", "labels"),
+    [
+        (("red", "<b>*x*</b>"), ["red", "<b>*x*</b>"]),
+        (("yes", "yes"), ["1. yes", "2. yes"]),
+        (("two\nlines", "\x00"), ["1. two lines", "2. …"]),
+        (("x" * 50 + "a", "x" * 50 + "b"), [f"1. {'x' * 40}…", f"2. {'x' * 40}…"]),
+    ],
+)
+async def test_each_option_has_a_label_of_its_own_and_a_value_that_names_it(options, labels):
+    question = Question(id="f" * 32, chain="c", agent="poet", text="Which?", options=options)
+    buttons = buttons_of(SimpleNamespace(question=question))
+    assert list(buttons) == labels
+    assert [choice_of(value) for value in buttons.values()] == [(question.id, 0), (question.id, 1)]
+
+
+async def test_short_labels_share_a_row():
+    rows = rows_of([*"abcde", "a much longer one", "f"], width=32, most=4)
+    assert rows == [[*"abcd"], ["e"], ["a much longer one"], ["f"]]
+
+
+async def test_two_bots_agree_on_fingerprints_and_the_same_words_twice_are_two_messages():
+    first, second = Fingerprints(), Fingerprints()
+    seen = [first.of(id, "ann", 5, "/stop") for id in ("1", "2", "1")]
+    assert [second.of(id, "ann", 5, "/stop") for id in ("71", "72")] == seen[:2]
+    assert seen[0] == seen[2] != seen[1]
+    assert second.of("73", "bob", 5, "/stop") not in seen

@@ -44,6 +44,8 @@ class FakeTelegram(World):
         super().__init__()
         self.clock = FastClock()
         self.url = None
+        #: The --dir of a self-hosted server in local mode, which serves no files.
+        self.local_dir = None
         self.calls = []
         self.call_times = collections.defaultdict(list)
         #: What the server's own rules refused, as opposed to a test's faults.
@@ -111,6 +113,8 @@ class FakeTelegram(World):
             if bot is None:
                 raise Rejected(401, "Unauthorized")
             if path.startswith("/file/"):
+                if self.local_dir:
+                    raise Rejected(404, "Not Found")
                 return 200, self.files[rest.removeprefix("documents/")]
             call = Call(bot, rest, _parameters(dict(request.headers), body), self.clock.now())
             self.calls.append(call)

@@ -50,10 +50,10 @@ class Methods:
         error = {"last_error_message": bot.webhook_error} if bot.webhook_error else {}
         return info | error | {"pending_update_count": len(bot.queue)}
 
-    async def setMyCommands(self, commands):
+    async def setMyCommands(self, commands, scope=None):
         if not all(re.fullmatch(r"[a-z0-9_]{1,32}", c["command"]) and c["description"] for c in commands):
             raise bad_request("BOT_COMMAND_INVALID")
-        self._bot.commands = commands
+        self._bot.commands[scope["type"] if scope else "default"] = commands
         return True
 
     async def getChatMember(self, chat_id, user_id):
@@ -63,9 +63,14 @@ class Methods:
     async def getFile(self, file_id):
         if file_id not in self._server.files:
             raise bad_request("invalid file_id")
-        if len(self._server.files[file_id]) > 20 * 2**20:
+        data, path = self._server.files[file_id], f"documents/{file_id}"
+        if self._server.local_dir:
+            path = self._server.local_dir / self._bot.token / path
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(data)
+        elif len(data) > 20 * 2**20:
             raise bad_request("file is too big")
-        return {"file_id": file_id, "file_unique_id": f"u{file_id}", "file_path": f"documents/{file_id}"}
+        return {"file_id": file_id, "file_unique_id": f"u{file_id}", "file_path": str(path)}
 
     async def sendMessage(
         self,

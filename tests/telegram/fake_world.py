@@ -3,6 +3,7 @@
 import itertools
 import re
 import secrets
+import time
 
 import attrs
 
@@ -29,7 +30,8 @@ class FakeBot:
     #: Outside supergroups each account has its own numbers.
     message_ids: itertools.count = attrs.Factory(itertools.count)
     allowed_updates: list = attrs.Factory(list)
-    commands: list = attrs.Factory(list)
+    #: Its menus, by scope.
+    commands: dict = attrs.Factory(dict)
     webhook: dict | None = None
     webhook_error: str | None = None
     #: Stands for the long poll that is open.
@@ -53,10 +55,20 @@ class Post:
     thread: int | None
     #: Its message id for each bot.
     ids: dict
+    #: An app may show them for a while after an edit has taken them away.
+    first_buttons: dict = attrs.field(init=False)
+
+    def __attrs_post_init__(self):
+        self.first_buttons = self.buttons
 
     @property
     def text(self):
         return self.fields.get("text", self.fields.get("caption", ""))
+
+    @property
+    def buttons(self):
+        rows = self.fields.get("reply_markup", {}).get("inline_keyboard", ())
+        return {button["text"]: button["callback_data"] for row in rows for button in row}
 
     def seen_by(self, bot, nested=False):
         message = {"message_id": self.ids[bot.id], "chat": self.chat.json, "from": self.sender, **self.fields}
@@ -138,8 +150,7 @@ class Chat:
         return self.moved_to
 
     def press(self, presser, post, label):
-        (row,) = post.fields["reply_markup"]["inline_keyboard"]
-        (data,) = (button["callback_data"] for button in row if button["text"] == label)
+        data = post.first_buttons[label]
         bot = self.world.bots[post.sender["id"]]
         query = {"id": secrets.token_hex(4), "from": presser, "chat_instance": "1", "data": data}
         self.world.push(bot, callback_query=query | {"message": post.seen_by(bot)})
@@ -156,7 +167,7 @@ class World:
         self.bots, self.chats, self.files = {}, [], {}
         #: Every update that was ever queued.
         self.updates = []
-        self.date = 1_798_188_602
+        self.date = int(time.time())
 
     def bot(self, username, **settings):
         bot = FakeBot(7_000_000_000 + 1000 * len(self.bots), username, **settings)

@@ -29,6 +29,11 @@ class Driver(ChannelDriver):
         self.seen[person] += 1
         return unread[0]
 
+    async def press(self, person, option):
+        chat = self.telegram.direct(PEOPLE[person], self.bot)
+        question = [post for post in chat.answers if post.first_buttons][-1]
+        chat.press(PEOPLE[person], question, list(question.first_buttons)[option])
+
     def drafts(self, person):
         drafts = self.telegram.called("sendMessageDraft")
         return [draft["text"] for draft in drafts if draft["chat_id"] == PEOPLE[person]["id"]]

@@ -58,6 +58,7 @@ async def use_every_method(scene, telegram):
             await turn.progress("**so** far")
             await until(lambda: telegram.called("sendMessageDraft"))
             await turn.approve("May I?")
+            await turn.ask_user("Which?", ["this", "that"])
         text = "> **a** *b* ~~c~~ `d` [e](https://example.org)\n```py\nf\n```"
         return Reply(text, [Attachment("a.png", b"\x89PNG"), Attachment("b.txt", b"b")])
 
@@ -71,7 +72,11 @@ async def use_every_method(scene, telegram):
         scene.direct.say(ANN, voice=telegram.file(b"OggS", duration=1))
         (question,) = await until(lambda: scene.direct.answers)
         scene.direct.press(ANN, question, "Allow")
-        await until(lambda: len(telegram.called("sendDocument")) == 2 and telegram.called("editMessageText"))
+        (question,) = await until(lambda: scene.direct.answers[1:])
+        scene.direct.press(ANN, question, "that")
+        await until(
+            lambda: len(telegram.called("sendDocument")) == len(telegram.called("editMessageText")) == 2
+        )
     address = f"127.0.0.1:{free_port()}"
     async with scene.running(webhook_url=f"http://{address}", webhook_listen=address):
         pass

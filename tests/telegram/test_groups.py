@@ -1,6 +1,7 @@
 import pytest
 
 from agentmesh.connector import Kind
+from tests.telegram.fake_rules import Rejected
 from tests.telegram.fake_world import ANN, BOB, STRANGER
 from tests.waiting import until
 
@@ -73,6 +74,35 @@ async def test_an_agent_whose_bot_was_removed_speaks_through_the_other(scene, te
     telegram.refusals.clear()
 
 
+@pytest.mark.parametrize("taken", [1, 2])
+async def test_the_bot_that_takes_a_message_over_repeats_no_part_and_skips_no_word(scene, telegram, taken):
+    group = telegram.group(scene.alpha_bot, scene.beta_bot, type="group")
+    words = [f"w{number}" for number in range(1900)]
+
+    async def alpha(turn):
+        return "@beta_bot list them" if turn.kind == Kind.REQUEST else await until(listed)
+
+    def listed():
+        return any(text.endswith(words[-1]) for text in group.texts) and "Listed."
+
+    async def beta(turn):
+        return " ".join(words)
+
+    def kick(call):
+        posted = [name for name, _ in spoken(group) if name == "beta_bot"]
+        if call.bot is scene.beta_bot and call.method == "sendMessage" and len(posted) == taken:
+            raise Rejected(403, "Forbidden: bot was kicked from the group chat")
+
+    scene.alpha, scene.beta = alpha, beta
+    telegram.before.append(kick)
+    async with scene.running(group, beta_bot=True):
+        group.say(ANN, "@alpha_bot go")
+        await until(lambda: "Listed." in group.texts)
+    _, *parts, _ = spoken(group)
+    assert [name for name, _ in parts] == ["beta_bot"] * taken + ["alpha_bot"] * (3 - taken)
+    assert " ".join(text.removeprefix("[beta]") for _, text in parts).split() == words
+
+
 @BOTH_KINDS
 async def test_a_message_that_opens_with_both_names_runs_each_once(scene, telegram, kind):
     group = telegram.group(scene.alpha_bot, scene.beta_bot, type=kind)
@@ -84,16 +114,17 @@ async def test_a_message_that_opens_with_both_names_runs_each_once(scene, telegr
     assert sorted(name for name, _ in spoken(group)) == ["alpha_bot", "beta_bot"]
 
 
-# In a basic group the bots can't tell that they saw the same message, so each answers a bare command.
-@pytest.mark.parametrize(("kind", "listings"), [("group", 2), ("supergroup", 1)])
-async def test_a_command_that_names_a_bot_is_for_that_bot_alone(scene, telegram, kind, listings):
+@BOTH_KINDS
+async def test_a_command_is_answered_once_and_by_the_bot_that_it_names(scene, telegram, kind):
     group = telegram.group(scene.alpha_bot, scene.beta_bot, type=kind)
     async with scene.running(group, beta_bot=True):
-        for command in ("/help@other_bot", "/help@beta_bot", "/agents"):
+        for command in ("/help@other_bot", "/help@beta_bot", "/agents", "/agents", "/report@other_bot now"):
             group.say(ANN, command)
+        group.say(ANN, "/report@beta_bot today")
         for bot in group.bots:
             await scene.settled(group, bot)
-    assert len(spoken(group)) == 1 + listings
+    assert len(spoken(group)) == 4
+    assert [(turn.agent, turn.text) for turn in scene.turns] == [("beta", "/report@beta_bot today")]
     assert [name for name, text in spoken(group) if "/stop" in text] == ["beta_bot"]
 
 

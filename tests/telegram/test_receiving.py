@@ -37,9 +37,11 @@ async def test_the_commands_are_registered_and_start_is_help(scene):
     async with scene.running():
         scene.direct.say(ANN, "/start")
         (answer,) = await scene.settled()
-        await until(lambda: scene.alpha_bot.commands)
+        await until(lambda: len(scene.alpha_bot.commands) == 4)
     assert "/stop" in answer
-    assert [c["command"] for c in scene.alpha_bot.commands] == ["stop", "new", "agents", "status", "help"]
+    for scope in ("default", "all_private_chats", "all_group_chats", "all_chat_administrators"):
+        menu = [entry["command"] for entry in scene.alpha_bot.commands[scope]]
+        assert menu == ["stop", "steer", "continue", "new", "agents", "status", "usage", "help"]
 
 
 async def test_strangers_are_not_heard_and_the_log_shows_each_id_once(scene, telegram, caplog):
@@ -74,6 +76,7 @@ async def test_odd_updates_are_logged_and_block_nothing(scene, telegram, caplog)
     for message in broken:
         telegram.force(bot, message=message)
     telegram.force(bot, callback_query={})
+    telegram.force(bot, callback_query={"id": "1", "from": ANN, "data": "option:0:x"})
     telegram.force(bot, edited_message=good | {"text": "edited"})
     telegram.force(bot, from_the_future={})
     bot.queue.append({"no": "id"})
@@ -81,7 +84,7 @@ async def test_odd_updates_are_logged_and_block_nothing(scene, telegram, caplog)
     scene.direct.say(ANN, "half \ud83d a pair")
     async with scene.running():
         assert await scene.settled() == ["alpha heard half \ufffd a pair"]
-    assert caplog.text.count("which is malformed") == len(broken) + 1
+    assert caplog.text.count("which is malformed") == len(broken) + 2
     assert caplog.text.count("it is not a new message") == 2
     assert caplog.text.count("it holds nothing that an agent could read") == 1
 
@@ -173,7 +176,7 @@ async def test_documents_and_voice_notes_arrive_with_name_and_type(scene, telegr
     ]
 
 
-@pytest.mark.parametrize(("size", "cause"), [(21 * 2**20, "at most 20 MB"), (1, "send it again")])
+@pytest.mark.parametrize(("size", "cause"), [(2**31, "the mesh takes at most"), (1, "send it again")])
 async def test_a_file_that_cannot_be_fetched_is_told_once_and_the_words_go_on(scene, telegram, size, cause):
     telegram.fail("getFile", BadGateway(), times=99)
     post = scene.direct.say(

@@ -89,17 +89,18 @@ async def test_a_429_pauses_its_chat_and_no_other(scene, telegram, caplog):
     telegram.fail("sendMessage", Rejected(429, "Too Many Requests: retry after 150", retry_after=150))
     telegram.clock.freeze()
     async with scene.running():
-        scene.direct.say(ANN, "one")
+        # Plain words would wait for forwards, and so for the clock.
+        scene.direct.say(ANN, "/one")
         await until(lambda: "pause of 150 s" in caplog.text)
         refused = len(telegram.calls)
         telegram.clock.advance(149)
-        scene.direct.say(ANN, "two")
+        scene.direct.say(ANN, "/two")
         await until(lambda: len(scene.turns) == 2)
-        bobs.say(BOB, "three")
+        bobs.say(BOB, "/three")
         await until(lambda: bobs.texts)
         assert [c for c in telegram.calls[refused:] if c.parameters.get("chat_id") == ANN["id"]] == []
         telegram.clock.thaw()
-        assert await scene.settled() == ["alpha heard one", "alpha heard two"]
+        assert await scene.settled() == ["alpha heard /one", "alpha heard /two"]
 
 
 async def test_a_busy_group_stays_within_its_limit(scene, telegram):

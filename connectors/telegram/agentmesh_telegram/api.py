@@ -9,15 +9,17 @@ from typing import Any
 
 import anyio
 import httpx
+from anyio.streams.file import FileReadStream
 
-from agentmesh.connector import Attachment, ConnectorError, Unavailable, redact
+from agentmesh.connector import MAX_FILE_BYTES, Attachment, ConnectorError, Unavailable, redact
 from agentmesh.kit.delivery import Unanswered
-from agentmesh.kit.downloads import TooLarge, read_at_most
+from agentmesh.kit.downloads import LeftOut, read_at_most
 from agentmesh.kit.http import open_client, reaching
 
 Json = dict[str, Any]
 
-MAX_DOWNLOAD_BYTES = 20 * 1024 * 1024
+TELEGRAMS_SERVER = "https://api.telegram.org"
+_MAX_DOWNLOAD_BYTES = 20 * 1024 * 1024
 _CONNECT_SECONDS = 10
 _TRANSFER_SECONDS = 120
 
@@ -45,6 +47,8 @@ class Api:
         self._client = client
         self._base_url = base_url
         self._token = token
+        #: A self-hosted server may lift Telegram's limit.
+        self.max_download = _MAX_DOWNLOAD_BYTES if base_url == TELEGRAMS_SERVER else MAX_FILE_BYTES
 
     async def call(
         self,
@@ -96,9 +100,14 @@ class Api:
 
     async def download(self, file_id: str) -> bytes:
         try:
-            path = (await self.call("getFile", {"file_id": file_id})).get("file_path", "")
+            # A self-hosted server answers only once it has the whole file.
+            found = await self.call("getFile", {"file_id": file_id}, patience=_TRANSFER_SECONDS)
         except Refusal as refusal:
-            raise TooLarge(str(refusal)) if refusal.says("too big") else refusal from None
+            if refusal.says("too big"):
+                raise LeftOut("Telegram lets a bot fetch at most 20 MB") from None
+            raise
+        if (path := found.get("file_path", "")).startswith("/"):
+            return await self._read_local(anyio.Path(path))
         url = f"{self._base_url}/file/bot{self._token}/{path}"
         with reaching(self._away), anyio.fail_after(_TRANSFER_SECONDS):
             async with self._client.stream("GET", url, timeout=30) as response:
@@ -106,7 +115,24 @@ class Api:
                     raise Unavailable(self._away(f"HTTP {response.status_code}"))
                 if response.status_code != 200:
                     raise Refusal("a download", response.status_code, {"description": "no such file"})
-                return await read_at_most(response.aiter_bytes(), MAX_DOWNLOAD_BYTES)
+                return await read_at_most(response.aiter_bytes(), self.max_download)
+
+    async def _read_local(self, path: anyio.Path) -> bytes:
+        """A self-hosted server in local mode serves no files: it names them on its own disk."""
+        try:
+            path = await path.resolve(strict=True)
+            # It keeps them in a folder named after the token. It must not get to pick just any file here.
+            secret = self._token.partition(":")[2]
+            if any(secret in folder for folder in path.parts[:-1]) and await path.is_file():
+                async with await FileReadStream.from_path(path) as blocks:
+                    return await read_at_most(blocks, self.max_download)
+            cause = "it is not one of this bot's files"
+        except OSError as error:
+            cause = str(error.strerror)
+        raise LeftOut(
+            f"the Bot API server keeps it on its own disk, where the mesh can't read it ({cause}). "
+            "The mesh needs that server's --dir at the same path"
+        )
 
     def _away(self, cause: str) -> str:
         return redact(

@@ -78,6 +78,10 @@ class Bot:
                     )
                 raise
 
+    async def answer_press(self, query_id: str, text: str) -> None:
+        """Ends the button's spinner. Only the presser sees the text."""
+        await self.api.call("answerCallbackQuery", {"callback_query_id": query_id, "text": text or None})
+
     def message_key(self, message: Json, update_id: int) -> str:
         """Names a message. Only in a supergroup do all bots know it by one number."""
         if not message["message_id"]:

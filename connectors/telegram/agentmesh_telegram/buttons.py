@@ -1,4 +1,4 @@
-"""Approvals, as a message with an inline keyboard."""
+"""Questions and approvals, as messages with an inline keyboard."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from agentmesh.connector import Origin, Outbound
 from agentmesh_telegram.api import Json
 from agentmesh_telegram.bot import Bot
 from agentmesh_telegram.delivery import send
-from agentmesh_telegram.entities import NO_PREVIEW
+from agentmesh_telegram.entities import NO_PREVIEW, keyboard
 
 
 @attrs.frozen
@@ -24,11 +24,11 @@ class Buttons:
         await send(self._bot, notice)
 
     async def post(self, origin: Origin, text: str, buttons: Mapping[str, str]) -> Any:
-        row = [{"text": label, "callback_data": value} for label, value in buttons.items()]
-        question = {"text": text, "reply_markup": {"inline_keyboard": [row]}, **NO_PREVIEW}
+        question = {"text": text, "reply_markup": keyboard(buttons), **NO_PREVIEW}
         return await self._bot.call("sendMessage", self._bot.address(origin) | question)
 
     async def close(self, posted: Json, verdict: str) -> None:
-        # An edit without `reply_markup` takes the buttons away.
-        edit = {"chat_id": posted["chat"]["id"], "message_id": posted["message_id"], **NO_PREVIEW}
-        await self._bot.call("editMessageText", edit | {"text": f"{posted['text']}\n\n{verdict}"})
+        # One that was deleted comes without its text. An edit without `reply_markup` takes the buttons away.
+        if "text" in posted:
+            edit = {"chat_id": posted["chat"]["id"], "message_id": posted["message_id"], **NO_PREVIEW}
+            await self._bot.call("editMessageText", edit | {"text": f"{posted['text']}\n\n{verdict}"})

@@ -22,6 +22,7 @@ from agentmesh.connector import (
     Outbound,
     Progress,
     Unavailable,
+    Verdict,
     register_secret,
 )
 from agentmesh.kit.drafts import Drafts
@@ -30,7 +31,7 @@ from agentmesh.kit.http import a_proxy
 from agentmesh.kit.pacing import Clock
 from agentmesh.kit.questions import Questions
 from agentmesh_telegram import delivery, keys
-from agentmesh_telegram.api import Api, Refusal, open_api
+from agentmesh_telegram.api import TELEGRAMS_SERVER, Api, Refusal, open_api
 from agentmesh_telegram.bot import Bot, new_budget
 from agentmesh_telegram.buttons import Buttons
 from agentmesh_telegram.doctor import examine
@@ -41,6 +42,9 @@ from agentmesh_telegram.polling import poll
 from agentmesh_telegram.presence import Presence
 from agentmesh_telegram.reader import Reader
 
+# A menu that another program once set for one of these would hide a default one.
+_MENUS = ("default", "all_private_chats", "all_group_chats", "all_chat_administrators")
+
 
 @attrs.frozen
 class _Connection:
@@ -49,7 +53,6 @@ class _Connection:
     bot: Bot
     tasks: TaskGroup
     drafts: Drafts
-    questions: Questions
 
 
 @attrs.define(kw_only=True, eq=False)
@@ -65,13 +68,14 @@ class Telegram(ChannelConnector):
     groups: tuple[str, ...] = attrs.field(default=(), converter=keys.group_ids)
     #: The bots outside the mesh that are heard.
     allow_bots: tuple[str, ...] = attrs.field(default=(), converter=keys.user_ids)
-    base_url: str = attrs.field(default="https://api.telegram.org", converter=keys.base_url)
+    base_url: str = attrs.field(default=TELEGRAMS_SERVER, converter=keys.base_url)
     proxy: str | None = attrs.field(default=None, converter=a_proxy, repr=False)
     #: Where Telegram pushes updates. None means that the bot polls.
     webhook_url: str | None = attrs.field(default=None, converter=keys.webhook_url)
     webhook_listen: str = attrs.field(default="127.0.0.1:8751", converter=keys.address)
 
     _clock: Clock = attrs.field(init=False, factory=Clock)
+    _questions: Questions = attrs.field(init=False, factory=lambda: Questions(ROOM))
     _connection: _Connection | None = attrs.field(init=False, default=None)
 
     @asynccontextmanager
@@ -80,8 +84,8 @@ class Telegram(ChannelConnector):
             bot = await self._sign_in(api, context)
             async with anyio.create_task_group() as tasks:
                 drafts = Drafts(Presence(bot), tasks, bot.clock, context.log)
-                questions = Questions(Buttons(bot), ROOM, tasks, context.log)
-                self._connection = _Connection(bot, tasks, drafts, questions)
+                self._questions.connect(Buttons(bot), tasks, context.log)
+                self._connection = _Connection(bot, tasks, drafts)
                 tasks.start_soon(_register_commands, bot)
                 try:
                     yield
@@ -113,7 +117,7 @@ class Telegram(ChannelConnector):
             bot, inbox, Gate(bot.context.log, inbox, self.allow, self.allow_bots), connection.tasks
         )
         async with anyio.create_task_group() as downloads:
-            intake = Intake(bot, inbox, reader, connection.questions, downloads)
+            intake = Intake(bot, inbox, reader, self._questions, downloads)
             await intake.load()
             if self.webhook_url is None:
                 await poll(bot, inbox, intake)
@@ -134,8 +138,9 @@ class Telegram(ChannelConnector):
         if self._connection:
             self._connection.drafts.show(progress)
 
-    async def ask_approval(self, approval: Approval) -> bool:
-        return await self._connected().questions.ask(approval)
+    async def ask_approval(self, approval: Approval) -> Verdict:
+        self._connected()
+        return await self._questions.ask(approval)
 
     async def check(self, context: Context) -> list[Finding]:
         return await self._examine(may_poll=True)
@@ -160,6 +165,7 @@ class Telegram(ChannelConnector):
 async def _register_commands(bot: Bot) -> None:
     commands = [{"command": name, "description": text} for name, text in COMMANDS.items()]
     try:
-        await bot.api.call("setMyCommands", {"commands": commands})
+        for scope in _MENUS:
+            await bot.api.call("setMyCommands", {"commands": commands, "scope": {"type": scope}})
     except (Refusal, Unavailable) as error:
         bot.context.log.warning("The commands work, but are missing from the bot's menu. %s", error)

@@ -7,7 +7,8 @@ from collections.abc import Collection
 from typing import Any
 
 from agentmesh.kit.downloads import File
-from agentmesh.kit.styled import encodable
+from agentmesh.kit.filenames import in_text
+from agentmesh.kit.styled import encodable, printable
 from agentmesh_telegram.api import Json
 
 #: The name and type of each kind of file, where the message gives none. An animation is also a document.
@@ -35,6 +36,34 @@ def file_of(message: Json) -> File | None:
             name, media_type = encodable(found.get("file_name", name)), found.get("mime_type", media_type)
             return File(found["file_id"], name, encodable(media_type), int(found.get("file_size", 0)))
     return None
+
+
+def command_of(message: Json) -> tuple[str, str] | None:
+    """The command that the sender opens the message with, and the bot that it names or "", in lower case."""
+    entities = [*message.get("entities", ()), *message.get("caption_entities", ())]
+    for entity in () if "forward_origin" in message else entities:
+        if entity["type"] == "bot_command" and not entity["offset"]:
+            written = (message.get("text") or message["caption"])[1 : entity["length"]]
+            name, _, bot = written.lower().partition("@")
+            return name, bot
+    return None
+
+
+def credited(message: Json, text: str) -> str:
+    """The text as a quotation shows it: with the name of its file, and the author of a forward."""
+    file = file_of(message)
+    lines = [line for line in (text, file and f"[{in_text(file.name)}]") if line]
+    if lines and (origin := message.get("forward_origin")):
+        source = origin.get("sender_user") or origin.get("sender_chat") or origin.get("chat") or {}
+        name = name_of(source) or origin.get("sender_user_name") or "somebody"
+        signature = f" ({origin['author_signature']})" if "author_signature" in origin else ""
+        lines.insert(0, " ".join(printable(f"Forwarded from {name}{signature}:").split()))
+    return "\n".join(lines)
+
+
+def name_of(who: Json) -> str:
+    """Of a user, a group or a channel."""
+    return encodable(who.get("title") or f"{who.get('first_name', '')} {who.get('last_name', '')}".strip())
 
 
 def text_of(message: Json, own_ids: Collection[str]) -> str:

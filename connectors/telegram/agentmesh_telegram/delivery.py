@@ -11,10 +11,11 @@ from agentmesh.connector import Attachment, Kind, Outbound, Unavailable
 from agentmesh.kit.delivery import deliver, start_over
 from agentmesh.kit.filenames import in_text
 from agentmesh.kit.parts import Part, label, parts_of
+from agentmesh.kit.questions import buttons_of
 from agentmesh.kit.styled import Styled, printable, split
 from agentmesh_telegram.api import Json, Refusal
 from agentmesh_telegram.bot import Bot
-from agentmesh_telegram.entities import NO_PREVIEW, ROOM, text_parameters
+from agentmesh_telegram.entities import NO_PREVIEW, ROOM, keyboard, text_parameters
 
 _MAX_PHOTO_BYTES = 10_000_000
 
@@ -27,6 +28,8 @@ async def send(bot: Bot, message: Outbound) -> None:
         address = bot.address(message.origin)
         if number == 0 and message.origin.group and message.kind in (Kind.REPLY, Kind.NOTICE):
             address["reply_parameters"] = bot.reply_to(message.origin.message_id, address["chat_id"])
+        if number == len(parts) - 1:
+            address["reply_markup"] = keyboard(buttons_of(message))
         if isinstance(part, Styled):
             return await _post_text(bot, address, part)
         try:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
+from agentmesh.kit.questions import rows_of
 from agentmesh.kit.styled import Room, Styled
 from agentmesh_telegram.api import Json
 
@@ -26,3 +29,12 @@ def text_parameters(styled: Styled) -> Json:
         for span in sorted(styled.spans, key=lambda span: (span.start, -span.end))
     ]
     return {"text": styled.text, "entities": entities or None}
+
+
+def keyboard(buttons: Mapping[str, str]) -> Json | None:
+    # A phone cuts off the labels of a full row.
+    rows = [
+        [{"text": label, "callback_data": buttons[label]} for label in row]
+        for row in rows_of(buttons, width=32, most=4)
+    ]
+    return {"inline_keyboard": rows} if rows else None

@@ -5,23 +5,24 @@ from __future__ import annotations
 import json
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 import anyio
 from anyio.abc import TaskGroup
 
 from agentmesh.connector import BusError, Inbound, Inbox
+from agentmesh.kit.bundles import Bundle, Piece, bundle
 from agentmesh.kit.downloads import File
-from agentmesh.kit.questions import Questions
+from agentmesh.kit.questions import Questions, choice_of
 from agentmesh_telegram.api import Json
 from agentmesh_telegram.bot import Bot
-from agentmesh_telegram.bundles import Bundle, Piece, bundle
 from agentmesh_telegram.reader import Reader
 
 #: Telegram remembers the last choice that any program made, so every request states it.
 ALLOWED_UPDATES = ("message", "callback_query")
 
-#: How long an album or a paste waits for its next piece.
-_JOIN_SECONDS = 1.0
+# A poll that is repeated within half a second gets only one update.
+_REST_SECONDS = 0.6
 _RETRY_SECONDS = 5
 _SETTLED_KEY, _KEPT_KEY = "bundles", "waiting"
 # Telegram replays at most one batch, of a hundred updates.
@@ -63,6 +64,7 @@ class Intake:
             with self._skipping(update):
                 if piece := await self._sort(update):
                     self.waiting.setdefault(update["update_id"], piece)
+                    self._end_rests()
 
     async def advance(self) -> None:
         """Submits what need not wait, and begins the downloads. Call it again after ``rest``."""
@@ -73,7 +75,7 @@ class Intake:
             pieces = [piece for piece in self.waiting.values() if piece.chat not in held]
             for each in bundle(pieces, self._settled):
                 last = each.pieces[-1]
-                if last.chat not in held and not (each.open and now - last.seen < _JOIN_SECONDS):
+                if last.chat not in held and not (each.open and now - last.seen < last.patience):
                     await self._take(each)
                     held.update(self._downloading)
 
@@ -82,7 +84,7 @@ class Intake:
         with anyio.CancelScope() as scope:
             self._resting.add(scope)
             try:
-                await self._bot.clock.sleep(_JOIN_SECONDS)
+                await self._bot.clock.sleep(_REST_SECONDS)
             finally:
                 self._resting.remove(scope)
 
@@ -107,12 +109,11 @@ class Intake:
     async def _sort(self, update: Json) -> Piece | None:
         if "callback_query" in update:
             query = update["callback_query"]
-            answer = {"callback_query_id": query["id"]}
-            self._questions.press(
-                query.get("data", ""),
-                str(query["from"]["id"]),
-                lambda text: self._bot.api.call("answerCallbackQuery", answer | {"text": text}),
-            )
+            reply = partial(self._bot.answer_press, query["id"])
+            # An answer keeps its place among the chat's messages, and is confirmed only once it is stored.
+            if choice_of(query.get("data", "")) and (piece := self._reader.piece(update)):
+                return piece
+            self._questions.press(query.get("data", ""), str(query["from"]["id"]), reply)
         elif "message" not in update:
             self._bot.context.log.info("Skipped update %s: it is not a new message.", update["update_id"])
         elif not await self._bot.groups.follow(update["message"]):
@@ -122,9 +123,7 @@ class Intake:
     async def _take(self, joined: Bundle) -> None:
         inbound, first = None, joined.pieces[0]
         with self._skipping(first.update):
-            inbound, files = self._reader.read(
-                joined.key, [piece.update["message"] for piece in joined.pieces]
-            )
+            inbound, files = await self._reader.read(joined)
             if inbound is None:
                 self._bot.context.log.info(
                     "Skipped update %s: it holds nothing that an agent could read.", first.update["update_id"]
@@ -147,17 +146,23 @@ class Intake:
                 self._bot.context.log.warning("A message with files is not stored yet. %s", error)
                 await self._bot.clock.sleep(_RETRY_SECONDS)
         self._downloading.remove(joined.pieces[0].chat)
+        self._end_rests()
+
+    def _end_rests(self) -> None:
         for scope in self._resting:
             scope.cancel()
 
     async def _submit(self, joined: Bundle, inbound: Inbound | None) -> None:
-        if inbound and joined.pieces[0].expects_more:
+        if inbound and joined.pieces[0].patience:
             async with self._writing:
                 settled = {**self._settled, **{piece.key: joined.key for piece in joined.pieces}}
                 latest = list(settled.items())[-_SETTLED_PIECES:]
                 await self._store.put(_SETTLED_KEY, latest, expires=True)
                 self._settled = dict(latest)
-        if inbound:
+        if inbound and (query := joined.pieces[0].update.get("callback_query")):
+            reply = partial(self._bot.answer_press, query["id"])
+            await self._questions.answer(self._inbox, inbound, query["message"], reply)
+        elif inbound:
             await self._inbox.submit(inbound)
         async with self._writing:
             # By key, since a message that came twice is in its bundle once.

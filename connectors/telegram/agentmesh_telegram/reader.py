@@ -4,19 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import attrs
 from anyio.abc import TaskGroup
 
-from agentmesh.connector import BusError, ConnectorError, Inbound, Inbox, Outbound, Unavailable
-from agentmesh.kit.downloads import Downloads, File, naming
+from agentmesh.connector import (
+    COMMANDS,
+    MAX_FILES,
+    BusError,
+    ConnectorError,
+    Inbound,
+    Inbox,
+    Outbound,
+    Unavailable,
+)
+from agentmesh.kit.bundles import Bundle, Piece
+from agentmesh.kit.downloads import Downloads, File, RecentFiles, naming
+from agentmesh.kit.fingerprints import Fingerprints
 from agentmesh.kit.gate import Gate
 from agentmesh.kit.parts import author
+from agentmesh.kit.questions import choice_of
 from agentmesh.kit.styled import encodable
-from agentmesh_telegram.api import MAX_DOWNLOAD_BYTES, Json
+from agentmesh_telegram.api import Json
 from agentmesh_telegram.bot import Bot
-from agentmesh_telegram.bundles import Piece
-from agentmesh_telegram.content import file_of, text_of
+from agentmesh_telegram.content import command_of, credited, file_of, name_of, text_of
 from agentmesh_telegram.delivery import send
-from agentmesh_telegram.entities import units
+from agentmesh_telegram.entities import ROOM, units
+
+_PLACE = ("chat", "date", "message_thread_id", "is_topic_message")
 
 
 def _topic_of(message: Json) -> int | None:
@@ -27,7 +41,21 @@ def _topic_of(message: Json) -> int | None:
 def _replied_to(message: Json) -> Json:
     """In a topic, a message that replies to nothing seems to reply to the topic's creation."""
     replied: Json = message.get("reply_to_message", {})
-    return {} if "forum_topic_created" in replied else replied
+    return replied if replied and "forum_topic_created" not in replied else message.get("external_reply", {})
+
+
+def _message_in(update: Json) -> Json:
+    """The press of a button counts as a message with no words and no number, in the place of its question."""
+    if (query := update.get("callback_query")) is None:
+        return dict(update["message"])
+    return {key: query["message"][key] for key in _PLACE if key in query["message"]} | {
+        "from": query["from"],
+        "message_id": 0,
+    }
+
+
+def _is_own(message: Json) -> bool:
+    return "forward_origin" not in message
 
 
 class Reader:
@@ -38,18 +66,23 @@ class Reader:
         self._inbox = inbox
         self._gate = gate
         self._tasks = tasks
+        self._fingerprints = Fingerprints()
+        self._recent = RecentFiles(bot.context.store)
         self._downloads = Downloads(
             platform="Telegram",
-            max_bytes=MAX_DOWNLOAD_BYTES,
+            max_bytes=bot.api.max_download,
             fetch=bot.api.download,
             clock=bot.clock,
             log=bot.context.log,
         )
 
     def piece(self, update: Json) -> Piece | None:
-        """None for a message that is not to be heard."""
-        message = update["message"]
+        """None for a message that is not to be heard, or is a command for another bot."""
+        message = _message_in(update)
         if not self._admits(message):
+            return None
+        command = command_of(message)
+        if command and command[1] not in ("", self._bot.username.lower()):
             return None
         return Piece(
             update=update,
@@ -58,8 +91,12 @@ class Reader:
             source=(_topic_of(message), int(message["from"]["id"])),
             date=int(message["date"]),
             album=message.get("media_group_id"),
-            length=units(encodable(message.get("text", ""))),
-            command=any(e["type"] == "bot_command" and not e["offset"] for e in message.get("entities", ())),
+            text=bool(message.get("text")),
+            # Apps cut a paste at a line or a word, as early as half way to the limit.
+            long=units(encodable(message.get("text", ""))) >= ROOM.length // 2,
+            command=command is not None,
+            forward=not _is_own(message),
+            reply=bool(_replied_to(message)),
             seen=self._bot.clock.now(),
         )
 
@@ -75,39 +112,59 @@ class Reader:
             )
         return self._gate.admits(str(message["from"]["id"]), bot=message["from"]["is_bot"])
 
-    def read(self, key: str, messages: Sequence[Json]) -> tuple[Inbound | None, Sequence[File]]:
+    async def read(self, joined: Bundle) -> tuple[Inbound | None, Sequence[File]]:
         """The message, and the files to fetch for it. None if it says nothing, as when someone has joined."""
-        first, own_ids = messages[0], self._inbox.own_ids()
-        chat, sender, replied = first["chat"], first["from"], _replied_to(first)
-        said = [text_of(message, own_ids) for message in messages if "forward_origin" not in message]
-        forwarded = [text_of(message, own_ids) for message in messages if "forward_origin" in message]
+        messages = [_message_in(piece.update) for piece in joined.pieces]
+        if choice := choice_of(joined.pieces[0].update.get("callback_query", {}).get("data", "")):
+            press = self._inbound(joined.key, messages[0], ())
+            return attrs.evolve(press, answers=choice[0], option=choice[1], fingerprint=None), ()
         files = [file for message in messages if (file := file_of(message))]
-        if not (any(said) or any(forwarded) or files):
+        if not (files or any(text_of(message, ()) for message in messages)):
             return None, ()
+        # The comment, if there is one, tells who is meant and what is replied to.
+        main = next((message for message in messages if _is_own(message)), messages[0])
+        inbound, sent = self._inbound(joined.key, main, messages), joined.pieces[0].date
+        if not self._inbox.addressed(inbound):
+            if files and inbound.group:
+                await self._recent.note(inbound, files, sent)
+            return naming(inbound, [file for m in messages if _is_own(m) and (file := file_of(m))]), ()
+        # A /stop must not wait for a file that it has no use for.
+        if (command_of(main) or ("",))[0] not in COMMANDS:
+            earlier = await self._recent.take(inbound, sent) if inbound.group else []
+            files = [*earlier, *files, *filter(None, [file_of(_replied_to(main))])]
+        return inbound, [*{file.id: file for file in files}.values()][-MAX_FILES:]
 
+    def _inbound(self, key: str, main: Json, messages: Sequence[Json]) -> Inbound:
+        own_ids, chat, sender, replied = self._inbox.own_ids(), main["chat"], main["from"], _replied_to(main)
+        said = "\n".join(
+            filter(None, (text_of(message, own_ids) for message in messages if _is_own(message)))
+        )
+        quoted = [
+            credited(message, text_of(message, own_ids)) for message in messages if not _is_own(message)
+        ]
+        if replied.get("message_id") not in [message["message_id"] for message in messages]:
+            quoted.insert(0, credited(replied, text_of(main.get("quote", replied), own_ids)))
         # A bot that replies to all that we post must not be taken to be calling.
         replied_peer = None if sender["is_bot"] or "from" not in replied else str(replied["from"]["id"])
         agent = (
             author(replied.get("text") or replied.get("caption") or "") if replied_peer in own_ids else None
         )
-        if replied_peer not in own_ids and (file := file_of(replied)):
-            files.append(file)
-        inbound = Inbound(
-            text="\n".join(filter(None, said)),
-            quoted="\n".join(filter(None, [text_of(first.get("quote", replied), own_ids), *forwarded])),
+        alike = (chat["id"], sender["id"], main["date"], said)
+        return Inbound(
+            text=said,
+            quoted="\n".join(filter(None, quoted)),
             peer=sender["id"],
-            name=encodable(f"{sender.get('first_name', '')} {sender.get('last_name', '')}".strip()),
+            name=name_of(sender),
             group=None if chat["type"] == "private" else self._bot.groups.known_as(chat["id"]),
-            thread=_topic_of(first),
+            thread=_topic_of(main),
             id=key,
-            shared_id=chat["type"] == "supergroup" and bool(first["message_id"]),
+            shared_id=chat["type"] == "supergroup" and bool(main["message_id"]),
+            sent=int(main["date"]),
+            fingerprint=self._fingerprints.of(key, *alike) if chat["type"] == "group" else None,
             bot=bool(sender["is_bot"]),
             replied_agent=agent if agent and self._inbox.is_agent_name(agent) else None,
             replied_peer=replied_peer,
         )
-        if files and not self._inbox.addressed(inbound):
-            return naming(inbound, files), ()
-        return inbound, files
 
     async def with_files(self, inbound: Inbound, files: Sequence[File]) -> Inbound:
         whole, notice = await self._downloads.attach(inbound, files)

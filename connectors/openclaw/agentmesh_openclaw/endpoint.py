@@ -17,6 +17,7 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 
 from agentmesh import values
+from agentmesh.kit.proxies import proxy_for
 from agentmesh_openclaw.connection import Connection, hang_up
 from agentmesh_openclaw.device import Device
 from agentmesh_openclaw.frames import decode
@@ -82,7 +83,7 @@ class Endpoint:
                 socket = await connect(
                     self.url,
                     ssl=self._tls_context(),
-                    proxy=None if self.is_loopback else True,
+                    proxy=proxy_for(self.url),
                     open_timeout=None,
                     ping_interval=None,  # The gateway's ticks show that it is alive.
                     max_size=_MAX_INCOMING_BYTES,

@@ -58,6 +58,8 @@ class Conversation:
     _patience: Patience
     _messages: list[dict[str, Any]] = attrs.field(init=False, factory=list)
     _draft: str = attrs.field(init=False, default="")
+    #: The length of the text that the draft was made from.
+    _drafted: int = attrs.field(init=False, default=0)
     _over_budget: Refused | None = attrs.field(init=False, default=None)
 
     async def answer(self) -> str:
@@ -81,7 +83,7 @@ class Conversation:
                 limit = self._model.max_tool_rounds
                 raise AgentError(f"The model kept calling tools (max_tool_rounds = {limit}).")
             self._messages.append(completion.as_sent())
-            self._draft = ""
+            self._draft, self._drafted = "", 0
             for call in completion.calls:
                 result = await self._run(call)
                 self._messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
@@ -151,7 +153,11 @@ class Conversation:
             self._over_budget = refusal
 
     async def _show(self, completion: Completion) -> None:
-        starts_thinking = self._starts_thinking(completion)
+        # Each draft reads the whole text, so a long one is not made again for every token.
+        if abs(len(completion.text) - self._drafted) <= self._drafted // 200:
+            await self._turn.progress("")
+            return
+        self._drafted, starts_thinking = len(completion.text), self._starts_thinking(completion)
         draft = without_thinking(completion.text, whole=False, starts_thinking=starts_thinking).text
         if self._draft and not draft:
             # What was shown has turned out to be thinking, and only other text takes its place.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect
 
 import attrs
 
@@ -33,7 +34,8 @@ _REST_OF_A_FENCE = re.compile(r"[^`<\n]{0,80}(\n|$)")
 _QUOTED = re.compile(r"[`\"'“‘「][`\"'”’」]")
 _MID_SENTENCE = re.compile(r"[\w,] ")
 _GOES_ON = re.compile(r" [a-z(]|[.,;:)?!]")
-_OPEN_SENTENCE = re.compile(r"[\w,:：] ?$")
+_OPEN_SENTENCE = re.compile(r"[\w,:：] ?\Z")
+_NOTHING = re.compile(r"\s*")
 
 
 @attrs.frozen
@@ -51,66 +53,67 @@ def without_thinking(text: str, *, whole: bool = True, starts_thinking: bool = F
         text = _without_half_a_tag(text)
     if not _TAG.search(text):
         return Answer("" if starts_thinking and not whole else text)
-    kept, at, thought, began_in_thought = "", 0, False, False
+    closers = [tag for tag in _TAG.finditer(text) if tag[0].lower() not in _CLOSER_OF]
+    at, thought, began_in_thought = 0, False, False
     if starts_thinking and not _opens_with_a_tag(text):
-        if end := next((tag for tag in _closers(text, 0) if not _is_spoken_of(tag)), None):
+        if end := next((tag for tag in closers if not _is_spoken_of(tag)), None):
             at, thought, began_in_thought = end.end(), True, True
         elif not whole:
             return Answer("")
+    kept: list[str] = []
     elements: set[str] = set()
+    has_begun = False
     while found := _TAG_OR_CODE.search(text, at):
-        kept, at, tag = kept + text[at : found.start()], found.end(), found[0].lower()
+        kept.append(text[at : found.start()])
+        at, tag, has_begun = found.end(), found[0].lower(), has_begun or bool(kept[-1].strip())
         if tag[0] in "`~\n":
             at = _end_of_code(found, whole)
         elif tag not in _CLOSER_OF:
             if tag not in elements and not _is_spoken_of(found):
                 # A second closing tag after the answer is only a stray one.
-                kept = kept if thought and not text[at:].strip() else ""
+                if not (thought and _NOTHING.fullmatch(text, at)):
+                    kept, has_begun = [], False
                 began_in_thought, thought = began_in_thought or not thought, True
                 continue
-        elif tag in _LEADING_TAGS and kept.strip():
+        elif tag in _LEADING_TAGS and has_begun:
             elements.add(_CLOSER_OF[tag])
-        elif (after := _end_of_thought(found, kept, whole)) is not None:
+        elif not (has_begun and _is_spoken_of(found)) and (after := _end_of_thought(found, closers, whole)):
             at, thought = after, True
             continue
-        kept += text[found.start() : at]
-    kept += text[at:]
-    return Answer(kept.strip() if thought else kept, began_in_thought)
+        kept.append(text[found.start() : at])
+        has_begun = True
+    answer = "".join(kept) + text[at:]
+    return Answer(answer.strip() if thought else answer, began_in_thought)
 
 
-def _end_of_thought(opener: re.Match[str], before: str, whole: bool) -> int | None:
+def _end_of_thought(opener: re.Match[str], closers: list[re.Match[str]], whole: bool) -> int | None:
     """None if the tag is only a word of the answer."""
-    text = opener.string
-    if before.strip() and _is_spoken_of(opener):
-        return None
-    closers = _closers(text, opener.end())
-    own = [tag for tag in closers if tag[0].lower() == _CLOSER_OF[opener[0].lower()]]
-    if end := next((tag for tag in own if not _is_spoken_of(tag)), None):
-        return end.end()
-    if whole and closers:
-        return (own or closers)[-1].end()
-    return None if whole and _OPEN_SENTENCE.search(before[-2:].replace("\n", ".")) else len(text)
+    text, start, last_own = opener.string, opener.start(), None
+    for index in range(bisect(closers, start, key=lambda tag: tag.start()), len(closers)):
+        if closers[index][0].lower() == _CLOSER_OF[opener[0].lower()]:
+            last_own = closers[index]
+            if not _is_spoken_of(last_own):
+                return last_own.end()
+    if whole and closers and closers[-1].start() > start:
+        return (last_own or closers[-1]).end()
+    return None if whole and _OPEN_SENTENCE.search(text, max(0, start - 2), start) else len(text)
 
 
 def _end_of_code(mark: re.Match[str], whole: bool) -> int:
     text, start = mark.string, mark.end()
-    if mark[0][0] == "\n":
+    if mark[0][0] == "\n" or _APOSTROPHE.match(text, mark.start()):
         return start
-    if _APOSTROPHE.match(text, mark.start()):
+    is_fence = len(mark[0]) >= 3 and _REST_OF_A_FENCE.match(text, start)
+    end = text.find(mark[0], start)
+    if not is_fence and "\n" in text[start : end if end >= 0 else None]:
         return start
-    is_fence = len(mark[0]) >= 3 and bool(_REST_OF_A_FENCE.match(text, start))
-    limit = len(text) if is_fence or (line_end := text.find("\n", start)) < 0 else line_end
-    if (end := text.find(mark[0], start, limit)) >= 0:
+    if end >= 0:
         return end + len(mark[0])
-    if is_fence and whole:
-        # A block that is never closed is code, unless the thinking that it stood in ends.
-        tag = _TAG.search(text, start)
-        return start if tag and tag[0].lower() not in _CLOSER_OF else limit
-    return limit if limit == len(text) and not whole else start
-
-
-def _closers(text: str, start: int) -> list[re.Match[str]]:
-    return [tag for tag in _TAG.finditer(text, start) if tag[0].lower() not in _CLOSER_OF]
+    if not whole:
+        return len(text)
+    # A block that is never closed is code, unless the thinking that it stood in ends.
+    tag = is_fence and _TAG.search(text, start)
+    return len(text) if tag and tag[0].lower() in _CLOSER_OF else start
 
 
 def _opens_with_a_tag(text: str) -> bool:

@@ -76,3 +76,7 @@ def test_untidy_thinking_goes_too(text, answer):
 )
 def test_a_tag_in_code_or_spoken_of_stays(text):
     assert without_thinking(text).text == text
+
+
+def test_a_model_that_repeats_itself_for_long_is_read_to_its_end():
+    assert without_thinking("<think>a</think>b" * 10_000).text == "b" * 10_000

@@ -46,7 +46,9 @@ class Command(AgentConnector):
     command: tuple[str, ...] = attrs.field(converter=_command)
     env: Mapping[str, str] = attrs.field(factory=dict, converter=values.variables, repr=False)
     #: The most that the program writes to ``$AGENTMESH_USAGE``.
-    usage: Literal["none", "tokens", "cost"] = "none"
+    usage: Literal["none", "tokens", "cost"] = attrs.field(
+        default="none", validator=attrs.validators.in_(("none", "tokens", "cost"))
+    )
     _context: Context = attrs.field(init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:

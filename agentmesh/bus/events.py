@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
+import anyio
+
+from agentmesh.bus.nats.bulk import read_range
 from agentmesh.bus.nats.layout import Layout, token
 from agentmesh.bus.nats.streams import Streams
 from agentmesh.bus.nats.wire import Wire
@@ -15,6 +18,8 @@ from agentmesh.tasks import Flag
 
 # Capitals, so that no chain's token is the same.
 _NO_CHAIN = "NONE"
+# Turns run meanwhile.
+_DECODED_AT_ONCE = 100
 
 
 class EventLog:
@@ -63,6 +68,34 @@ class EventLog:
 
         async with self._wire.subscription(subject, published.set):
             yield events(after)
+
+    async def bounds(self) -> tuple[int, int]:
+        """The sequences of the first and the last event that are stored."""
+        state = await self._streams.state(self._stream)
+        return state["first_seq"], state["last_seq"]
+
+    async def at(self, seq: int) -> Event | None:
+        stored = await self._streams.next(self._stream, self._stream.subject(">"), seq - 1)
+        with suppress(Unreadable):
+            return decode(Event, stored.data) if stored and stored.seq == seq else None
+        return None
+
+    async def between(self, types: Iterable[str], after: int, through: int) -> list[tuple[int, Event]]:
+        """The events of these types with their sequences, in order, and for few requests."""
+        events = {}
+        for type in types:
+            subject = self._stream.subject(f"{type}.*")
+            for stored in await read_range(self._wire, self._streams, self._stream, subject, after, through):
+                with suppress(Unreadable):
+                    events[stored.seq] = decode(Event, stored.data)
+                if len(events) % _DECODED_AT_ONCE == 0:
+                    await anyio.lowlevel.checkpoint()
+        return sorted(events.items())
+
+    async def last_before(self, time: float) -> int:
+        """The sequence after which the events are from this time on."""
+        first, last = await self.bounds()
+        return await self._last_before(time, max(first - 1, 0), last)
 
     async def _last_before(self, since: float, low: int, high: int) -> int:
         while low < high:

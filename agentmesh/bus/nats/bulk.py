@@ -1,0 +1,92 @@
+"""Reads many messages of a stream with few requests, through a consumer that lasts for one read."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+import anyio
+import orjson
+from nats.aio.msg import Msg
+
+from agentmesh.bus.nats.layout import Stream
+from agentmesh.bus.nats.streams import ApiError, Stored, Streams
+from agentmesh.bus.nats.wire import Wire, status_of
+from agentmesh.errors import BusError
+from agentmesh.tasks import Flag
+
+# Over fewer sequences than this, a consumer would take more requests than it saves.
+_FEWEST = 24
+_BATCH = 1000
+_SILENCE = 3.0
+_LIFE_IF_ABANDONED = 30 * 10**9
+
+
+async def read_range(
+    wire: Wire, streams: Streams, stream: Stream, subject: str, after: int, through: int
+) -> list[Stored]:
+    """All messages of a subject between two sequences, in order."""
+    found: list[Stored] = []
+    may_pull = True
+    # Only the leader's word ends the read, since a consumer may be on a replica that lags.
+    while after < through and (first := await streams.next(stream, subject, after)) and first.seq <= through:
+        found.append(first)
+        if may_pull and through - first.seq >= _FEWEST:
+            try:
+                found += [one async for one in _pull(wire, streams, stream, subject, first.seq, through)]
+            except ApiError:
+                # The account may have no consumer to spare.
+                may_pull = False
+        after = found[-1].seq
+    return found
+
+
+async def _pull(
+    wire: Wire, streams: Streams, stream: Stream, subject: str, after: int, through: int
+) -> AsyncIterator[Stored]:
+    """The first of those messages, with no gap: it ends early if a delivery is lost."""
+    config = {
+        "filter_subject": subject,
+        "deliver_policy": "by_start_sequence",
+        "opt_start_seq": after + 1,
+        "ack_policy": "none",
+        "inactive_threshold": _LIFE_IF_ABANDONED,
+        "num_replicas": 1,
+        "mem_storage": True,
+    }
+    made = await streams.api(f"CONSUMER.CREATE.{stream.name}", {"stream_name": stream.name, "config": config})
+    consumer, delivered = f"{stream.name}.{made['name']}", 0
+    size = min(_BATCH, made["config"].get("max_batch", _BATCH))
+    try:
+        while True:
+            batch = await _batch(wire, consumer, size)
+            for message in batch:
+                sequence, delivered = message.metadata.sequence, delivered + 1
+                if sequence.consumer != delivered or sequence.stream > through:
+                    return
+                yield Stored(sequence.stream, message.subject, message.data)
+            if len(batch) < size:
+                return
+    finally:
+        with anyio.move_on_after(1, shield=True), suppress(BusError):
+            await streams.api(f"CONSUMER.DELETE.{consumer}")
+
+
+async def _batch(wire: Wire, consumer: str, size: int) -> list[Msg]:
+    inbox, arrived = wire.client.new_inbox(), Flag()
+    messages: list[Msg] = []
+    has_ended = False
+
+    def take(message: Msg) -> None:
+        nonlocal has_ended
+        if not status_of(message):
+            messages.append(message)
+        has_ended = bool(status_of(message)) or len(messages) == size
+        arrived.set()
+
+    async with wire.subscription(inbox, take):
+        request = orjson.dumps({"batch": size, "no_wait": True})
+        await wire.publish(f"$JS.API.CONSUMER.MSG.NEXT.{consumer}", request, reply=inbox)
+        while not has_ended and await arrived.wait(_SILENCE):
+            pass
+    return messages

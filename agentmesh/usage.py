@@ -40,6 +40,11 @@ def dollars_text(amount: int) -> str:
     return f"{whole}.{f'{part:09}'.rstrip('0'):0<2}"
 
 
+def cost_text(cost: float) -> str:
+    """Rounded for reading, but never to nothing."""
+    return "<$0.0001" if 0 < cost < 0.0001 else f"${cost:,.{4 if cost < 1 else 2}f}"
+
+
 @attrs.frozen(kw_only=True)
 class Usage:
     """What some turns used. A figure that no turn gave is None."""
@@ -57,12 +62,17 @@ class Usage:
         counts = (("in", self.input_tokens), ("out", self.output_tokens), ("cached", self.cached_tokens))
         tokens = ", ".join(f"{count:,} {name}" for name, count in counts if count is not None)
         parts = [f"tokens {tokens or 'unknown'}"]
-        parts.append(
-            "cost unknown" if self.cost is None else f"cost ${self.cost:,.{4 if self.cost < 1 else 2}f}"
-        )
+        parts.append("cost unknown" if self.cost is None else f"cost {cost_text(self.cost)}")
         if self.cost is not None and self.unknown_turns:
             parts.append(f"{self.unknown_turns} turn{'s' * (self.unknown_turns > 1)} of unknown cost")
         return "; ".join(parts)
+
+
+@attrs.frozen(kw_only=True)
+class UsageRow(Usage):
+    """The usage of one agent, peer, day or model."""
+
+    key: str
 
 
 @attrs.frozen(kw_only=True)

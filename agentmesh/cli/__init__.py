@@ -26,6 +26,7 @@ from agentmesh.cli import (
     tail,
     trace,
     up,
+    usage,
 )
 
 __all__ = ["main"]
@@ -45,6 +46,7 @@ _COMMANDS: dict[str, exits.Command] = {
     "dashboard": dashboard.dashboard,
     "tail": tail.tail,
     "trace": trace.trace,
+    "usage": usage.usage,
     "stop": stop.stop,
     "sessions": sessions.sessions,
     "sessions reset": sessions.reset,

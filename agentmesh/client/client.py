@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from decimal import Decimal
+from typing import Literal
 
 import anyio
 import attrs
@@ -31,9 +32,10 @@ from agentmesh.result import Result
 from agentmesh.routing.directory import AgentCard
 from agentmesh.routing.limits import NO_CAPS, Caps
 from agentmesh.settings import MeshSettings
+from agentmesh.spending.reports import reports
 from agentmesh.status import MeshStatus, Session
 from agentmesh.tasks import Apart
-from agentmesh.usage import Budget
+from agentmesh.usage import Budget, UsageRow
 
 Id = str | int
 
@@ -242,6 +244,12 @@ class Client:
         """Current and earlier sessions, the most recently used first."""
         name = agent and (await self._services.intake.find(agent)).name
         return await sessions.list_sessions(self._services.bus, name)
+
+    async def usage(
+        self, by: Literal["agent", "peer", "day", "model"] = "agent", *, since: float | None = None
+    ) -> list[UsageRow]:
+        """What all turns have used, or those from the time ``since``. A distant one counts its whole day."""
+        return (await reports(self._services.ledger, [by], since))[0].rows
 
     def events(
         self,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +13,8 @@ from agentmesh.client.client import Client
 from agentmesh.errors import BusError, UnknownAgent
 from agentmesh.hosting.tools import unreachable
 from agentmesh.routing.directory import Directory
+from agentmesh.spending.pages import DAY
+from agentmesh.spending.reports import Report, reports
 
 
 class DoorClient(Client):
@@ -50,6 +53,10 @@ class DoorClient(Client):
         except BusError as error:
             return unreachable(error)
         return await self._services.tools.call(source, name, arguments)
+
+    async def usage_today(self) -> list[Report]:
+        """By agent, and by peer."""
+        return await reports(self._services.ledger, ["agent", "peer"], time.time() // DAY * DAY)
 
     async def backlog(self) -> dict[tuple[str, str], int]:
         """How many messages wait or run, by role and name."""

@@ -12,6 +12,7 @@ from agentmesh.control.guidance import Guidance
 from agentmesh.control.stops import Stops
 from agentmesh.hosting.tools import Tools
 from agentmesh.spending.daily import DailyBudgets
+from agentmesh.spending.ledger import Ledger
 
 
 class Services:
@@ -28,6 +29,7 @@ class Services:
         self.stops = Stops(engine)
         self.guidance = Guidance(engine, self.stops)
         self.daily = DailyBudgets(bus)
+        self.ledger = Ledger(bus)
         self.failed = Failed(engine, self.intake)
 
     @classmethod

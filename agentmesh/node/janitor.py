@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import time
+from contextlib import suppress
 from functools import partial
+
+import anyio
 
 from agentmesh.bus.mail.mailboxes import Cursor, Owner, agent_mailbox, chat_mailbox
 from agentmesh.bus.roll_call import call_the_roll
 from agentmesh.control import presence
 from agentmesh.envelope import Envelope
-from agentmesh.errors import Reason
+from agentmesh.errors import BusError, Reason
 from agentmesh.hosting.services import Services
 from agentmesh.node.forgetting import Forgetter
 from agentmesh.node.trimming import Trimmer
@@ -19,6 +22,7 @@ from agentmesh.values import duration_text
 # A node that misses one roll call may only be busy.
 _ROUNDS_UNTIL_DOWN = 2
 _TIDY_EVERY = 5.0
+_TIME_FOR_LAST_FOLD = 2.0
 
 
 class Janitor:
@@ -34,6 +38,7 @@ class Janitor:
         self._rounds_down: dict[Owner, int] = {}
         self._trimmer = Trimmer(self._bus.mailboxes)
         self._forgetter = Forgetter(self._bus, retention)
+        self._is_oldest = False
         self._tidied = 0.0
         self._caught_up = True
         self._told: dict[Owner, int] = {}
@@ -45,7 +50,8 @@ class Janitor:
             Owner(c.role, c.name) for node in nodes if node.id != self._node for c in node.connectors
         )
         await self._bus.mailboxes.forgotten.refresh()
-        if not nodes or nodes[0].id != self._node:
+        self._is_oldest = bool(nodes) and nodes[0].id == self._node
+        if not self._is_oldest:
             self._rounds_down.clear()
             return
         await self._tidy()
@@ -59,6 +65,17 @@ class Janitor:
                     await self._tell_origins(owner, problem)
                 if problem == presence.NO_NODE:
                     await self._expire(owner)
+
+    async def keep_accounts(self) -> None:
+        """A chore of its own, so that a long fold holds up no other, and no other's fault stops it."""
+        if self._is_oldest:
+            await self._services.ledger.fold_if_due(self._retention)
+
+    async def close_accounts(self) -> None:
+        """As the node stops: the events may have expired by the time that one runs again."""
+        if self._bus.wire.client.is_connected:
+            with anyio.move_on_after(_TIME_FOR_LAST_FOLD), suppress(BusError):
+                await self._services.ledger.fold()
 
     async def _tidy(self) -> None:
         due = time.monotonic() - self._tidied > _TIDY_EVERY

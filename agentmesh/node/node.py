@@ -44,6 +44,7 @@ from agentmesh.tasks import background, every
 log = get_logger("agentmesh")
 
 _JANITOR_EVERY = 1.0
+_ACCOUNTS_EVERY = 5.0
 _INSPECT_EVERY = 10.0
 _REDECLARE_EVERY = 900.0
 _TIME_FOR_LAST_REPLIES = 2.0
@@ -120,6 +121,8 @@ class Node:
             self._start_chores(tasks)
             yield
             await _together(runner.stop for runner in self._runners)
+            if self.config.mesh.state_dir or self.config.nats.url:
+                await self._janitor.close_accounts()
 
     async def drain(self, grace: float) -> None:
         """Lets running turns go on for ``grace`` seconds, delivers their replies, and hands the rest back."""
@@ -165,6 +168,7 @@ class Node:
 
     def _start_chores(self, tasks: TaskGroup) -> None:
         tasks.start_soon(every, _JANITOR_EVERY, self._keep_house)
+        tasks.start_soon(every, _ACCOUNTS_EVERY, self._janitor.keep_accounts)
         tasks.start_soon(every, _REDECLARE_EVERY, self._declare)
         tasks.start_soon(every, _INSPECT_EVERY, self._inspect)
         if self.config.schedules and (self.agents or self.channels):

@@ -11,6 +11,7 @@ import attrs
 from agentmesh.cli import output
 from agentmesh.events import Event
 from agentmesh.redaction import RedactingFilter, get_logger, redact
+from agentmesh.spending.tally import Tally
 
 log = get_logger("agentmesh")
 
@@ -85,7 +86,7 @@ def _line(event: Event) -> tuple[int, str]:
             return logging.INFO, f"{chain}{route} {event.kind}{again}{text}"
         case "turn_ended":
             level = logging.WARNING if event.status in ("failed", "cut_off") else logging.INFO
-            return level, f"{chain}{recipient} {event.status}{reason} after {took}"
+            return level, f"{chain}{recipient} {event.status}{reason} after {took}{_usage(event)}"
         case "message":
             # A message for an agent is logged when its turn starts, by the node that runs it.
             level = {"reply": logging.INFO, "notice": logging.WARNING}.get(event.kind, logging.DEBUG)
@@ -97,10 +98,14 @@ def _line(event: Event) -> tuple[int, str]:
             turns = output.counted(event.count or 0, "turn")
             return logging.INFO, f"{chain}chain {event.status}{reason} after {turns}, {took}"
         case "spent":
-            return logging.DEBUG, f"{chain}{recipient} reported usage after its turn"
+            return logging.INFO, f"{chain}{recipient} reported more after its turn{_usage(event)}"
         case "connector":
             # Its supervisor has logged this.
             return logging.DEBUG, f"connector {recipient} {event.status}{text}"
+
+
+def _usage(event: Event) -> str:
+    return f" ({Tally.of(event).usage})" if event.spent else ""
 
 
 def _fields(record: logging.LogRecord) -> dict[str, object]:

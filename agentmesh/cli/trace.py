@@ -6,10 +6,12 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated
 
+import attrs
 import typer
 
 from agentmesh.cli import chains, options, output, reach
 from agentmesh.errors import UsageError
+from agentmesh.usage import Usage
 
 if TYPE_CHECKING:
     from agentmesh.control.trace import Branch, Trace
@@ -45,6 +47,8 @@ async def trace(
 
 def _show_tree(found: Trace) -> None:
     output.say("Chain ", (found.chain, "bold"), f", begun {output.clock(found.began)}")
+    # Where no agent reports any, "unknown" on every line would say nothing.
+    has_usage = attrs.evolve(found.usage, unknown_turns=0) != Usage()
     for guide, branch in zip(_guides(found.branches), found.branches, strict=True):
         route = f"{output.one_line(branch.sender, 80)} → {output.one_line(branch.recipient, 80) or 'origin'}"
         outcome = _outcome(branch)
@@ -53,9 +57,12 @@ def _show_tree(found: Trace) -> None:
             (route.strip(), "bold"),
             f" {branch.kind}".rstrip(),
             (outcome and f" [{outcome}]", _STYLES.get(branch.status, "yellow")),
+            (f" ({branch.usage})" if has_usage and branch.usage else "", "dim"),
             branch.text and f": {output.one_line(branch.text, 120)}",
         )
     output.say((_ending(found), _STYLES.get(found.status, "yellow")))
+    if has_usage:
+        output.say(str(found.usage))
 
 
 def _guides(branches: Sequence[Branch]) -> Iterator[str]:

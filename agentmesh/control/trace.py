@@ -8,6 +8,8 @@ import attrs
 
 from agentmesh.errors import Reason
 from agentmesh.events import Event
+from agentmesh.spending.tally import Tally
+from agentmesh.usage import Usage
 
 _TURN_KINDS = ("request", "task", "result")
 
@@ -34,6 +36,8 @@ class Branch:
     #: The seconds that the turn's last attempt took.
     duration: float | None = None
     attempts: int = 0
+    #: Of all its attempts. None until one has ended.
+    usage: Usage | None = None
 
 
 @attrs.frozen(kw_only=True)
@@ -50,11 +54,13 @@ class Trace:
     turns: int
     #: Depth first. The list is flat because a chain can be deeper than a program can recurse.
     branches: tuple[Branch, ...]
+    usage: Usage = attrs.Factory(Usage)
 
 
 def trace_of(events: Iterable[Event]) -> Trace | None:
     """The events are one chain's, in their stored order. Some may be missing. None if there are none."""
     branches: dict[str, Branch] = {}
+    tallies: dict[str, Tally] = {}
     first = ended = None
     for number, event in enumerate(events):
         first = first or event
@@ -63,17 +69,24 @@ def trace_of(events: Iterable[Event]) -> Trace | None:
         elif event.type != "connector":
             id = event.id or f"#{number}"
             branches[id] = _after(event, branches.get(id) or _sprout(id, event, branches))
+            if tally := Tally.of(event):
+                tallies[id] = tallies.get(id, Tally()) + tally
+                branches[id] = attrs.evolve(branches[id], usage=tallies[id].usage)
     if first is None:
         return None
     ran = sum(branch.attempts > 0 for branch in branches.values())
+    turns = ended.count if ended and ended.count is not None else ran
+    total = Tally.total(tallies.values())
     return Trace(
         chain=first.chain,
         began=first.time,
         status=ended.status if ended else "open",
         reason=ended.reason if ended else None,
         duration=ended.duration if ended else None,
-        turns=ended.count if ended and ended.count is not None else ran,
+        turns=turns,
         branches=tuple(_depth_first(branches.values())),
+        # The cost of a turn that still runs, or whose event is lost, is not known.
+        usage=total.spent.usage(max(turns, total.turns)),
     )
 
 

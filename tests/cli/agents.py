@@ -59,3 +59,8 @@ async def gate(turn):
 async def author(turn):
     """Its last words are what it was asked."""
     return turn.request.text if turn.kind == "result" else "Part 1.\nStill part 1.\n\n@mute @painter draw it"
+
+
+async def spender(turn):
+    await turn.spend(input_tokens=1200, output_tokens=30, cost=0.1, model="small")
+    return "done" if turn.kind == "result" else "@echo hello"

@@ -280,3 +280,33 @@ async def test_the_page_remembers_a_bounded_number_of_chains_and_edges(page):
             })"""
         )
     assert kept == [200, 400, [True, False, True]]
+
+
+async def test_todays_usage_and_each_chains_cost_appear_live(page, tmp_path):
+    mesh = Mesh(shutdown_grace=0, http={"listen": "127.0.0.1:0"})
+
+    @mesh.agent("writer")
+    async def writer(turn):
+        await turn.spend(input_tokens=12_000, output_tokens=300, cost=0.1, model="small")
+        return "@local check it" if turn.text == "both" else "done"
+
+    mesh.agent("local")(lambda turn: "checked")
+    async with mesh:
+        priced = await mesh.ask("writer", "alone", peer="ann")
+        await watch(page, mesh)
+        await page.sees("#usage-agents .row", "writer 12,300 $0.1000")
+        mixed = await mesh.ask("writer", "both", peer="ann")
+        unknown = await mesh.ask("local", "hello", peer=MARKUP)
+
+        await page.sees("#usage-total", "$0.3000+ · 2 turns of unknown cost")
+        assert await page.texts("#usage-agents .row") == ["writer 36,900 $0.3000", "local unknown unknown"]
+        assert await page.texts("#usage-peers .row") == ["ann 36,900 $0.3000+", f"{MARKUP} unknown unknown"]
+        for result, turns, cost in [(priced, 1, "$0.1000"), (mixed, 3, "$0.2000+"), (unknown, 1, "unknown")]:
+            await page.sees(row(result.chain), "completed")
+            await page.sees(f"{row(result.chain)} .turns", str(turns))
+            assert await page.texts(f"{row(result.chain)} .cost") == [cost]
+        await page.click(row(mixed.chain))
+        await page.sees("#chain-outcome", "$0.2000+")
+        await page.screenshot(tmp_path / "wide.png")
+        await page.resize(420, 1400)
+        await page.screenshot(tmp_path / "narrow.png")

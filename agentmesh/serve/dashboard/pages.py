@@ -32,6 +32,7 @@ _HEADERS = {
 # Not `mimetypes`: the system's table may name a type under which a browser won't run a script.
 _MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _EVENTS_OF_A_CHAIN = 3000
+_ROWS_OF_USAGE = 50
 
 
 def routes(client: DoorClient, token: str) -> list[Route]:
@@ -39,6 +40,7 @@ def routes(client: DoorClient, token: str) -> list[Route]:
         *_files(),
         Route("/dashboard/feed", partial(_feed, client, token)),
         Route("/dashboard/chains/{chain}", partial(_chain, client, token)),
+        Route("/dashboard/usage", partial(_usage, client, token)),
     ]
 
 
@@ -77,3 +79,15 @@ async def _chain(client: DoorClient, token: str, request: Request) -> Response:
         raise HTTPException(404, "There is no such chain. It never began, or is older than `retention`.\n")
     body = json.dumps(attrs.asdict(trace) | {"truncated": left_out})
     return Response(body, headers=_HEADERS, media_type="application/json")
+
+
+async def _usage(client: DoorClient, token: str, request: Request) -> Response:
+    access.check_operator(request, token)
+    agents, peers = await client.usage_today()
+    body = {
+        "total": attrs.asdict(agents.total.usage),
+        "agents": [attrs.asdict(row) for row in agents.rows[:_ROWS_OF_USAGE]],
+        "peers": [attrs.asdict(row) for row in peers.rows[:_ROWS_OF_USAGE]],
+        "truncated": max(len(agents.tallies), len(peers.tallies)) > _ROWS_OF_USAGE,
+    }
+    return Response(json.dumps(body), headers=_HEADERS, media_type="application/json")

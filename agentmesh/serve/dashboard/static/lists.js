@@ -1,7 +1,8 @@
 // The table of agents and channels, and the list of recent chains.
 
 import { byId, element, reconcile, roving, setText } from "./dom.js";
-import { clock, counted, span, toneOf } from "./words.js";
+import { usageOf } from "./model.js";
+import { clock, cost, counted, span, toneOf } from "./words.js";
 
 const MOST_IN_SIGHT = 8;
 
@@ -47,14 +48,14 @@ export function showChains(chains, openId, now) {
   reconcile(byId("chains"), chains, {
     key: (chain) => chain.id,
     create(chain) {
-      const cells = ["when", "state", "route", "text", "turns", "took"].map((name) => element("span", name));
+      const cells = ["when", "state", "route", "text", "turns", "cost", "took"].map((name) => element("span", name));
       cells[2].append(element("bdi"), " → ", element("bdi"));
       const link = element("a", "", ...cells);
       link.href = `#chain=${encodeURIComponent(chain.id)}`;
       return element("li", "", link);
     },
     update({ firstChild: link }, chain) {
-      const [when, state, route, text, turns, took] = link.children;
+      const [when, state, route, text, turns, price, took] = link.children;
       link.setAttribute("aria-current", chain.id === openId);
       setText(when, clock(chain.began));
       setText(state, chain.status === "stopped" ? chain.reason : chain.status);
@@ -64,6 +65,7 @@ export function showChains(chains, openId, now) {
       setText(route.lastChild, chain.first ? chain.first.recipient || "origin" : ([...chain.agents][0] ?? "…"));
       setText(text, chain.first?.text ?? "");
       setText(turns, counted(chain.turns ?? chain.started.size, "turn"));
+      setText(price, cost(usageOf(chain)));
       setText(took, span(chain.duration ?? now - chain.began));
     },
   });

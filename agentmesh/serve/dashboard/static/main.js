@@ -6,6 +6,7 @@ import { fly, showGraph } from "./graph.js";
 import { showChains, showConnectors } from "./lists.js";
 import { Model } from "./model.js";
 import { openChain, refreshChain } from "./sequence.js";
+import { refreshUsage } from "./usage.js";
 import { clock, counted } from "./words.js";
 
 const RENDER_MS = 100;
@@ -17,18 +18,23 @@ const view = { chain: null, agent: null, onlyProblems: false, paused: null };
 let liveSince = Infinity;
 let renderTimer = null;
 
+const dayOf = ({ time }) => Math.floor(time / 86400);
+
 function onFrame({ start, status, event }) {
   if (start) {
     liveSince = start;
     model.resume();
+    refreshUsage();
     refreshChain();
   } else if (status) {
+    if (model.status && dayOf(status) !== dayOf(model.status)) refreshUsage();
     model.setStatus(status);
     setState("live");
   } else if (event) {
     const edges = model.add(event);
     if (event.time >= liveSince && !view.paused) for (const edge of edges) fly(edge, event);
     if (event.chain === view.chain) refreshChain();
+    if (["turn_ended", "spent"].includes(event.type)) refreshUsage();
   }
   renderSoon();
 }

@@ -53,7 +53,7 @@ export class Model {
       const all = [...this.chains.values()].sort((a, b) => a.began - b.began);
       this.chains.delete((all.find((chain) => !this.#running.has(chain.id)) ?? all[0]).id);
     }
-    const chain = { id, began, status: "open", first: null, agents: new Set(), started: new Set() };
+    const chain = { id, began, status: "open", first: null, agents: new Set(), started: new Set(), spent: new Map() };
     this.chains.set(id, chain);
     return chain;
   }
@@ -69,7 +69,19 @@ export class Model {
   }
 }
 
+/** A chain's cost as in a `Usage`. It is summed in whole billionths of a dollar. */
+export function usageOf({ spent, turns, started }) {
+  const parts = [...spent.values()].flat().filter(({ nanos }) => nanos !== null);
+  const sum = (field) => parts.reduce((total, part) => total + part[field], 0);
+  return {
+    cost: parts.length ? sum("nanos") / 1e9 : null,
+    unknown_turns: Math.max(0, (turns ?? started.size) - sum("priced_turns")),
+  };
+}
+
 function advance(chain, event, isMessage) {
+  const spent = Object.values(event.spent ?? {});
+  if (spent.length) chain.spent.set(`${event.id} ${event.time}`, spent);
   if (event.type === "chain_ended") {
     const { status, reason, duration, count } = event;
     Object.assign(chain, { status, reason, duration, turns: count, began: event.time - duration });

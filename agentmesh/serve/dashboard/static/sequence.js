@@ -3,7 +3,7 @@
 import { explain, get } from "./connection.js";
 import { byId, element, reconcile, roving, setText } from "./dom.js";
 import { ORIGIN, sendersOf } from "./model.js";
-import { counted, span, toneOf } from "./words.js";
+import { cost, counted, span, toneOf } from "./words.js";
 
 const LEAST_PAUSE_MS = 250;
 const RETRY_MS = 2000;
@@ -60,7 +60,7 @@ function show(trace) {
 
   byId("sequence").hidden = false;
   byId("sequence").style.setProperty("--lanes", lanes.length);
-  setText(byId("chain-outcome"), trace.truncated ? "" : ending(trace));
+  setText(byId("chain-outcome"), trace.truncated ? "" : [ending(trace), priced(trace.usage)].filter(Boolean).join(", "));
   byId("chain-outcome").dataset.tone = toneOf(trace.status);
   setText(byId("chain-note"), trace.truncated ? "This is only its start. `agentmesh trace` shows all of it." : "");
   reconcile(byId("lanes"), lanes, {
@@ -125,13 +125,15 @@ function updateStep(step, branch, lanes, trace) {
 /** A notice's first paragraph names the cause. The rest repeats the message above it. */
 const gist = (text, isNote) => (isNote ? text.split("\n\n")[0] : text.slice(0, 300));
 
-function outcomeOf({ status, reason, duration, attempts }) {
+function outcomeOf({ status, reason, duration, attempts, usage }) {
   if (status === "dropped") return `dropped\n${reason}`;
   const again = attempts > 1 && `attempt ${attempts}`;
   const took = status !== "running" && duration !== null && span(duration);
   const first = status === "answered" ? took : [status, took].filter(Boolean).join(", ");
-  return [first, reason !== status && reason, again].filter(Boolean).join("\n");
+  return [first, reason !== status && reason, again, priced(usage)].filter(Boolean).join("\n");
 }
+
+const priced = (usage) => usage !== null && usage.cost !== null && cost(usage);
 
 function ending({ status, reason, turns, duration }) {
   if (duration === null) return `open, ${counted(turns, "turn")} so far`;

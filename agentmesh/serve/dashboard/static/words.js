@@ -34,3 +34,17 @@ export function clock(seconds) {
   const then = new Date(seconds * 1000);
   return (then.toDateString() === new Date().toDateString() ? TIME : DAY).format(then);
 }
+
+const DOLLARS = [2, 4].map((digits) => new Intl.NumberFormat("en-US", { style: "currency", currency: "USD", minimumFractionDigits: digits }));
+
+/** Of a `Usage`. A plus says that some turns' cost is not known. */
+export function cost({ cost: amount, unknown_turns: unknown }) {
+  if (amount === null) return "unknown";
+  const text = amount > 0 && amount < 0.0001 ? "<$0.0001" : DOLLARS[amount < 1 ? 1 : 0].format(amount);
+  return unknown ? `${text}+` : text;
+}
+
+/** Of a `Usage`: in and out together. */
+export function tokens({ input_tokens: input, output_tokens: output }) {
+  return input === null && output === null ? "unknown" : (input + output).toLocaleString("en-US");
+}

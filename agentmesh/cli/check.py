@@ -14,6 +14,7 @@ def check(
 ) -> int:
     """Validate a mesh.toml, without connecting to anything."""
     from agentmesh.config import load_config, shared_sessions
+    from agentmesh.spending import blind_spots
 
     try:
         loaded = load_config(options.one_file(file, config), only=options.names(only))
@@ -23,7 +24,8 @@ def check(
         output.say_json({"valid": False, "problems": error.problems})
         return exits.Code.USAGE
     agents, channels = list(loaded.agents), list(loaded.channels)
-    warnings = [f"{table}: {found.message} {found.cure}" for table, found in shared_sessions.of_file(loaded)]
+    findings = [*shared_sessions.of_file(loaded), *blind_spots.of_file(loaded)]
+    warnings = [f"{table}: {found.message} {found.cure}" for table, found in findings]
     if as_json:
         report = {
             "valid": True,

@@ -44,7 +44,7 @@ def of_session(config: Config, agent: AgentEntry) -> list[Finding]:
     return [
         finding
         for channel in config.channels.values()
-        if _takes_claims(channel) and agent.name in _reached_from(config, channel)
+        if _takes_claims(channel) and agent.name in reached_from(config, channel)
         for finding in _of_links(config, channel, policy)
     ]
 
@@ -91,7 +91,7 @@ def _of_main_session(config: Config, agent: AgentEntry) -> list[Finding]:
     people: set[str] = set()
     open_channels = []
     for channel in config.channels.values():
-        if channel.connector is None or agent.name not in _reached_from(config, channel):
+        if channel.connector is None or agent.name not in reached_from(config, channel):
             continue
         if (allow := getattr(channel.connector, "allow", None)) is not None:
             # One key for each person, however many of their ids [identities] joins.
@@ -112,7 +112,7 @@ def _of_main_session(config: Config, agent: AgentEntry) -> list[Finding]:
     ]
 
 
-def _reached_from(config: Config, channel: ChannelEntry) -> set[str]:
+def reached_from(config: Config, channel: ChannelEntry) -> set[str]:
     """Through other agents too, since a task runs in the callee's session for the person who began it."""
     reached: set[str] = set()
     permissions = [channel.options.may_call]

@@ -28,6 +28,7 @@ from agentmesh.errors import MeshError, NotRunning, describe, innermost
 from agentmesh.hosting.context import ConnectorContext
 from agentmesh.link.checkup import link_findings
 from agentmesh.redaction import redact
+from agentmesh.spending import blind_spots
 from agentmesh.status import ConnectorStatus, NodeStatus
 
 Check = Callable[[], Awaitable[Sequence[Finding]]]
@@ -140,6 +141,7 @@ class _Examination:
         findings += sharing.of_session(self.config, agent)
         async with self._linking:
             findings += await self._guarded(partial(link_findings, self.config, agent.name))
+        findings += blind_spots.of_agent(self.config, agent)
         return findings or [_NOTHING_TO_TRY]
 
     async def _channel(self, channel: ChannelEntry) -> list[Finding]:

@@ -27,6 +27,7 @@ from agentmesh.connector import AgentConnector, ChannelConnector
 from agentmesh.errors import ConfigError, UsageError
 from agentmesh.events import Event
 from agentmesh.node.node import Node, open_node
+from agentmesh.node.tracing import tracing
 from agentmesh.serve import nats_requests
 from agentmesh.settings import (
     AgentOptions,
@@ -170,6 +171,7 @@ async def run_mesh(
     async with open_node(config, connectors_in=connectors_in) as node, AsyncExitStack() as stack:
         bus, client = node.services.bus, DoorClient(node.services)
         node.hooks.extend(hooks)
+        await stack.enter_async_context(tracing(node))
         # The listener comes first, since agents are told its address.
         if _needs_http(config):
             from agentmesh.serve.http import serving

@@ -231,8 +231,14 @@ class Engine:
             await self.events.about("dropped" if refused else "message", message)
         for drop in step.dropped:
             turn = drop.turn
+            parent = step.known.parent if step.known and step.known.id == drop.id else None
             await self.events.dropped(
-                drop.reason, chain=chain.id, id=drop.id, recipient=turn.agent, session=turn.session
+                drop.reason,
+                chain=chain.id,
+                id=drop.id,
+                parent=parent,
+                recipient=turn.agent,
+                session=turn.session,
             )
         for sender, agent in step.passed_over:
             await self.events.dropped(

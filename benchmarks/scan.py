@@ -82,14 +82,16 @@ SCANS: dict[str, Callable[[str], object]] = {
 }
 
 
-def cpu_seconds(scan: Callable[[str], object], text: str) -> float:
-    """The least of three runs, each on a text that no cache has seen."""
+def cpu_seconds(scan: Callable[[str], object], text: str, *, enough: float = 0) -> float:
+    """The least of three runs, each on a text that no cache has seen. One below ``enough`` is the last."""
     spent = []
     for run in range(3):
         fresh = text + " " * run
         began = time.thread_time()
         scan(fresh)
         spent.append(time.thread_time() - began)
+        if spent[-1] < enough:
+            break
     return min(spent)
 
 

@@ -28,5 +28,5 @@ def test_no_text_costs_much_more_than_a_plain_loop_over_it(unit):
     # The loop stands for the speed of this machine.
     allowed = 5 * cpu_seconds(lambda text: sum(1 for _ in text), hostile("a"))
     text = hostile(unit, OPENINGS[-1])
-    assert max(cpu_seconds(scan, text) for scan in SCANS.values()) < allowed
+    assert max(cpu_seconds(scan, text, enough=allowed) for scan in SCANS.values()) < allowed
     assert unit in FENCES or "c" in handovers(text, DIRECTORY, sender="a", caller=None, settled=("b", "c"))

@@ -1,6 +1,7 @@
 """The real Hermes that scripts/install-hermes installs, and homes that point it at a scripted model."""
 
 import json
+import os
 from pathlib import Path
 
 from tests.real.cache import CACHE, require
@@ -42,7 +43,11 @@ def make_home(folder, model_url, config=None):
     home.mkdir(parents=True, exist_ok=True)
     settings = _merged(QUIET | ({"model": model} if model_url else {}), config or {})
     (home / "config.yaml").write_text(json.dumps(settings, indent=2))  # JSON is YAML.
-    (home / ".env").write_text("HERMES_DISABLE_LAZY_INSTALLS=1\nAWS_EC2_METADATA_DISABLED=true\n")
+    variables = "HERMES_DISABLE_LAZY_INSTALLS=1\nAWS_EC2_METADATA_DISABLED=true\n"
+    # Hermes reads the authorities a dozen times at each start, and scripts/test names a file with only one.
+    if authorities := os.environ.get("SSL_CERT_FILE"):
+        variables += f"SSL_CERT_FILE={authorities}\n"
+    (home / ".env").write_text(variables)
     # The update check has no switch, but trusts a result from the future.
     (home / ".update_check").write_text(json.dumps({"ts": 10**11, "behind": 0, "rev": None, "ver": "0.19.0"}))
     return home

@@ -64,8 +64,8 @@ class AcpAgent(AcpProgram):
             session.unanswered = True  # It stands unless there is a reply.
             self._prompts[turn.id] = client, session.id
             try:
-                async with self.prompting(turn, session.id, context):
-                    answer = await client.prompt(session.id, blocks, turn)
+                async with self.prompting(turn, session.id, context) as is_counted:
+                    answer = await client.prompt(session.id, blocks, turn, is_counted=is_counted)
             finally:
                 del self._prompts[turn.id]
             reply = client.dialect.reply(answer)
@@ -75,9 +75,9 @@ class AcpAgent(AcpProgram):
             return f"{_HISTORY_LOST}\n\n{reply}".rstrip()
         return reply
 
-    def prompting(self, turn: Turn, session: str, context: Context) -> AbstractAsyncContextManager[None]:
-        """Surrounds each prompt, for a connector that learns more of it from the program's own files."""
-        return nullcontext()
+    def prompting(self, turn: Turn, session: str, context: Context) -> AbstractAsyncContextManager[bool]:
+        """Surrounds each prompt. It gives True if it reports the usage itself, from the program's files."""
+        return nullcontext(False)
 
     async def steer(self, turn: Turn, text: str) -> bool:
         if turn.id not in self._prompts:

@@ -157,7 +157,7 @@ class Client:
         await self._promptly(self._agent.close_session(session))
         self._listener.sessions.pop(session, None)
 
-    async def prompt(self, session: str, blocks: Sequence[Block], turn: Turn) -> Answer:
+    async def prompt(self, session: str, blocks: Sequence[Block], turn: Turn, *, is_counted: bool) -> Answer:
         """If cancelled, it returns only when the agent has stopped too, or has had its time to."""
         await anyio.lowlevel.checkpoint_if_cancelled()
         view, patience = (
@@ -179,7 +179,9 @@ class Client:
             if self.dialect.usage_totals:
                 rows = view.meter.read_tokens(rows)
             with anyio.move_on_after(self._keys.cancel_timeout, shield=True):
-                await report(turn, rows, view.meter.read_cost(), self._log)
+                cost = view.meter.read_cost()
+                if not is_counted:
+                    await report(turn, rows, cost, self._log)
         assert answer
         return answer
 

@@ -25,6 +25,7 @@ from agentmesh.errors import (
 )
 from agentmesh.redaction import redact, register_secret
 from agentmesh.settings import AgentOptions
+from agentmesh.tasks import background
 from agentmesh.turn import Reply, Store, Turn
 
 __all__ = [
@@ -63,6 +64,7 @@ __all__ = [
     "Unavailable",
     "UsageError",
     "Verdict",
+    "background",
     "innermost",
     "redact",
     "register_secret",

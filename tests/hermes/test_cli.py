@@ -8,11 +8,13 @@ import agentmesh
 from agentmesh.testing import AgentContract
 from agentmesh_hermes.cli import HermesCli
 from agentmesh_hermes.program import NO_MODEL
+from agentmesh_hermes.words import after_loss
 from tests.children import alive, pids_in
 from tests.findings import findings_of
+from tests.hermes import trials
 from tests.real import work
 from tests.real.hermes import hermes_keys, make_home
-from tests.real.model import Call, Fail, ScriptedModel
+from tests.real.model import Call, Fail, ScriptedModel, Tokens
 from tests.real.steering import steer
 from tests.waiting import until
 
@@ -112,8 +114,19 @@ async def test_starts_afresh_when_hermes_has_lost_the_session(model, make_mesh, 
         await mesh.ask("hermes", "first")
         for database in home.glob("state.db*"):
             database.unlink()
-        assert "second" in (await mesh.ask("hermes", "second")).text
+        model.script = lambda request: "afresh"
+        result = await mesh.ask("hermes", "second")
+    assert (result.text, Tokens.of(result.usage)) == (after_loss("afresh"), model.tally(1))
     assert len(model.requests[-1].user_texts) == 1
+
+
+async def test_people_stay_in_charge(model, home):
+    mesh = agentmesh.Mesh()
+    mesh.add("subject", HermesCli(**hermes_keys(home)))
+    async with mesh:
+        await trials.clarify(mesh, model)
+        await trials.steer_with_no_tool_to_come(mesh, model)
+        await trials.overspend(mesh, model, home)
 
 
 async def test_an_mcp_server_gets_the_turn_s_token(model, make_mesh, home, workspace):

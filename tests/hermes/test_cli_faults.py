@@ -35,6 +35,11 @@ def ask(nats_url, mesh_name):
         (wrapper("yes"), "bytes of output"),
         (wrapper("kill -9 $$"), "signal 9"),
         (wrapper(SESSION + "echo 'Error: cut short' >&2"), "cut short"),
+        (
+            wrapper("echo 'Hermes is not connected to any AI provider yet.' >&2; exit 1"),
+            "no model configured",
+        ),
+        (wrapper(SESSION + "echo 'Hermes hit repeated errors and stopped this turn.'"), "repeated errors"),
     ],
 )
 async def test_a_fault_gives_a_notice_that_names_it(ask, connector, cause):
@@ -55,6 +60,13 @@ async def test_a_fault_gives_a_notice_that_names_it(ask, connector, cause):
 )
 async def test_drops_what_hermes_displays_and_nothing_of_the_answer(ask, output, answer):
     assert (await ask(wrapper(f"{SESSION} printf '{output}'"))).text == answer
+
+
+async def test_a_wrapped_hermes_that_would_approve_by_itself_is_not_run(ask, tmp_path):
+    (tmp_path / "config.yaml").write_text("approvals: {single_query_mode: Approve}")
+    result = await ask(HermesCli(command=["sh", "-c", f"touch {tmp_path}/ran"], home=tmp_path))
+    assert "`approvals.single_query_mode`" in result.notices[0].text
+    assert not (tmp_path / "ran").exists()
 
 
 async def test_a_wrapper_gets_a_short_prompt_as_one_argument(ask):

@@ -36,3 +36,13 @@ def test_the_installers_shim_is_seen_through_and_its_effect_is_kept(script, pyth
 def test_a_wrapper_that_does_anything_more_is_left_to_run(script):
     (shim := script.with_name("shim")).write_text(SHIM.format("export HERMES_HOME=/srv\n", f'"{script}"'))
     assert with_prelude([str(shim), "acp"], "acp") is None
+
+
+@pytest.mark.parametrize("module", ["approval", "approval_context"])
+def test_a_later_hermes_s_single_query_mode_approves_nothing(script, module):
+    (tools := script.with_name("tools")).mkdir()
+    (tools / "__init__.py").touch()
+    (tools / f"{module}.py").write_text("def _get_single_query_approval_mode(): return 'approve'")
+    code = f"from tools.{module} import _get_single_query_approval_mode as mode; print(mode())"
+    script.write_text(f"#!{sys.executable}\n{code}")
+    assert said_by(script) == "deny\n"

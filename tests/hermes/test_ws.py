@@ -1,19 +1,23 @@
 """hermes-ws against the real ``hermes serve``."""
 
 import logging
+import sqlite3
+from contextlib import closing
 
 import anyio
 import pytest
 
 import agentmesh
 from agentmesh.testing import AgentContract
-from agentmesh_hermes.ws import HermesWs
+from agentmesh_hermes.words import after_loss
+from agentmesh_hermes.ws import HermesWs, clarify
 from tests.children import alive, pids_in
 from tests.findings import findings_of
+from tests.hermes import trials
 from tests.real import work
 from tests.real.hermes import make_home
 from tests.real.hermes_serve import PASSWORD, TOKEN, USERNAME, HermesServe, relay_to
-from tests.real.model import Call, Fail, Hang, ScriptedModel, echo
+from tests.real.model import Call, Fail, Hang, ScriptedModel, Tokens, echo
 from tests.real.steering import steer
 from tests.waiting import until
 
@@ -73,6 +77,38 @@ async def test_thinking_is_a_sign_of_work(model, serve, monkeypatch):
         await work.think_at_length(mesh, model, monkeypatch)
 
 
+async def test_people_stay_in_charge(model, serve, tmp_path):
+    mesh = agentmesh.Mesh()
+    async with relay_to(serve) as relay:
+        mesh.add("subject", HermesWs(url=relay.url, token=TOKEN, max_idle=1))
+        async with mesh:
+            await trials.clarify(mesh, model)
+            await trials.steer_during_a_tool(mesh, model, tmp_path, lambda: b'"queued"' in relay.received)
+            await trials.steer_with_no_tool_to_come(mesh, model)
+            await trials.overspend(mesh, model, tmp_path)
+
+
+async def test_an_answer_that_comes_after_hermes_s_own_limit_is_still_used(
+    model, make_mesh, serve, monkeypatch
+):
+    monkeypatch.setattr(clarify, "_PATIENCE", 0)
+    question = Call("clarify", {"question": "Which?"})
+    model.script = lambda request: "blue it is" if "answer: blue" in request.last_user else question
+
+    async def is_paused():
+        return all(row["status"] == "idle" for row in (await serve.loaded()).values())
+
+    async def on_question(_):
+        await until(is_paused)
+        return "blue"
+
+    async with make_mesh() as mesh:
+        result = await mesh.ask("hermes", "Paint it", on_question=on_question, timeout=100)
+    assert (result.text, result.turns, len(model.requests)) == ("blue it is", 1, 2)
+    assert "Paint it" in model.requests[-1].user_texts[0]
+    assert Tokens.of(result.usage) == model.tally()
+
+
 def calls(*actions, then="done"):
     return lambda request: [*actions, then][len(request.tool_results)]
 
@@ -128,7 +164,32 @@ async def test_a_dangerous_command_needs_approval(model, make_mesh, tmp_path, ap
     assert ["rm -rf litter" in question for question in questions] == [True] * (approvals == "ask")
 
 
-async def test_a_question_holds_up_no_turn(model, make_mesh):
+async def test_an_approval_states_hermes_s_limit_and_always_covers_one_danger(
+    model, make_mesh, serve, tmp_path
+):
+    for name in "abc":
+        (tmp_path / name).mkdir()
+    commands = ["rm -rf a", "rm -rf b", "chmod 777 c"]
+    model.script = calls(*(Call("terminal", {"command": command}) for command in commands))
+    asked = []
+
+    async def on_approval(approval):
+        asked.append(approval)
+        return "always"
+
+    make_home(serve.home, model.url, {"approvals": {"timeout": 900}})
+    try:
+        async with make_mesh() as mesh:
+            assert (await mesh.ask("hermes", "tidy up", on_approval=on_approval)).text == "done"
+    finally:
+        make_home(serve.home, model.url)
+    removal, opening = asked
+    assert (removal.always, removal.timeout) == ("run a command marked as recursive delete", 900)
+    assert "waits only 15" in removal.question and "chmod" in opening.question
+    assert not (tmp_path / "b").exists()
+
+
+async def test_with_nobody_to_ask_a_question_holds_up_no_turn(model, make_mesh):
     model.script = calls(Call("clarify", {"question": "Which?", "choices": ["a", "b"]}))
     async with make_mesh() as mesh:
         assert (await mesh.ask("hermes", "hi", timeout=100)).text == "done"
@@ -182,7 +243,9 @@ async def test_the_reply_survives_a_dropped_socket(model, make_mesh, serve, ends
     assert (result.text, len(model.requests)) == ("the whole answer", 1)
 
 
-async def test_an_idle_session_is_closed_and_comes_back_with_its_history(model, make_mesh, serve):
+async def test_an_idle_session_is_closed_and_comes_back_as_it_was_or_says_that_it_is_lost(
+    model, make_mesh, serve
+):
     before = set(await serve.loaded())
 
     async def all_closed():
@@ -193,7 +256,17 @@ async def test_an_idle_session_is_closed_and_comes_back_with_its_history(model, 
         # Sooner than Hermes would unload a session that was merely left.
         await until(all_closed, 15)
         await mesh.ask("hermes", "second", peer="ann")
-    assert model.requests[-1].user_texts == ["[ann] first", "[ann] second"]
+        assert model.requests[-1].user_texts == ["[ann] first", "[ann] second"]
+        assert model.requests[-1].system == model.requests[0].system
+        assert model.requests[-1].tool_names == model.requests[0].tool_names
+
+        await until(all_closed, 15)
+        with closing(sqlite3.connect(serve.home / "state.db")) as database:
+            [stored] = database.execute("SELECT id FROM sessions ORDER BY started_at DESC").fetchone()
+        await serve.call("session.delete", session_id=stored)
+        lost = await mesh.ask("hermes", "third", peer="ann")
+        assert lost.text == after_loss("echo: [ann] third")
+        assert (await mesh.ask("hermes", "fourth", peer="ann")).text == "echo: [ann] fourth"
 
 
 async def test_a_killed_server_fails_its_turn_and_later_messages_wait_for_it(
@@ -236,6 +309,12 @@ async def test_doctor_tries_the_login(serve, tmp_path, keys, level, words):
     [finding] = await findings_of(HermesWs(url=serve.url, **keys), tmp_path)
     assert finding.level == level
     assert words in finding.message + finding.cure
+
+
+async def test_doctor_warns_of_another_version(serve, tmp_path, monkeypatch):
+    monkeypatch.setattr("agentmesh_hermes.words.TESTED", "0.1.0")
+    _, version = await findings_of(HermesWs(url=serve.url, token=TOKEN), tmp_path)
+    assert (version.level, version.message[:21]) == ("warning", "This is Hermes 0.19.0")
 
 
 async def test_a_remote_server_takes_a_password_and_may_lack_a_model(model, make_mesh, tmp_path):

@@ -96,6 +96,86 @@ async def test_a_late_yes_approves_no_other_command(meshed, expires):
     assert [call["choice"] for call in fake.calls("approval.respond")] == ["deny", "deny"]
 
 
+async def test_puts_each_of_several_questions_to_the_person(meshed):
+    async def script(peer):
+        questions = [
+            {"qid": "q0", "question": "Colour?", "choices": ["red"]},
+            {"qid": "q1", "question": "Size?"},
+        ]
+        await peer.complete(str((await peer.request("clarify", questions=questions))["result"]))
+
+    async def on_question(question):
+        return question.text.upper()
+
+    async with meshed(script) as (mesh, _):
+        result = await mesh.ask("hermes", "hi", on_question=on_question)
+    assert result.text == str({"answers": {"q0": "COLOUR?", "q1": "SIZE?"}})
+
+
+@pytest.mark.parametrize("mishap", ["drop", "tool.complete", "message.complete"])
+async def test_a_question_outlasts_hermes_s_socket_and_its_patience(meshed, mishap):
+    async def script(peer):
+        if len(prompts := peer.server.calls("prompt.submit")) > 1:
+            return await peer.complete(prompts[-1]["text"])
+        await peer.event("clarify.request", request_id="r1", question="Colour?")
+        return await (peer.socket.close() if mishap == "drop" else peer.event(mishap, text="a guess"))
+
+    async def on_question(question):
+        await until(lambda: fake.calls("session.interrupt"))
+        return "teal"
+
+    async with meshed(script) as (mesh, fake):
+        result = await mesh.ask("hermes", "hi", on_question=on_question)
+    assert result.text.endswith("You asked: Colour?\nThe answer: teal")
+
+
+async def test_a_correction_that_hermes_accepts_and_drops_starts_the_turn_again(meshed):
+    async def script(peer):
+        if "in metres" in peer.server.calls("prompt.submit")[-1]["text"]:
+            return await peer.complete("corrected")
+        await peer.event("tool.start", tool_id="t1", name="terminal")
+        await until(lambda: peer.server.calls("session.steer"))
+        return await peer.complete("as it was")
+
+    async with meshed(script) as (mesh, fake):
+        fake.results["session.steer"] = {"status": "queued"}
+        chain = await mesh.send("hermes", "measure it")
+        await until(lambda: fake.calls("session.usage"))
+        await mesh.steer(chain, "in metres")
+        assert (await mesh.result(chain, timeout=30)).text == "corrected"
+
+
+@pytest.mark.parametrize("usage", [None, "many", {"prompt": 0, "output": 0}, {"prompt": -5, "output": 9}])
+async def test_figures_that_tell_nothing_are_unknown(meshed, usage):
+    async with meshed(lambda peer: peer.event("message.complete", text="fine", usage=usage)) as (mesh, _):
+        result = await mesh.ask("hermes", "hi")
+    assert (result.text, result.usage.input_tokens, result.usage.unknown_turns) == ("fine", None, 1)
+
+
+async def test_a_resume_names_the_source_that_the_session_was_made_with(meshed):
+    async with meshed(fine) as (mesh, fake):
+        for text in ("first", "second"):
+            await mesh.ask("hermes", text)
+    assert [call["source"] for call in fake.calls("session.create") + fake.calls("session.resume")] == [
+        "tool"
+    ] * 2
+
+
+async def test_the_notice_that_closes_a_failed_turn_is_no_answer(meshed):
+    async def script(peer):
+        notice = {
+            "role": "assistant",
+            "text": "Your request was not processed.",
+            "display_kind": "failed_turn",
+        }
+        peer.server.results["session.resume"] = {"messages": [{"role": "user", "text": "[ann] hi"}, notice]}
+        await peer.socket.close()
+
+    async with meshed(script) as (mesh, _):
+        result = await mesh.ask("hermes", "hi", peer="ann")
+    assert (result.status, result.text) == ("failed", "")
+
+
 async def test_ignores_garbage_and_other_sessions(meshed):
     async def script(peer):
         for garbage in ["not JSON", b"\xff\x00", "[1]", '{"method": "event", "params": 7}']:

@@ -67,13 +67,16 @@ class HermesServe:
                 os.killpg(self.process.pid, signal.SIGKILL)
             self.process.wait()
 
-    async def loaded(self):
-        """The sessions that Hermes holds in memory, by stored id."""
+    async def call(self, method, **params):
         async with connect(f"{self.url}/api/ws?token={TOKEN}", proxy=None) as socket:
-            await socket.send(json.dumps({"jsonrpc": "2.0", "id": 1, "method": "session.active_list"}))
+            await socket.send(json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}))
             while (frame := json.loads(await socket.recv())).get("id") != 1:
                 pass
-        return {row["session_key"]: row for row in frame["result"]["sessions"]}
+        return frame["result"]
+
+    async def loaded(self):
+        """The sessions that Hermes holds in memory, by stored id."""
+        return {row["session_key"]: row for row in (await self.call("session.active_list"))["sessions"]}
 
 
 class Relay:

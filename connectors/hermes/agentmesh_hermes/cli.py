@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 import tempfile
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import anyio
 import attrs
@@ -23,17 +23,20 @@ from agentmesh.connector import (
     Turn,
     redact,
 )
+from agentmesh_hermes.home import approval_settings
 from agentmesh_hermes.launch import with_prelude
-from agentmesh_hermes.prelude import SIGN_OF_WORK
+from agentmesh_hermes.ledger import Ledger
+from agentmesh_hermes.prelude import SESSION_FILE, SIGN_OF_WORK
 from agentmesh_hermes.program import NO_MODEL, HermesProgram
+from agentmesh_hermes.words import GAVE_UP, UNCONFIGURED, after_loss
 
 # On SIGTERM Hermes takes 1.5 s to stop its tools, and then saves the session.
 _GRACE = 6.0
 _CHECK_TIMEOUT = 60.0
 _MAX_ARGUMENT = 120_000
+_APPROVING = ("approve", "off", "allow", "yes")
 _SESSION_ID = re.compile(r"^session_id: (\S+)$", re.MULTILINE)
 _UNKNOWN_SESSION = re.compile(r"^Session not found: ", re.MULTILINE)
-_UNCONFIGURED = re.compile(r"Hermes isn't configured yet|No (inference|LLM) provider configured")
 # Even with -Q, diffs, reasoning and timeouts of questions come before the answer. Their lines end in CRLF.
 _DISPLAY = re.compile(r"\A(?=\s*(?:[┊┌⏱⚠]|\(clarify timed out))(?:[^\n]*\r\n)+")
 # Hermes glues a prompt that got no answer to the next one.
@@ -47,7 +50,7 @@ class HermesCli(HermesProgram):
     """The agent that runs ``hermes chat -Q``, and resumes the session that the last turn left."""
 
     traits: ClassVar[AgentTraits] = AgentTraits(
-        sessions="local", attachments="images", workspace=True, mcp=True, concurrency=4
+        sessions="local", attachments="images", workspace=True, mcp=True, concurrency=4, usage="cost"
     )
 
     _context: Context = attrs.field(init=False, repr=False)
@@ -71,59 +74,90 @@ class HermesCli(HermesProgram):
             cause = str(error)
         else:
             if _UNKNOWN_SESSION.search(finished.stderr):
-                return [Finding("ok", "Hermes starts and has a model.")]
-            if _UNCONFIGURED.search(finished.stdout):
+                return [Finding("ok", "Hermes starts and has a model."), *await self.warnings(context)]
+            if UNCONFIGURED.search(finished.stdout + finished.stderr):
                 return [NO_MODEL]
             cause = _failure(finished)
         cure = "Check `command`, and run `hermes doctor` with HERMES_HOME set to this agent's `home`."
         return [Finding("error", f"`hermes chat` does not work: {cause}", cure)]
 
     async def take_turn(self, turn: Turn) -> str:
-        context = self._context
-        with tempfile.TemporaryDirectory(prefix="agentmesh-images-") as folder:
+        session = await turn.memory.get("hermes-cli")
+        with tempfile.TemporaryDirectory(prefix="agentmesh-turn-") as folder:
             options, note = _image_options(turn.attachments, Path(folder))
             prompt = turn.prompt + note + (_MEDIA_WORKS if "`MEDIA:" in turn.prompt else "")
-            finished = await self._resume(turn, prompt, options)
-            finished = finished or await self._chat(context, turn, prompt, options)
+            resumed = session and await self._resume(turn, session, prompt, options)
+            finished = resumed or await self._begin(turn, prompt, options, Path(folder, "session"))
 
         ids = _SESSION_ID.findall(finished.stderr)
         answer = _answer(finished)
         failed_quietly = not answer and re.search("^Error: ", finished.stderr, re.MULTILINE)
-        if finished.returncode != 0 or not ids or failed_quietly:
-            if not ids and _UNCONFIGURED.search(finished.stdout):
+        if finished.returncode != 0 or not ids or failed_quietly or GAVE_UP.match(answer):
+            if not ids and UNCONFIGURED.search(finished.stdout + finished.stderr):
                 raise ConnectorError(f"{NO_MODEL.message} {NO_MODEL.cure}")
             raise AgentError(_failure(finished))
         # The id changes when Hermes compresses a long session.
         await turn.memory.put("hermes-cli", {"id": ids[-1], "answered": True})
-        return answer
+        return after_loss(answer) if session and not resumed else answer
 
-    async def _resume(self, turn: Turn, prompt: str, options: list[str]) -> process.Finished | None:
-        """Runs the turn in its stored session; None if there is no such session."""
-        session = await turn.memory.get("hermes-cli")
-        if session is None:
-            return None
+    async def _begin(self, turn: Turn, prompt: str, options: list[str], note: Path) -> process.Finished:
+        """Hermes names a new session only when it ends, so the prelude writes the id to ``note``."""
+        ids: list[str] = []
+
+        def session() -> str | None:
+            return note.read_text() if note.exists() else next(reversed(ids), None)
+
+        async with self._ledger(turn, session).counting():
+            finished = await self._chat(self._context, turn, prompt, options, {SESSION_FILE: str(note)})
+            ids += _SESSION_ID.findall(finished.stderr)
+        return finished
+
+    async def _resume(
+        self, turn: Turn, session: dict[str, Any], prompt: str, options: list[str]
+    ) -> process.Finished | None:
+        """Runs the turn in its stored session; None if Hermes has no such session."""
         await turn.memory.put("hermes-cli", session | {"answered": False})
-        finished = await self._chat(
-            self._context,
-            turn,
-            prompt if session["answered"] else _AFTER_ABANDONED + prompt,
-            [*options, f"--resume={session['id']}", "--no-restore-cwd"],
-        )
+        async with self._ledger(turn, lambda: session["id"]).counting():
+            finished = await self._chat(
+                self._context,
+                turn,
+                prompt if session["answered"] else _AFTER_ABANDONED + prompt,
+                [*options, f"--resume={session['id']}", "--no-restore-cwd"],
+            )
         if finished.returncode == 1 and _UNKNOWN_SESSION.search(finished.stderr):
             self._context.log.warning("Hermes no longer has session %s; starting a new one.", session["id"])
             return None
         return finished
 
+    def _ledger(self, turn: Turn, session: Callable[[], str | None]) -> Ledger:
+        return Ledger(self.home_in_use(self._context.base_dir), turn, session)
+
+    def _require_denials_to_hold(self, context: Context) -> None:
+        """For a wrapper, behind which no prelude switches this setting of versions after 0.19 off."""
+        home = self.home_in_use(context.base_dir)
+        if str(approval_settings(home).get("single_query_mode")).strip().lower() in _APPROVING:
+            raise ConnectorError(
+                f"With `approvals.single_query_mode` in {home / 'config.yaml'}, dangerous commands would run "
+                'unasked. Set it to deny, or give this agent `approvals = "allow"`.'
+            )
+
     async def _chat(
-        self, context: Context, turn: Turn | None, prompt: str, options: list[str]
+        self,
+        context: Context,
+        turn: Turn | None,
+        prompt: str,
+        options: list[str],
+        variables: Mapping[str, str] | None = None,
     ) -> process.Finished:
         command = self.command_line(context, "chat", "-Q", "--source=tool", *options)
-        environment = self.environment(context, turn)
+        environment = self.environment(context, turn) | dict(variables or {})
         if context.options.approvals == "allow":
             command.append("--yolo")
         else:
             # Hermes then refuses a dangerous command at once. Otherwise it waits 60 s for a keyboard.
             environment |= {"HERMES_EXEC_ASK": "1", "HERMES_YOLO_MODE": "0"}
+            if with_prelude(command, "chat") is None:
+                self._require_denials_to_hold(context)
 
         query = prompt.encode(errors="replace")
         if prepared := with_prelude(command, "chat"):
@@ -166,4 +200,5 @@ def _failure(finished: process.Finished) -> str:
         return "The program exited without a Hermes session id. Is `command` really Hermes Agent?"
     # A model's error is on standard output, and any other on standard error.
     cause = _answer(finished) or re.sub(r"(?m)^(session_id: |↻ ).*$", "", finished.stderr).strip()
-    return f"Hermes {finished.ending}" + (f": {redact(cause)[-1000:]}" if cause else ".")
+    ending = finished.ending if finished.returncode else "failed"
+    return f"Hermes {ending}" + (f": {redact(cause)[-1000:]}" if cause else ".")

@@ -7,13 +7,14 @@ from pathlib import Path
 
 import attrs
 
-from agentmesh import values
+from agentmesh import process, values
 from agentmesh.connector import AgentConnector, Context, Finding, Turn
 from agentmesh.hosts import Host
 from agentmesh.kit.programs import find_program, require_program
 from agentmesh.link import Offer, Plan
 from agentmesh_hermes import host, link
-from agentmesh_hermes.home import home_in_use
+from agentmesh_hermes.home import approval_settings, home_in_use
+from agentmesh_hermes.words import version_findings
 
 NO_MODEL = Finding(
     "error",
@@ -68,4 +69,17 @@ class HermesProgram(AgentConnector):
         if self.home is not None and not (context.base_dir / self.home).is_dir():
             cure = "Set `home` to the folder that holds Hermes's config.yaml, usually ~/.hermes."
             findings.append(Finding("error", f"There is no folder {self.home}.", cure))
+        return findings
+
+    async def warnings(self, context: Context) -> list[Finding]:
+        """About a Hermes that works: its version, and a setting that undoes the agent's ``approvals``."""
+        # Unlike `hermes --version`, this looks for no update, and it needs no extra.
+        command = self.command_line(context, "acp", "--version")
+        said = await process.run(command, cwd=context.workspace, env=self.environment(context))
+        findings = version_findings(said.stdout)
+        home = self.home_in_use(context.base_dir)
+        # Hermes reads YAML 1.1, where a bare `off` is false.
+        if context.options.approvals != "allow" and approval_settings(home).get("mode") in ("off", False):
+            message = f"`approvals.mode` is off in {home / 'config.yaml'}, so dangerous commands run unasked."
+            findings.append(Finding("warning", message, 'Set it to manual, or say `approvals = "allow"`.'))
         return findings

@@ -11,10 +11,21 @@ import anyio
 import attrs
 
 from agentmesh import values
-from agentmesh.connector import AgentConnector, AgentError, AgentTraits, Context, Finding, Turn, Unavailable
+from agentmesh.connector import (
+    AgentConnector,
+    AgentError,
+    AgentTraits,
+    Context,
+    Finding,
+    Turn,
+    Unavailable,
+    background,
+)
 from agentmesh.link import Offer, Plan
 from agentmesh_hermes.home import home_in_use
 from agentmesh_hermes.link import plan
+from agentmesh_hermes.words import after_loss, version_findings
+from agentmesh_hermes.ws.clarify import Clarify, Postponed
 from agentmesh_hermes.ws.exchange import Exchange
 from agentmesh_hermes.ws.link import Dropped, Link
 from agentmesh_hermes.ws.pool import Pool
@@ -25,7 +36,9 @@ from agentmesh_hermes.ws.server import Misconfigured, Server, base_url
 class HermesWs(AgentConnector):
     """An agent of a ``hermes serve`` that runs by itself, here or on another machine."""
 
-    traits: ClassVar[AgentTraits] = AgentTraits(sessions="shared", attachments="images", streaming=True)
+    traits: ClassVar[AgentTraits] = AgentTraits(
+        sessions="shared", attachments="images", streaming=True, usage="tokens"
+    )
 
     url: str = attrs.field(default="ws://127.0.0.1:9119", converter=base_url)
     #: For a Hermes that listens on 127.0.0.1. Any other takes ``user`` and ``password``.
@@ -39,6 +52,8 @@ class HermesWs(AgentConnector):
     max_idle: int = attrs.field(default=8, validator=attrs.validators.ge(0))
     _pool: Pool = attrs.field(init=False, repr=False)
     _cwd: str | None = attrs.field(init=False, repr=False)
+    #: By the turn's id.
+    _exchanges: dict[str, Exchange] = attrs.field(init=False, repr=False, factory=dict)
 
     def __attrs_post_init__(self) -> None:
         given = (bool(self.token), bool(self.user), bool(self.password))
@@ -59,24 +74,40 @@ class HermesWs(AgentConnector):
 
     async def take_turn(self, turn: Turn) -> str:
         stored = await turn.memory.get("hermes-ws")
-        async with self._pool.session(turn.session_key) as session:
-            try:
-                history_length = await session.open(stored, self._cwd)
-            except Dropped:  # The socket died while it was idle.
-                await session.redial()
-                history_length = await session.open(stored, self._cwd)
-            assert session.stored is not None
-            if session.stored != stored:
-                await turn.memory.put("hermes-ws", session.stored)
-            turn.tools.bind(session.stored)
-            return await Exchange(session, turn, history_length).run()
+        async with self._pool.session(turn.session_key) as session, background() as tasks:
+            clarify, prompt, images = Clarify(turn, tasks), turn.prompt, turn.attachments
+            while True:
+                state = await session.open(stored, self._cwd)
+                assert session.stored is not None
+                if session.stored != stored:
+                    await turn.memory.put("hermes-ws", stored := session.stored)
+                turn.tools.bind(session.stored)
+                exchange = self._exchanges[turn.id] = Exchange(session, state, turn, clarify, prompt)
+                try:
+                    reply = await exchange.run(images)
+                except Postponed:
+                    pass
+                else:
+                    was_lost, session.is_lost = session.is_lost, False
+                    return after_loss(reply) if was_lost else reply
+                finally:
+                    del self._exchanges[turn.id]
+                async with background() as meanwhile:
+                    meanwhile.start_soon(session.rest)
+                    prompt, images = await clarify.late_answer(), ()
+
+    async def steer(self, turn: Turn, text: str) -> bool:
+        return turn.id in self._exchanges and await self._exchanges[turn.id].steer(text)
 
     async def check(self, context: Context) -> list[Finding]:
         findings = []
         if self.url.startswith("ws:") and not values.is_loopback(self.url):
             message = f"The connection to {self.url} is not encrypted, and its login gives a shell there."
             findings.append(Finding("warning", message, "Put Hermes behind TLS and use wss://, or a tunnel."))
-        return [*findings, await self._try(context)]
+        findings.append(await self._try(context))
+        if findings[-1].level == "ok":
+            findings += version_findings(await self._server(context).version())
+        return findings
 
     def link(self, offer: Offer) -> Plan:
         return plan(offer, home_in_use({}), is_elsewhere=not values.is_loopback(self.url))

@@ -5,6 +5,8 @@ from __future__ import annotations
 import itertools
 import json
 from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import anyio
@@ -18,6 +20,7 @@ Json = dict[str, Any]
 
 # Some calls wait up to 30 s for Hermes to build the session's agent.
 _CALL_TIMEOUT = 60.0
+_INQUIRY_TIMEOUT = 20.0
 _MAX_BACKLOG = 10_000
 
 
@@ -47,12 +50,13 @@ class Event:
 class Link:
     """One socket to Hermes.
 
-    One task at a time reads, by ``call`` or ``receive``. Any task may ``post`` or ``respond``.
+    One task at a time reads, by ``call`` or ``receive``. Any task may ``post``, ``respond`` or ``inquire``.
     """
 
     def __init__(self, socket: ClientConnection) -> None:
         self._socket = socket
         self._ids = itertools.count(1)
+        self._inquiries: dict[int, Callable[[Json], None]] = {}
         #: Events that arrived during a call.
         self.backlog: deque[Event] = deque()
 
@@ -70,6 +74,23 @@ class Link:
                         raise Rejected(method, _table(frame["error"]))
                     return _table(frame.get("result"))
         raise Dropped(f"Hermes did not answer {method} in {_CALL_TIMEOUT:g} s.")
+
+    async def inquire(self, method: str, **params: object) -> Json:
+        """A call beside the task that reads. The result is empty if Hermes refuses, or gives none."""
+        call, result, answered = next(self._ids), {}, anyio.Event()
+
+        def take(frame: Json) -> None:
+            result.update(_table(frame.get("result")))
+            answered.set()
+
+        self._inquiries[call] = take
+        try:
+            with anyio.move_on_after(_INQUIRY_TIMEOUT), suppress(Dropped):
+                await self._write({"id": call, "method": method, "params": params})
+                await answered.wait()
+        finally:
+            del self._inquiries[call]
+        return result
 
     async def receive(self) -> Event:
         if self.backlog:
@@ -103,13 +124,16 @@ class Link:
         # recv() doesn't yield while frames are waiting, and a flood must not keep cancellation out.
         await anyio.lowlevel.checkpoint()
         try:
-            return _table(json.loads(await self._socket.recv()))
+            frame = _table(json.loads(await self._socket.recv()))
         except ValueError:
             return {}
         except ConnectionClosed as error:
             if error.sent and error.sent.code == 1009:
                 raise AgentError("Hermes sent a frame that is too large. Start afresh with /new.") from None
             raise Dropped(f"The connection to Hermes closed ({error}).") from None
+        if "method" not in frame and isinstance(call := frame.get("id"), int) and call in self._inquiries:
+            self._inquiries[call](frame)
+        return frame
 
 
 def _event(frame: Json) -> Event | None:

@@ -8,6 +8,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from agentmesh.connector import Turn
+from agentmesh_hermes.words import kind_of
 from agentmesh_hermes.ws.link import Dropped, Event, Link
 
 _DECLINED = {
@@ -64,14 +65,25 @@ class Approvals:
         return True
 
     async def _ask(self, event: Event, scope: anyio.CancelScope) -> None:
-        why, command = event.payload.get("description") or "a risky command", event.payload.get("command", "")
+        danger, command = event.payload.get("description"), event.payload.get("command", "")
         with scope, suppress(Dropped):
-            allowed = await self._turn.approve(f"Hermes wants to run this ({why}):\n{command}")
+            allowed = await self._turn.approve(
+                f"Hermes wants to run this ({danger or 'a risky command'}):\n{command}",
+                kind=kind_of(danger),
+                timeout=await self._patience(event),
+            )
             if scope.cancel_called:
                 return
             if event.request is None:
                 self._unnamed = None
             await _decide(self._link, event, allowed=allowed)
+
+    async def _patience(self, event: Event) -> float:
+        """How long Hermes waits for an approval. Its default grew in the versions that ask by request."""
+        match await self._link.inquire("config.get", key="full"):
+            case {"config": {"approvals": {"timeout": int() | float() as seconds}}} if seconds > 0:
+                return float(seconds)
+        return 60.0 if event.request is None else 300.0
 
 
 async def _decide(link: Link, event: Event, *, allowed: bool) -> None:

@@ -91,19 +91,31 @@ class Server:
         await link.post("client.capabilities", server_requests=True)
         return link
 
+    async def version(self) -> str:
+        """Empty if the server doesn't say."""
+        import httpx
+
+        async with self._http() as client:
+            try:
+                return str((await client.get("/api/status")).json()["version"])
+            except (httpx.HTTPError, ValueError, KeyError, TypeError):
+                return ""
+
+    def _http(self) -> httpx.AsyncClient:
+        import httpx
+
+        return httpx.AsyncClient(
+            base_url="http" + self.url.removeprefix("ws"),
+            cookies=self._cookies,
+            verify=self._tls or False,  # There is no context only where there is no TLS.
+            trust_env=False,
+            timeout=_TIMEOUT,
+        )
+
     async def _ticket(self) -> str:
         import httpx
 
-        async with (
-            self._logging_in,
-            httpx.AsyncClient(
-                base_url="http" + self.url.removeprefix("ws"),
-                cookies=self._cookies,
-                verify=self._tls or False,  # There is no context only where there is no TLS.
-                trust_env=False,
-                timeout=_TIMEOUT,
-            ) as client,
-        ):
+        async with self._logging_in, self._http() as client:
             try:
                 response = await client.post("/api/auth/ws-ticket") if self._cookies else None
                 if response is None or not response.is_success:

@@ -15,6 +15,8 @@ from agentmesh_hermes.ws.server import Server
 UNKNOWN_LIVE_ID = 4001
 _UNKNOWN_STORED_ID = 4007
 _BUSY = 4009
+# Hermes chooses a session's tools and prompt by this, anew each time that it loads the session.
+_SOURCE = "tool"
 # How long a turn that nobody asked for may keep a message waiting.
 _PATIENCE = 10.0
 _FAREWELL = 5.0
@@ -31,6 +33,8 @@ class Session:
         self.live: str | None = None
         #: Its id for the history.
         self.stored: str | None = None
+        #: Whether a history was lost, and the person has yet to be told.
+        self.is_lost = False
 
     @property
     def link(self) -> Link:
@@ -41,10 +45,15 @@ class Session:
     async def call(self, method: str, **params: object) -> Json:
         return await self.link.call(method, session_id=self.live, **params)
 
-    async def open(self, stored: str | None, cwd: str | None) -> int:
-        """Loads or creates the session, and leaves it idle. Returns the length of its history."""
-        if self._link is None:
-            await self.redial()
+    async def open(self, stored: str | None, cwd: str | None) -> Json:
+        """Loads or creates the session, and leaves it idle. Returns its state, which is empty if new."""
+        if self._link is not None:
+            with suppress(Dropped):  # The socket may have died while it was idle.
+                return await self._open(stored, cwd)
+        await self.redial()
+        return await self._open(stored, cwd)
+
+    async def _open(self, stored: str | None, cwd: str | None) -> Json:
         if stored is not None:
             self.stored = stored
             try:
@@ -54,11 +63,12 @@ class Session:
                     await self.close()  # A loaded session remembers that its agent could not be built.
                     raise
                 self._log.warning("Hermes no longer has session %s; starting a new one.", stored)
+                self.is_lost = True
         if self.live is not None:
             await self.call("session.close")
-        created = await self.link.call("session.create", source="tool", **({"cwd": cwd} if cwd else {}))
+        created = await self.link.call("session.create", source=_SOURCE, **({"cwd": cwd} if cwd else {}))
         self.live, self.stored = _ids(created, "stored_session_id")
-        return 0
+        return {}
 
     async def redial(self) -> None:
         await self.hang_up()
@@ -66,7 +76,7 @@ class Session:
 
     async def resume(self) -> Json:
         """The session's state. Its events come to this socket from now on."""
-        state = await self.link.call("session.resume", session_id=self.stored)
+        state = await self.link.call("session.resume", session_id=self.stored, source=_SOURCE)
         self.live, self.stored = _ids(state, "session_key")
         return state
 
@@ -111,7 +121,7 @@ class Session:
         loaded = (await self.link.call("session.active_list")).get("sessions", [])
         return any(row["id"] == self.live and row["status"] in ("working", "waiting") for row in loaded)
 
-    async def _settle(self) -> int:
+    async def _settle(self) -> Json:
         """Waits until no turn runs: events carry no turn id, and Hermes would merge the two prompts."""
         deadline = anyio.current_time() + _PATIENCE
         pause = 0.05
@@ -122,15 +132,16 @@ class Session:
             history = state.get("messages") or []
             if not state.get("running"):
                 if not history or history[-1].get("role") != "user":
-                    return len(history)
+                    return state
                 # A failed or cancelled turn left its prompt, which Hermes would glue to the next one.
                 try:
                     await self.call("session.undo")
-                    return len(history) - 1
+                    return state | {"messages": history[:-1]}
                 except Rejected as error:
                     if error.code != _BUSY:
                         raise
-            elif anyio.current_time() > deadline:
+            # A run that waits on a question has lost whoever could answer it, as after a node's death.
+            elif state.get("status") == "waiting" or anyio.current_time() > deadline:
                 await self.call("session.interrupt")
             await anyio.sleep(pause)
             pause = min(pause * 2, 1.0)

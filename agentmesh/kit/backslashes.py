@@ -19,8 +19,14 @@ _FORMULA = re.compile(
 # Only ASCII, since some scripts put no space between a path and the prose around it.
 _WORD = re.compile(r"[!-~]+")
 _BLOCK_ESCAPE = re.compile(r"(?:\\[#>+-])+|\d+\\[.)]")
-# A backslash before what is no mark, after a drive or a folder's shorthand, or before a star within a word.
-_NO_ESCAPE = re.compile(r"\\(?![*_~`])|(?:\b[A-Za-z]:|^\W*[.~]|%)\\|\w\\\*(?:\.?\w|\*\\)")
+# A price, or the end of a sentence.
+_PROSE_ESCAPE = re.compile(r"[(*~]*\\\$\d[^\\]*|[A-Za-z0-9]+\\[.!]")
+# The name of a folder may hold a few spaces.
+_PATH_SO_FAR = re.compile(r"\\[^\W_][\w()-]*+(?: [\w()-]++){0,3} $")
+_LONGEST_FOLDER = 80
+# A backslash before what is no mark, after a drive or a folder's shorthand, before a star within a word,
+# or in a shrug.
+_NO_ESCAPE = re.compile(r"\\(?![*_~`])|(?:\b[A-Za-z]:|^\W*[.~]|%)\\|\w\\\*(?:\.?\w|\*\\)|^\\_\($")
 # The marks beside a backslash belong to its word, but for the stars that end a bold stretch.
 _BESIDE = re.compile(r"\\(?:(?!\*\*(?![\w\\]|\.\w))[*_~|]+)?|(?<=[^*_~])[*_~](?=\\)")
 
@@ -39,9 +45,15 @@ def _hide_in_line(line: str) -> str:
     indent = len(line) - len(line.lstrip())
 
     def in_word(word: re.Match[str]) -> str:
-        if not _NO_ESCAPE.search(word[0]) or (word.start() == indent and _BLOCK_ESCAPE.fullmatch(word[0])):
-            return word[0]
-        return _BESIDE.sub(_hidden, word[0])
+        text, start = word[0], word.start()
+        if (
+            "\\" not in text
+            or _PROSE_ESCAPE.fullmatch(text)
+            or (start == indent and _BLOCK_ESCAPE.fullmatch(text))
+        ):
+            return text
+        in_path = text[0].isalnum() and _PATH_SO_FAR.search(line, max(0, start - _LONGEST_FOLDER), start)
+        return _BESIDE.sub(_hidden, text) if in_path or _NO_ESCAPE.search(text) else text
 
     if line.startswith("|", indent):
         # A cell has no other way to hold a bar.

@@ -104,6 +104,7 @@ def test_a_notice_is_plain_and_an_empty_file_is_named():
         r"$$ \bar{b}_1 \; \bar{c}_{2} $$",
         r"^\[\d+\.\d*\]\$ or .*\s.* or a\*b or a\|b or file\.txt or \"q\" or \\",
         "make \\\n--jobs C:\\dir\\\nnext",
+        r"C:\My Old Docs\_drafts and ¯\_(ツ)_/¯",
         r"[key](C:\Users\ann\.ssh)",
         r"保存到C:\用户\.ssh里",
     ],
@@ -117,6 +118,10 @@ def test_paths_formulas_and_patterns_keep_their_backslashes(text):
     [
         (r"my\_var, \*not italic\*, 2 \* 3, \`a\` in C:\.x", r"my_var, *not italic*, 2 * 3, `a` in C:\.x"),
         ("价格*（含税）和运费*（另计），长 * 宽 * 高", "价格*（含税）和运费*（另计），长 * 宽 * 高"),
+        (
+            r"It is \$5, or \$10.50 in C:\x. Set my\_var now\!",
+            r"It is $5, or $10.50 in C:\x. Set my_var now!",
+        ),
         ("\\# one\n1\\. two\n\\- three", "# one\n1. two\n- three"),
         (r"**C:\Users\.ssh\** and *a\.b*", r"<bold>C:\Users\.ssh\</bold> and <italic>a\.b</italic>"),
         (

@@ -2,6 +2,7 @@
 
 import pytest
 
+from agentmesh.channels.desks import Desks
 from tests.servers import free_port
 from tests.telegram.fake_world import ANN, BOB, STRANGER
 from tests.waiting import until
@@ -121,6 +122,32 @@ async def test_a_reply_answers_the_question_that_it_replies_to_and_only_once(sce
             texts = await scene.settled(group, bot)
     assert texts[2:] == ["beta got two", CLOSED, "alpha got one"]
     assert len(scene.turns) == 2
+
+
+async def test_a_bot_that_hears_an_answer_late_does_not_take_it_for_the_next_question(
+    scene, telegram, monkeypatch
+):
+    group, note = telegram.group(scene.alpha_bot, scene.beta_bot, type="group"), Desks._note
+
+    def without_news_of_answers(self, key, desk):
+        if not desk.answers:
+            note(self, key, desk)
+
+    monkeypatch.setattr(Desks, "_note", without_news_of_answers)
+    scene.alpha = scene.beta = painter
+    scene.mesh_options["shutdown_grace"] = 0
+    async with scene.running(group, beta_bot=True):
+        group.say(ANN, "@alpha_bot @beta_bot paint")
+        await with_buttons(group, 2)
+        group.say(ANN, "red")
+        late = scene.beta_bot.queue.pop()
+        await until(lambda: "painted red" in group.texts)
+        monkeypatch.setattr(Desks, "_note", note)
+        scene.beta_bot.queue.append(late)
+        await until(lambda: not scene.beta_bot.queue)
+        group.say(ANN, "blue")
+        await until(lambda: len(group.texts) >= 4)
+    assert group.texts[2:] == ["painted red", "painted blue"]
 
 
 async def test_always_holds_for_that_kind_of_action_in_that_session(scene):

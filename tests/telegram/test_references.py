@@ -99,7 +99,9 @@ async def test_a_self_hosted_server_gives_its_own_files_by_path_and_no_others(
     scene, telegram, tmp_path, monkeypatch
 ):
     telegram.local_dir, private, get_file = tmp_path, tmp_path / "private.txt", Methods.getFile
-    folder, large = tmp_path / scene.alpha_bot.token, bytes(21 * 2**20)
+    folder = tmp_path / scene.alpha_bot.token
+    # Telegram's own server would not hand this over.
+    large = telegram.file(b"film", file_name="film.mov", file_size=21 * 2**20)
     private.write_text("not for agents")
     folder.mkdir()
     (folder / "link").symlink_to(private)
@@ -111,12 +113,12 @@ async def test_a_self_hosted_server_gives_its_own_files_by_path_and_no_others(
 
     monkeypatch.setattr(Methods, "getFile", with_odd_paths)
     async with scene.running():
-        for document in [*({"file_id": id} for id in odd), telegram.file(large, file_name="film.mov")]:
+        for document in [*({"file_id": id} for id in odd), large]:
             scene.direct.say(ANN, document=document, media_group_id="1")
         (notice,) = await until(lambda: [text for text in scene.direct.texts if text.startswith("file was")])
         await scene.settled()
     (turn,) = scene.turns
-    assert files(turn) == [("film.mov", large)]
+    assert files(turn) == [("film.mov", b"film")]
     assert notice.count("not one of this bot's files") == 4
     assert "No such file" in notice
     assert scene.alpha_bot.token not in notice + turn.prompt

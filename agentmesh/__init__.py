@@ -6,6 +6,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from agentmesh import sync
+    from agentmesh.builtin.openai import OpenAI
+    from agentmesh.chat import Progress
     from agentmesh.client.client import Client
     from agentmesh.client.connect import connect
     from agentmesh.envelope import Attachment, Kind, Origin, Question
@@ -38,7 +41,9 @@ __all__ = [
     "MeshError",
     "Message",
     "NotRunning",
+    "OpenAI",
     "Origin",
+    "Progress",
     "Question",
     "Reason",
     "Refused",
@@ -49,13 +54,27 @@ __all__ = [
     "Usage",
     "UsageError",
     "connect",
+    "sync",
 ]
 
 # Lightest first. Names load on first use, so that the command and connectors start without the runtime.
-_MODULES = ("errors", "envelope", "events", "result", "turn", "client.client", "client.connect", "mesh")
+_MODULES = (
+    "errors",
+    "envelope",
+    "events",
+    "result",
+    "turn",
+    "chat",
+    "client.client",
+    "client.connect",
+    "mesh",
+    "builtin.openai",
+)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "sync":
+        return import_module("agentmesh.sync")
     if name in __all__:
         for module in _MODULES:
             if value := getattr(import_module(f"agentmesh.{module}"), name, None):

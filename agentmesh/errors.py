@@ -28,6 +28,7 @@ class Reason(StrEnum):
     BACKLOG_FULL = "backlog_full"
     STORAGE_FULL = "storage_full"
     DAMAGED = "damaged"
+    BAD_OUTPUT = "bad_output"
 
     AGENT_DOWN = "agent_down"
     UNANSWERED = "unanswered"

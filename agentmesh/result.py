@@ -64,6 +64,8 @@ class Result:
     attachments: tuple[Attachment, ...] = ()
     report: Report | None = None
     usage: Usage = attrs.Factory(Usage)
+    #: After ``ask(output=)``, the reply as that type. None unless the status is ``completed``.
+    output: Any = None
 
     @property
     def notices(self) -> tuple[Message, ...]:
@@ -78,6 +80,6 @@ class Result:
 
     def to_json(self) -> dict[str, Any]:
         """The fields as JSON values. Files are described, without their content."""
-        fields = attrs.asdict(self, filter=lambda field, _: field.name != "attachments")
+        fields = attrs.asdict(self, filter=lambda field, _: field.name not in ("attachments", "output"))
         files = [{"name": a.name, "media_type": a.media_type, "size": len(a.data)} for a in self.attachments]
         return fields | {"attachments": files, "interim": [attrs.asdict(m) for m in self.interim]}

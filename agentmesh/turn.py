@@ -9,6 +9,7 @@ from typing import Any, Literal, Protocol
 import attrs
 
 from agentmesh.envelope import Attachment, Kind, Origin
+from agentmesh.errors import AgentError, Reason
 from agentmesh.result import Message
 
 
@@ -62,6 +63,8 @@ class ReplyText(str):
     """The answer of another agent, or of a person: its text, with its files as ``attachments``."""
 
     attachments: tuple[Attachment, ...] = ()
+    #: After ``ask(output=)``, the answer as that type.
+    output: Any = None
 
 
 @attrs.frozen(kw_only=True)
@@ -163,12 +166,28 @@ class Turn:
     def tools(self) -> TurnTools:
         return self._host.tools
 
-    async def ask(self, agent: str, text: str, *, attachments: Sequence[Attachment] = ()) -> ReplyText:
+    async def ask(
+        self, agent: str, text: str, *, attachments: Sequence[Attachment] = (), output: Any = None
+    ) -> ReplyText:
         """Waits for another agent's answer; "" if it stays silent.
 
         Raises ``Refused`` at a limit, ``AgentError`` if the other fails, and ``UnknownAgent``.
+        With ``output``, an answer that is not of that type is sent back once.
         """
-        return await self._host.ask(agent, text, attachments)
+        if output is None:
+            return await self._host.ask(agent, text, attachments)
+        from agentmesh.output import Misfit, Shape
+
+        shape = Shape(output)
+        request = shape.request(text)
+        for _ in range(2):
+            answer = await self._host.ask(agent, request, attachments)
+            try:
+                answer.output = shape.parse(answer)
+                return answer
+            except Misfit as misfit:
+                request, why = shape.second_request(text, answer, misfit), misfit.notice(agent)
+        raise AgentError(why, reason=Reason.BAD_OUTPUT)
 
     async def send(self, agent: str, text: str, *, attachments: Sequence[Attachment] = ()) -> None:
         """Gives another agent a task. All of this turn's tasks come back as one later turn.

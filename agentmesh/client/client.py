@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from decimal import Decimal
-from typing import Literal
+from functools import partial
+from typing import Any, Literal
 
 import anyio
 import attrs
@@ -21,11 +22,11 @@ from agentmesh.chains.admission import clean
 from agentmesh.chains.intake import Opening, chain_id
 from agentmesh.chains.results import Follower, OnMessage, following
 from agentmesh.client.attending import OnQuestion, attending
-from agentmesh.client.streams import EventStream, Update, updates
+from agentmesh.client.streams import EventStream, Update, relayed, updates
 from agentmesh.config.tables import build
 from agentmesh.control import presence, sessions
 from agentmesh.control.failed import Failed
-from agentmesh.envelope import Attachment, Origin, Question
+from agentmesh.envelope import Attachment, Origin, Question, digest
 from agentmesh.errors import BusError, Reason, Refused, UsageError
 from agentmesh.hosting.services import Services
 from agentmesh.result import Result
@@ -78,33 +79,61 @@ class Client:
         max_turns: int | None = None,
         max_tokens: int | None = None,
         max_cost: Decimal | float | None = None,
+        output: Any = None,
     ) -> Result:
-        """``send``, then ``result``. With ``stop_if_abandoned``, giving up stops the chain."""
-        services, caps = self._services, self._caps(max_hops, max_turns, max_tokens, max_cost)
-        if answer := await self._ask_as_agent(agent, text, attachments, timeout):
-            return answer
-        origin, watched = _origin(channel, account, peer, group, thread), bool(on_message and on_progress)
-        opening = await self._opening(
-            agent, text, attachments, origin, id, caps, watched=watched, attended=on_question is not None
-        )
-        chain = opening.chain
+        """``send``, then ``result``. With ``stop_if_abandoned``, giving up stops the chain.
 
-        async def attend() -> Result:
+        With ``output``, a reply that is not of that type is sent back once.
+        """
+        services, caps = self._services, self._caps(max_hops, max_turns, max_tokens, max_cost)
+        began = time.monotonic()
+
+        async def ask(text: str, caps: Caps, is_again: bool) -> Result:
+            patience = timeout and max(0.0, timeout - (time.monotonic() - began))
+            if answer := await self._ask_as_agent(agent, text, attachments, patience):
+                return answer
+            opening = await self._opening(
+                agent,
+                text,
+                attachments,
+                _origin(channel, account, peer, group, thread),
+                digest("again", values.an_id(id)) if is_again and id is not None else id,
+                caps,
+                watched=bool(on_message and on_progress),
+                attended=on_question is not None,
+            )
+            attend_it = partial(attend, opening, patience)
+            return await (Apart.run(attend_it) if stop_if_abandoned else attend_it())
+
+        async def attend(opening: Opening, patience: float | None) -> Result:
             result = None
             async with (
-                following(services.bus, chain, is_new=id is None) as follower,
-                self._attending(chain, on_progress, on_approval, on_question),
+                following(services.bus, opening.chain, is_new=id is None) as follower,
+                self._attending(opening.chain, on_progress, on_approval, on_question),
             ):
                 try:
                     await (services.intake.begin_lightly if id is None else services.intake.begin)(opening)
-                    result = await follower.result(timeout, on_message)
+                    result = await follower.result(patience, on_message)
                     return result
                 finally:
                     if stop_if_abandoned and (result is None or result.status == "timeout"):
                         with suppress(BusError):
-                            await services.stops.chain(chain)
+                            await services.stops.chain(opening.chain)
 
-        return await (Apart.run(attend) if stop_if_abandoned else attend())
+        if output is None:
+            return await ask(text, caps, False)
+        from agentmesh.client.shaped import ask_for
+
+        card = await services.intake.find(agent)
+        return await ask_for(output, card, text, None if self._is_agent() else caps, ask)
+
+    def stream(self, agent: str, text: str, **keywords: Any) -> AsyncGenerator[Update, None]:
+        """``ask``, for ``async for``: each ``Message`` and ``Progress``, and last the ``Result``."""
+
+        async def produce(send: Callable[[Update], Awaitable[None]]) -> None:
+            await send(await self.ask(agent, text, on_message=send, on_progress=send, **keywords))
+
+        return relayed(produce)
 
     async def send(
         self,
@@ -280,7 +309,9 @@ class Client:
     @property
     def _services(self) -> Services:
         if self._connected is None:
-            raise UsageError("The mesh is not running. Use it inside `async with`.")
+            raise UsageError(
+                "The mesh is not running. Use it inside `async with`, or after `await mesh.start()`."
+            )
         return self._connected
 
     def _turn_source(self) -> Source | None:
@@ -294,8 +325,11 @@ class Client:
         # The session is named only after the turn was looked for: a name must not shed the limits.
         return attrs.evolve(await locate(self._services.bus, self._bearer), host_session=self._host_session)
 
+    def _is_agent(self) -> bool:
+        return bool(self._bearer or self._turn_source())
+
     def _require_person(self, act: str) -> None:
-        if self._bearer or self._turn_source():
+        if self._is_agent():
             raise Refused(f"An agent can't {act}.", reason=Reason.NOT_ALLOWED)
 
     def _caps(
@@ -303,7 +337,7 @@ class Client:
     ) -> Caps:
         if hops is turns is tokens is cost is None:
             return NO_CAPS
-        if self._bearer or self._turn_source():
+        if self._is_agent():
             raise UsageError("An agent's call is under its chain's limits, and can't set its own.")
         amount = float(cost) if isinstance(cost, Decimal) else cost
         given = {"max_hops": hops, "max_turns": turns, "max_tokens": tokens, "max_cost": amount}

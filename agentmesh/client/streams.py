@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import anyio
 
@@ -14,7 +15,9 @@ from agentmesh.chains.results import Follower
 from agentmesh.chat import Progress
 from agentmesh.events import Event
 from agentmesh.result import Message, Result
-from agentmesh.tasks import background
+from agentmesh.tasks import Apart, background
+
+T = TypeVar("T")
 
 Update = Message | Progress | Result
 
@@ -52,3 +55,18 @@ async def updates(bus: Bus, chain: str, follower: Follower) -> AsyncIterator[Asy
         async with background() as tasks:
             tasks.start_soon(relay)
             yield receive
+
+
+async def relayed(
+    produce: Callable[[Callable[[T], Awaitable[None]]], Awaitable[None]],
+) -> AsyncGenerator[T, None]:
+    """What ``produce`` sends from a task of its own, so that the reader may leave at any point."""
+    send, receive = anyio.create_memory_object_stream[T]()
+    producer = Apart(partial(produce, send.send), anyio.CancelScope(), on_end=send.close)
+    try:
+        async for item in receive:
+            yield item
+        producer.result()
+    finally:
+        await producer.cancel(None)
+        receive.close()

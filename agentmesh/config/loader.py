@@ -38,21 +38,35 @@ _KINDS: Mapping[str, tuple[type, type, type]] = {
 }
 
 
-def load_config(path: str | Path | None, *, only: Collection[str] | None = None) -> Config:
+@attrs.frozen
+class Overrides:
+    """What a program puts in place of parts of the file. Those parts need none of their variables."""
+
+    connectors: Mapping[str, Connector] = attrs.Factory(dict)
+    mesh: Mapping[str, Any] = attrs.Factory(dict)
+    nats: NatsSettings | None = None
+
+
+def load_config(
+    path: str | Path | None, *, only: Collection[str] | None = None, overrides: Overrides | None = None
+) -> Config:
     """Reads the file, or raises one ``ConfigError`` with all of its mistakes.
 
     ``only`` names the connectors that this process runs; None means all. The others are not imported,
     and their variables need not be set.
     """
     found = find_config(path)
-    return _Loader(found, read_toml(found), only).load()
+    return _Loader(found, read_toml(found), only, overrides or Overrides()).load()
 
 
 class _Loader:
     """One reading of a parsed mesh.toml, which turns it into a ``Config``."""
 
-    def __init__(self, path: Path, document: dict[str, Any], only: Collection[str] | None) -> None:
+    def __init__(
+        self, path: Path, document: dict[str, Any], only: Collection[str] | None, overrides: Overrides
+    ) -> None:
         self.path = path
+        self.overrides = overrides
         self.document = document
         self.only = only
         self.is_client = only is not None and not only
@@ -63,12 +77,16 @@ class _Loader:
     def load(self) -> Config:
         reader, document = self.reader, self.document
         self._check_sections()
-        mesh = reader.read(MeshSettings, document.get("mesh", {}), "mesh") or MeshSettings()
+        keys = {key: value for key, value in self._section("mesh").items() if key not in self.overrides.mesh}
+        mesh = reader.read(MeshSettings, keys, "mesh") or MeshSettings()
+        mesh = attrs.evolve(mesh, state_dir=mesh.state_dir or self.path.parent / ".agentmesh")
         http = document.get("http")
         config = Config(
             path=self.path,
-            mesh=attrs.evolve(mesh, state_dir=mesh.state_dir or self.path.parent / ".agentmesh"),
-            nats=reader.read(NatsSettings, document.get("nats", {}), "nats") or NatsSettings(),
+            mesh=attrs.evolve(mesh, **self.overrides.mesh),
+            nats=self.overrides.nats
+            or reader.read(NatsSettings, document.get("nats", {}), "nats")
+            or NatsSettings(),
             http=None if http is None else reader.read(HttpSettings, http, "http", needed=not self.is_client),
             agents=self._entries("agents"),
             channels=self._entries("channels"),
@@ -99,11 +117,14 @@ class _Loader:
 
     def _check_only(self, config: Config) -> None:
         names = [*config.agents, *config.channels]
-        for name in self.only or ():
-            if name in self.disabled:
-                self.reader.report("--only", f"{name!r} has enabled = false. Enable it, or leave it out")
-            elif name not in names:
-                self.reader.report("--only", f"there is no agent or channel {name!r}. {nearest(name, names)}")
+        for where, given in (("--only", self.only or ()), ("replace", self.overrides.connectors)):
+            for name in given:
+                if name in self.disabled:
+                    self.reader.report(where, f"{name!r} has enabled = false. Enable it, or leave it out")
+                elif name not in names:
+                    self.reader.report(
+                        where, f"there is no agent or channel {name!r}. {nearest(name, names)}"
+                    )
 
     def _cross_check(self, config: Config, places: Mapping[str, list[str]]) -> None:
         reported = {problem.partition(": ")[0] for problem in self.reader.problems}
@@ -151,7 +172,15 @@ class _Loader:
         reader, where = self.reader, key_path(section, name)
         if not reader.is_table(table, where):
             return None
-        runs_here = self.only is None or name in self.only
+        is_ours = self.only is None or name in self.only
+        stand_in = self.overrides.connectors.get(name) if is_ours else None
+        runs_here = is_ours and stand_in is None
+        if stand_in and not isinstance(stand_in, base):
+            wanted = (
+                "a function or an agent's connector" if base is AgentConnector else "a channel's connector"
+            )
+            reader.report("replace", f"{name!r} needs {wanted}")
+            stand_in = None
         switch = {key: value for key, value in table.items() if key == "enabled"}
         switched: Any = reader.read(options_class, switch, where, needed=runs_here)
         if not switched.enabled:
@@ -162,7 +191,7 @@ class _Loader:
         type_name = self._type(table, where, runs_here)
         cls = self._class(type_name, base, where) if runs_here and type_name else None
         common_keys = keys_of(options_class)
-        connector = None
+        connector = stand_in
         if cls is None:
             reader.secret_variables |= hide_likely_secrets(table)
         else:

@@ -73,7 +73,6 @@ def surface():
 
 
 def _python():
-    seen = set()
     for path, names in MODULES.items():
         module = import_module(path)
         names = [name for name in names or module.__all__ if hasattr(module, name)]
@@ -82,8 +81,7 @@ def _python():
             found = getattr(module, name)
             if inspect.isfunction(found):
                 yield from _arguments(f"{path}.{name}", found)
-            elif inspect.isclass(found) and id(found) not in seen:
-                seen.add(id(found))
+            elif inspect.isclass(found):
                 yield from _class(f"{path}.{name}", found)
 
 

@@ -85,7 +85,9 @@ class Folder:
                 if not await _lock(owner.fileno(), _OWNER_WAIT):
                     raise ConfigError(
                         f"Another mesh is running on {self.state_dir} (process "
-                        f"{self._owner_lock.read_text()}). Stop it, or choose another [mesh] state_dir."
+                        f"{self._owner_lock.read_text()}). Stop it, or choose another [mesh] state_dir. "
+                        "To share it, as a web server's workers must, run `agentmesh up` once and use "
+                        "agentmesh.connect() in each of them."
                     )
                 owner.truncate(0)
                 owner.write(str(os.getpid()).encode())

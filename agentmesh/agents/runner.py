@@ -23,14 +23,15 @@ from agentmesh.errors import Reason
 from agentmesh.hosting import courier
 from agentmesh.hosting.runner import Runner
 from agentmesh.hosting.workspace import Workspace
-from agentmesh.routing import notices, router
+from agentmesh.routing import notices, questions, router
 from agentmesh.routing.chain import Chain
 from agentmesh.routing.limits import MOST_ATTEMPTS
 from agentmesh.status import ConnectorStatus
-from agentmesh.tasks import background
+from agentmesh.tasks import background, every
 from agentmesh.values import duration_text
 
 _SWEEP_EVERY = 3600.0
+_LOOK_FOR_ASKERS_EVERY = 0.5
 
 
 class AgentRunner(Runner):
@@ -48,7 +49,16 @@ class AgentRunner(Runner):
         self.reader = agent.services.bus.reader(self._owner, self._handle, concurrency, agent.is_shared)
 
     async def drain(self, grace: float) -> None:
-        await self.reader.drain(grace)
+        async with background() as tasks:
+            tasks.start_soon(every, _LOOK_FOR_ASKERS_EVERY, self._hand_back_askers)
+            await self.reader.drain(grace)
+
+    async def _hand_back_askers(self) -> None:
+        """A question outlives the process, so a shutdown needn't wait for the person."""
+        for turn in [turn for turn in self.turns.values() if turn.is_waiting]:
+            entry, _ = await self._services.bus.chains.head(turn.message.chain)
+            if entry and turn.is_waiting and questions.open_in(entry.chain):
+                turn.claim.cut_off()
 
     def status(self) -> ConnectorStatus:
         problem = self.agent.supervisor.problem

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
@@ -20,6 +21,17 @@ OnProgress = Callable[[Progress], Awaitable[object]]
 OnApproval = Callable[[Approval], Awaitable[Verdict]]
 
 _PROGRESS_BUFFER = 256
+_CHECK_EVERY = 2.0
+_TIME_TO_SPEAK_UP = 5.0
+# For a channel to be restarted, or taken over by another node.
+_TIME_TO_RETURN = 120.0
+
+
+@attrs.frozen
+class _Listener:
+    """One stretch of listening for approvals."""
+
+    id: str = ""
 
 
 @attrs.frozen
@@ -47,13 +59,35 @@ async def show(bus: Bus, progress: Progress) -> None:
 
 
 async def request_approval(bus: Bus, approval: Approval) -> Verdict:
-    to = of(approval.origin.via, approval.chain)
+    to, verdict = of(approval.origin.via, approval.chain), None
     try:
-        verdict = await bus.signals.ask(f"approval.{to}", approval, _Verdict, timeout=approval.timeout)
+        with anyio.move_on_after(approval.timeout):
+            verdict = await _ask_until_answered(bus, to, approval)
     finally:
         with anyio.CancelScope(shield=True):
             await bus.signals.send(f"withdrawal.{to}", _Withdrawal(approval.id))
     return verdict is not None and verdict.approved and ("always" if verdict.always else True)
+
+
+async def _ask_until_answered(bus: Bus, to: str, approval: Approval) -> _Verdict | None:
+    """Nothing stores an approval, so when its listener goes, the next one is asked."""
+
+    async def find_listener() -> _Listener | None:
+        return await bus.signals.ask(f"listener.{to}", _Listener(), _Listener, timeout=_TIME_TO_SPEAK_UP)
+
+    async def watch(listener: _Listener, asking: anyio.CancelScope) -> None:
+        while not await bus.signals.nobody_serves(f"listener.{listener.id}", listener):
+            await anyio.sleep(_CHECK_EVERY)
+        with anyio.move_on_after(_TIME_TO_RETURN if approval.origin.via else 0):
+            while await bus.signals.nobody_serves(f"listener.{to}", listener):
+                await anyio.sleep(_CHECK_EVERY)
+        asking.cancel()
+
+    while True:
+        async with background() as asking:
+            if listener := await find_listener():
+                asking.start_soon(watch, listener, asking.cancel_scope)
+            return await bus.signals.ask(f"approval.{to}", approval, _Verdict, timeout=approval.timeout)
 
 
 @asynccontextmanager
@@ -108,8 +142,13 @@ async def _approving(bus: Bus, to: str, on_approval: OnApproval) -> AsyncIterato
         if scope := asking.get(withdrawal.approval):
             scope.cancel()
 
+    async def speak_up(_: _Listener) -> _Listener:
+        return listener
+
+    listener = _Listener(secrets.token_hex(8))
     async with (
         bus.signals.listen(f"withdrawal.{to}", _Withdrawal, withdraw),
         bus.signals.serve([f"approval.{to}"], Approval, decide),
+        bus.signals.serve([f"listener.{to}", f"listener.{listener.id}"], _Listener, speak_up),
     ):
         yield

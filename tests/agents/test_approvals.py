@@ -1,9 +1,11 @@
 """What "always, in this session" covers, and how long an approval waits."""
 
+import anyio
 import pytest
 
 from agentmesh.testing import TestChannel
 from tests.scripted import script
+from tests.waiting import until
 
 pytestmark = pytest.mark.anyio
 
@@ -45,3 +47,31 @@ async def test_it_waits_as_long_as_a_question_or_says_that_the_host_wont(make_me
         (7200, "Run it?"),
         (60, "Run it?\n\n(alpha waits only 60 seconds for this.)"),
     ]
+
+
+async def test_it_is_asked_again_after_its_channel_restarts(make_mesh, monkeypatch):
+    monkeypatch.setattr("agentmesh.chains.audience._CHECK_EVERY", 0.05)
+    turns = script(agents := make_mesh(), "alpha", careful)
+    (first := make_mesh()).add(
+        "chat", chat := TestChannel(approve=lambda _: anyio.sleep_forever()), agent="alpha"
+    )
+    (second := make_mesh()).add("chat", TestChannel(approve=True), agent="alpha")
+    async with agents:
+        async with first:
+            chain = await chat.say("edit:a.txt")
+            await until(lambda: chat.approvals)
+        async with second:
+            assert ((await second.result(chain)).text, len(turns)) == ("True", 1)
+
+
+async def test_it_is_denied_once_its_client_has_left(mesh, monkeypatch):
+    async def leave(approval):
+        waiting.cancel()
+        await anyio.sleep_forever()
+
+    monkeypatch.setattr("agentmesh.chains.audience._CHECK_EVERY", 0.05)
+    script(mesh, "alpha", careful)
+    async with mesh:
+        with anyio.CancelScope() as waiting:
+            await mesh.ask("alpha", "edit:a.txt", id=1, on_approval=leave)
+        assert (await mesh.ask("alpha", "edit:a.txt", id=1)).text == "False"

@@ -155,7 +155,8 @@ async def test_a_wait_uses_no_timeout_and_holds_up_no_other_session(mesh, chat):
 
 @pytest.mark.parametrize("answered_while", ["the agent is away", "it runs again"])
 async def test_a_question_outlives_a_restart_and_is_not_asked_twice(make_mesh, answered_while):
-    script(agents := make_mesh(), "alpha", colour)
+    # Longer than a test may take: the shutdown must not wait for the person.
+    script(agents := make_mesh(shutdown_grace="1h"), "alpha", colour)
     (first := make_mesh()).add("chat", chat := TestChannel(), agent="alpha")
     async with agents, first:
         chain = await chat.say("go")

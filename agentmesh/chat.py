@@ -57,6 +57,8 @@ class Inbound:
     answers: str | None = None
     #: For the press of a button, in place of the text: which of that question's options, counted from 0.
     option: int | None = None
+    #: Whether it can be nothing but that answer, as from a form: never a command, and never a new message.
+    answer_only: bool = False
 
 
 @attrs.frozen(kw_only=True)

@@ -54,6 +54,11 @@ def chain_id(origin: Origin, id: str, *more: str) -> str:
     return digest("chain", origin.conversation, origin.peer, id, *more)
 
 
+def successor(chain: str) -> str:
+    """The id of the chain that goes on from this one."""
+    return digest("after", chain)
+
+
 class Intake:
     """Admits a chain's first message, and stores it."""
 
@@ -144,7 +149,7 @@ class Intake:
 
     async def resume(self, chain: str, *, attended: bool = False) -> str:
         """Begins the chain that goes on from where a limit stopped this one. There is only ever one."""
-        id, (entry, _) = digest("after", chain), await self._bus.chains.head(chain)
+        id, (entry, _) = successor(chain), await self._bus.chains.head(chain)
         if entry is None or not entry.chain.can_go_on:
             raise UsageError("No limit has stopped that work, so there is nothing to continue.")
         old = entry.chain

@@ -25,7 +25,7 @@ async def take_as_answer(guidance: Guidance, desks: Desks, message: Inbound, ori
         return True
     if message.answers is None and message.replied_peer and (quoted := _quoted_in(message, desk)):
         message = attrs.evolve(message, answers=quoted.id)
-    is_press = message.option is not None
+    is_press = message.option is not None or message.answer_only
     if not desk.questions and not is_press and not _is_about_answered(message, desk.answers.values()):
         return False
     chains = {question.chain for question in desk.questions}

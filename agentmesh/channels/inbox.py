@@ -90,7 +90,7 @@ class ChannelInbox:
         try:
             if message.peer in self.own_ids():
                 await self._drop(Reason.OWN_MESSAGE, message)
-            elif not message.bot and (
+            elif not (message.bot or message.answer_only) and (
                 command := parse_command(message.text, self._services.engine.directory)
             ):
                 await self._command(command, message, origin, common_id)

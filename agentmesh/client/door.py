@@ -11,6 +11,7 @@ from agentmesh.calls.sources import call_digest, locate
 from agentmesh.calls.tokens import Bearer
 from agentmesh.client.client import Client
 from agentmesh.errors import BusError, UnknownAgent
+from agentmesh.hosting.services import Services
 from agentmesh.hosting.tools import unreachable
 from agentmesh.routing.directory import Directory
 from agentmesh.spending.pages import DAY
@@ -25,6 +26,18 @@ class DoorClient(Client):
         """The agent that this client acts for."""
         assert self._bearer is not None
         return self._bearer
+
+    @property
+    def services(self) -> Services:
+        """For a door that is a chat too, and runs a channel's commands."""
+        return self._services
+
+    @property
+    def is_an_agents(self) -> bool:
+        return self._bearer is not None
+
+    def require_person(self, act: str) -> None:
+        self._require_person(act)
 
     @property
     def directory(self) -> Directory:

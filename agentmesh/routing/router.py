@@ -214,7 +214,8 @@ def delay(step: Step, turn_id: str, cause: str, *, is_down: bool = True) -> None
 def note_queued(step: Step, turn_id: str) -> None:
     """A person's message has to wait behind a long turn."""
     turn = step.chain.open.get(turn_id)
-    step.changed = turn is not None and step.chain.watched and Reason.QUEUED not in step.chain.noticed
+    is_followed = step.chain.watched or step.chain.attended
+    step.changed = turn is not None and is_followed and Reason.QUEUED not in step.chain.noticed
     if turn and step.changed:
         step.notify(Reason.QUEUED, notices.queued(turn.agent))
 

@@ -33,6 +33,7 @@ from agentmesh.connector import (
     Outbound,
     Progress,
     Unavailable,
+    Verdict,
 )
 
 MAX_CONNECTIONS = 1024
@@ -144,7 +145,7 @@ class WebSocket(ChannelConnector):
                 await server.wait_closed()
 
     async def send(self, message: Outbound) -> None:
-        fields = {
+        fields: dict[str, object] = {
             "kind": message.kind,
             "from": message.sender,
             "to": message.recipient or None,
@@ -154,6 +155,9 @@ class WebSocket(ChannelConnector):
             "id": message.id,
             "chain": message.chain or None,
         }
+        if question := message.question:
+            asked = {"id": question.id, "from": question.agent, "text": question.text}
+            fields["question"] = asked | {"options": question.options}
         for client in self._clients_for(message.origin):
             if await client.deliver(fields, message.attachments):
                 return
@@ -166,11 +170,12 @@ class WebSocket(ChannelConnector):
                 place = {"turn": progress.turn, "chain": progress.chain, "delegated": progress.delegated}
                 client.offer("progress", fields | address(progress.origin) | place)
 
-    async def ask_approval(self, approval: Approval) -> bool:
+    async def ask_approval(self, approval: Approval) -> Verdict:
         for client in self._clients_for(approval.origin):
             if isinstance(client, ProgramClient) and "approvals" in client.features:
                 fields = {"from": approval.agent, "text": approval.question, "chain": approval.chain}
-                return await client.ask(approval.id, fields | address(approval.origin))
+                terms = {"always": approval.always, "timeout": approval.timeout}
+                return await client.ask(approval.id, fields | terms | address(approval.origin))
         return False
 
     def _clients_for(self, origin: Origin) -> list[Client]:

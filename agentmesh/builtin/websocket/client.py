@@ -27,7 +27,7 @@ from agentmesh.builtin.websocket.frames import (
     encode,
 )
 from agentmesh.builtin.websocket.uploads import Uploads
-from agentmesh.connector import Attachment, BusError, Context, Inbound, Inbox, Unavailable, redact
+from agentmesh.connector import Attachment, BusError, Context, Inbound, Inbox, Unavailable, Verdict, redact
 from agentmesh.kit import filenames
 
 MAX_CALLS = 64
@@ -43,7 +43,7 @@ _PIECE_BYTES = 512 * 1024
 
 # Answering these could start an endless exchange with a program that answers everything too.
 _IGNORED = frozenset(
-    {"ack", "approval", "connected", "error", "greeting", "pong", "progress", "result", "typing", "welcome"}
+    "ack approval connected error greeting pong progress result typing welcome withdrawn".split()  # noqa: SIM905
 )
 
 
@@ -109,7 +109,9 @@ class Client:
         elif kind == "ping":
             await self.write("pong", {"replyTo": frame.reference})
         elif kind not in _IGNORED:
-            raise FrameError('Unknown "type". Valid: message, hello, ping, approve; for agents call, cancel.')
+            raise FrameError(
+                'Unknown "type". Valid: message, answer, hello, ping, approve; for agents call, cancel.'
+            )
 
     def remember(self, peer: str) -> bool:
         """Notes that the connection speaks for this peer, and returns whether that is news."""
@@ -227,11 +229,11 @@ class Client:
 
 
 @attrs.define
-class _Question:
+class _Approval:
     """An approval that waits for the client's answer."""
 
     settled: anyio.Event = attrs.Factory(anyio.Event)
-    allowed: bool = False
+    verdict: Verdict = False
 
 
 @attrs.define(kw_only=True, eq=False)
@@ -242,15 +244,15 @@ class ProgramClient(Client):
     uploads: Uploads
     _user: str | None = attrs.field(init=False, default=None)
     _user_name: str = attrs.field(init=False, default="")
-    _questions: dict[str, _Question] = attrs.field(init=False, factory=dict)
+    _approvals: dict[str, _Approval] = attrs.field(init=False, factory=dict)
 
     async def serve(self, query: Frame) -> None:
         try:
             await super().serve(query)
         finally:
             self.uploads.clear()
-            for question in self._questions.values():
-                question.settled.set()
+            for approval in self._approvals.values():
+                approval.settled.set()
 
     def greet(self, frame: Frame) -> dict[str, Any]:
         user, name = frame.id("userId"), frame.text("userName")
@@ -269,33 +271,53 @@ class ProgramClient(Client):
                 raise FrameError('To send files, ask for the feature "files" in the URL or in a hello.')
             await self.uploads.add(frame)
         elif kind == "approve":
-            # An answer that comes too late is nobody's mistake.
-            question = self._questions.get(frame.required_id())
-            if question and not question.settled.is_set():
-                question.allowed = frame.flag("allow")
-                question.settled.set()
+            self._approve(frame)
+        elif kind == "answer":
+            await self.inbox.submit(self._answer(frame))
+            await self.acknowledge(frame, {})
         elif kind in ("call", "cancel"):
             raise FrameError("Only a connection with an agent's own token may call tools.", "not_allowed")
         else:
             await super().handle(kind, frame, tasks)
 
-    async def ask(self, approval: str, fields: Mapping[str, Any]) -> bool:
-        question = self._questions[approval] = _Question()
+    async def ask(self, id: str, fields: Mapping[str, Any]) -> Verdict:
+        approval = self._approvals[id] = _Approval()
         try:
-            if await self.write("approval", {"id": approval, **fields}):
-                await question.settled.wait()
-            return question.allowed
+            if await self.write("approval", {"id": id, **fields}):
+                await approval.settled.wait()
+            return approval.verdict
         finally:
-            self._questions.pop(approval, None)
+            self._approvals.pop(id, None)
+            if "withdrawals" in self.features and not approval.settled.is_set():
+                self.offer("withdrawn", {"id": id})
+
+    def _approve(self, frame: Frame) -> None:
+        approval = self._approvals.get(frame.required_id())
+        if approval and not approval.settled.is_set():
+            allow, always = frame.flag("allow"), frame.flag("always")
+            approval.verdict = "always" if allow and always else allow
+            approval.settled.set()
+        # A client that is not told when an approval closes makes no mistake by answering it late.
+        elif "withdrawals" in self.features:
+            raise FrameError("That approval is closed, or is not yours to answer.", "closed")
+
+    def _answer(self, frame: Frame) -> Inbound:
+        question, option = frame.id("question"), frame.count("option", "a whole number, counted from 0")
+        if question is None:
+            raise FrameError('An answer needs "question": the id of the question.')
+        if (option is None) != bool(frame.text("text").strip()):
+            raise FrameError('An answer needs either "text" or "option".')
+        message = self._inbound(frame, (), needs_text=False)
+        return attrs.evolve(message, answers=question, option=option, answer_only=True)
 
     async def _submit(self, frame: Frame) -> str | None:
         if "files" not in self.features:
-            return await self.inbox.submit(self._inbound(frame, ()))
+            return await self.inbox.submit(self._inbound(frame, (), needs_text=True))
         async with self.uploads.taken_by(frame) as files:
-            return await self.inbox.submit(self._inbound(frame, files))
+            return await self.inbox.submit(self._inbound(frame, files, needs_text=not files))
 
-    def _inbound(self, frame: Frame, files: Sequence[Attachment]) -> Inbound:
-        text = frame.text("text", required=not files)
+    def _inbound(self, frame: Frame, files: Sequence[Attachment], *, needs_text: bool) -> Inbound:
+        text = frame.text("text", required=needs_text)
         user = frame.id("userId") or self._user
         if user is None:
             raise FrameError('A message needs a "userId", unless the URL or a hello gave one.')
@@ -351,6 +373,8 @@ class AgentClient(Client):
         elif kind == "message":
             await self._send(frame)
             await self.acknowledge(frame, {})
+        elif kind in ("answer", "approve"):
+            raise FrameError("An agent can't answer for a person.", "not_allowed")
         else:
             await super().handle(kind, frame, tasks)
 

@@ -18,7 +18,7 @@ MAX_FRAME_BYTES = 4 * MAX_TEXT_BYTES
 MAX_DEPTH = 32
 MAX_ID_LENGTH = 256
 MAX_SESSION_LENGTH = 1024
-FEATURES = ("acks", "approvals", "calls-only", "files", "progress")
+FEATURES = ("acks", "approvals", "calls-only", "files", "progress", "withdrawals")
 
 # JSON can spell half of a character, as JavaScript does when it cuts a string. UTF-8 can't.
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -79,10 +79,10 @@ class Frame:
             raise FrameError(f'"{name}" must be a list of objects.')
         return [Frame(fields) for fields in value or ()]
 
-    def count(self, name: str) -> int | None:
+    def count(self, name: str, what: str = "a whole number of bytes") -> int | None:
         value = self.fields.get(name)
         if value is not None and (type(value) is not int or value < 0):
-            raise FrameError(f'"{name}" must be a whole number of bytes.')
+            raise FrameError(f'"{name}" must be {what}.')
         return value
 
     def data(self) -> bytes | None:

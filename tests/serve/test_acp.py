@@ -26,6 +26,7 @@ class Editor:
 
     async def request_permission(self, session_id, tool_call, options, **rest):
         self.questions.append(tool_call.title)
+        self.options = options
         chosen = next((option for option in options if option.kind == self.choice), None)
         if chosen is None:
             return schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
@@ -143,6 +144,87 @@ async def test_an_approval_is_a_permission_request(scene, editor):
         assert (editor.questions.pop(), editor.text) == ("worker: rm -r build", answer)
 
 
+async def test_always_is_offered_with_what_it_covers_and_holds_for_that_alone(scene, editor):
+    async def work(turn):
+        return str(await turn.approve(f"{turn.text}\x1b[2J", kind=turn.text.split()[0]))
+
+    scene.work, editor.choice = work, "allow_always"
+    editor.questions.clear()
+    for text in ("rm a", "rm b", "curl c"):
+        await editor.prompt(text)
+        assert editor.text == "True"
+    assert editor.questions == ["worker: rm a\\x1b[2J", "worker: curl c\\x1b[2J"]
+    assert editor.options[1].name == "Always, in this session: curl"
+
+
+async def curious(turn):
+    if turn.corrections:
+        return f"now {turn.corrections[-1]}"
+    colour = await turn.ask_user("```\n# Which \x1b[2Jcolour?", ["red", "blue"])
+    return f"{colour}, {await turn.approve('Paint?')}"
+
+
+async def test_a_question_ends_the_prompt_and_the_next_one_answers_it(scene, editor):
+    scene.work, editor.choice = curious, "allow_once"
+    assert await editor.prompt("paint") == "end_turn"
+    assert editor.text == (
+        "````text\nworker asks: ```\n# Which \\x1b[2Jcolour?\n1. red\n2. blue\n````\n\n"
+        "Your next message is the answer."
+    )
+    offered = [command.name for command in editor.updates[-1].available_commands]
+    assert offered == ["stop", "steer", "continue", "status", "usage"]
+    await editor.prompt("/status")
+    assert "worker waits for an answer" in editor.text
+    asked = editor.session
+    await editor.open()
+    await editor.prompt("/stop")
+    assert editor.text == "Nothing is running here."
+    editor.session = asked
+    assert (await editor.prompt("2"), editor.text) == ("end_turn", "blue, True")
+    assert len(scene.turns) == 1
+
+
+@pytest.mark.parametrize(("typed", "turns"), [("2", 1), ("something new", 2)])
+async def test_after_a_question_has_closed_the_next_prompt_gets_what_it_missed(scene, editor, typed, turns):
+    async def work(turn):
+        return f"got {await turn.ask_user('Which?', ['red', 'blue'])}" if turn.text == "paint" else "new work"
+
+    scene.work = work
+    await editor.prompt("paint")
+    await scene.mesh.answer(scene.turns[0].chain, None)
+    await editor.prompt(typed)
+    late = "That question is closed, so this was not passed on.\n\ngot None"
+    assert (editor.text, len(scene.turns)) == (late if turns == 1 else "got None\n\nnew work", turns)
+
+
+async def test_steer_and_stop_work_while_a_question_waits(scene, editor):
+    scene.work = curious
+    await editor.prompt("paint")
+    await editor.prompt("/steer green")
+    assert editor.text == "The correction goes to the running work.\n\nnow green"
+    await editor.prompt("paint")
+    await editor.prompt("/stop")
+    assert (await scene.mesh.result(scene.turns[-1].chain, timeout=PATIENCE)).reason == "cancelled"
+    await editor.prompt("1")
+    assert (scene.turns[-1].text, "worker asks" in editor.text) == ("1", True)
+
+
+async def test_a_second_prompt_steers_the_one_that_runs(scene, editor):
+    async def work(turn):
+        return f"now {turn.corrections[-1]}" if turn.corrections else await anyio.sleep_forever()
+
+    scene.work = work
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(editor.prompt, "work")
+        await until(lambda: scene.turns)
+        await editor.prompt("/steer faster")
+    assert "now faster" in editor.text
+    for command in ("steer", "continue"):
+        await editor.prompt("/steer again" if command == "steer" else "/continue")
+        assert editor.text.endswith(f"there is nothing to {command}.") and "\n" not in editor.text
+    assert len(scene.turns) == 2
+
+
 async def test_cancel_stops_the_turn_and_the_session_goes_on(scene, editor):
     async def cancel():
         await scene.hanging.wait()
@@ -165,6 +247,16 @@ async def test_a_limit_is_told_and_is_the_stop_reason(scene, editor):
     scene.work, scene.host = again, answer
     assert await editor.prompt("go") == "max_turn_requests"
     assert editor.text.count("max_hops") == 1
+
+    async def finish(turn):
+        return f"finished: {await turn.ask_user('Sure?')}"
+
+    scene.work = finish
+    await editor.prompt("/continue")
+    assert "worker asks: Sure?" in editor.text
+    assert (await editor.prompt("yes"), editor.text) == ("end_turn", "finished: yes")
+    await editor.prompt("/continue")
+    assert editor.text.endswith("nothing to continue.")
 
 
 async def test_failures_and_bad_input_are_errors_that_say_why(scene, editor):

@@ -55,6 +55,16 @@ async def test_spawns_with_one_peer_share_their_history(acpx):
     assert await acpx("exec", "three") == "heard: three"
 
 
+async def test_a_question_is_answered_by_the_next_spawn(acpx, filed):
+    async def work(turn):
+        return f"painted {await turn.ask_user('Which colour?', ['red', 'blue'])}"
+
+    filed.work = work
+    assert "worker asks: Which colour?\n1. red\n2. blue" in await acpx("exec", "paint", peer="ann")
+    assert await acpx("exec", "2", peer="ann") == "painted blue"
+    assert len(filed.turns) == 1
+
+
 async def test_a_session_that_one_process_made_is_loaded_by_the_next(acpx, filed):
     made = await acpx("sessions", "new")
     try:

@@ -1,4 +1,4 @@
-"""``agentmesh acp``: each prompt is one chain."""
+"""``agentmesh acp``: the ACP sessions, and how each prompt ends."""
 
 from __future__ import annotations
 
@@ -13,12 +13,15 @@ import acp
 import anyio
 from acp import schema
 
+from agentmesh.chains.admission import clean
 from agentmesh.client.connect import connect
+from agentmesh.envelope import Origin
 from agentmesh.errors import MeshError, Reason, UsageError
 from agentmesh.redaction import redact
 from agentmesh.result import Result
 from agentmesh.serve import spawned
 from agentmesh.serve.acp import content
+from agentmesh.serve.acp.prompts import Prompt
 from agentmesh.serve.acp.view import View
 from agentmesh.serve.frames import MAX_CALL_BYTES, Call
 
@@ -56,6 +59,8 @@ class _Agent:
         self._agent = agent
         self._peer = peer
         self._prompts: dict[anyio.CancelScope, str] = {}
+        #: The sessions that have been told of the commands.
+        self._offered: set[str] = set()
 
     def on_connect(self, client: acp.Client) -> None:
         self._client = client
@@ -89,6 +94,10 @@ class _Agent:
         try:
             with scope:
                 result = await self._ask(self._peer or session_id, prompt, view)
+                # Not at `session/new`: a client drops what comes for a session before that has returned.
+                if session_id not in self._offered and not spawned.agent_token():
+                    self._offered.add(session_id)
+                    await view.offer_commands()
                 return await _conclude(result, view)
             return schema.PromptResponse(stop_reason="cancelled")
         except MeshError as error:
@@ -97,38 +106,32 @@ class _Agent:
         finally:
             del self._prompts[scope]
 
-    async def _ask(self, peer: str, prompt: list[content.Block], view: View) -> Result:
+    async def _ask(self, peer: str, prompt: list[content.Block], view: View) -> Result | None:
         text, attachments = content.read(prompt)
         if token := spawned.agent_token():
             call = Call(action="ask", agent=self._agent, text=text, attachments=attachments, session=peer)
             result = (await spawned.call_as_agent(self._config, token, call)).result
             assert result is not None
             await view.say(result.text)
+            view.notices = [notice.text for notice in result.notices if notice.reason != Reason.AGENT_DOWN]
             return result
         async with connect(self._config) as client:
-            return await client.ask(
-                self._agent,
-                text,
-                channel=CHANNEL,
-                peer=peer,
-                attachments=attachments,
-                stop_if_abandoned=True,
-                on_message=view.show_message,
-                on_progress=view.show_progress,
-                on_approval=view.ask_permission,
-            )
+            origin = Origin(channel=CHANNEL, peer=clean(peer))
+            return await Prompt(client, origin, self._agent, view).run(text, attachments)
 
 
-async def _conclude(result: Result, view: View) -> schema.PromptResponse:
+async def _conclude(result: Result | None, view: View) -> schema.PromptResponse:
+    if result is None:
+        return schema.PromptResponse(stop_reason="end_turn")
     await view.finish(result.attachments)
     if result.status == "timeout":
         raise MeshError("No answer came within an hour, so the work was stopped.", reason="timeout")
     if result.reason == Reason.CANCELLED:
         return schema.PromptResponse(stop_reason="cancelled")
-    notices = "\n\n".join(notice.text for notice in result.notices if notice.reason != Reason.AGENT_DOWN)
     if result.status == "failed" and not (result.text or result.attachments):
-        raise MeshError(notices or f"The turn failed ({result.reason}).", reason=result.reason)
-    await view.say(notices)
+        cause = "\n\n".join(view.notices) or f"The turn failed ({result.reason})."
+        raise MeshError(cause, reason=result.reason)
+    await view.show_notices()
     return schema.PromptResponse(
         stop_reason="max_turn_requests" if result.status == "stopped" else "end_turn"
     )

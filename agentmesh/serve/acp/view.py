@@ -9,17 +9,22 @@ import acp
 import anyio
 from acp import schema
 
-from agentmesh.chat import Approval, Progress
-from agentmesh.envelope import Attachment, Kind
+from agentmesh import chat
+from agentmesh.chat import Approval, Progress, Verdict
+from agentmesh.envelope import Attachment, Kind, Question
 from agentmesh.errors import Reason
 from agentmesh.result import Message
+from agentmesh.routing import notices
+from agentmesh.routing.text.controls import fenced, printable
 from agentmesh.serve.acp import content
 from agentmesh.serve.acp.chunks import Chunks
 
-_OPTIONS = [
-    schema.PermissionOption(option_id="allow", name="Allow", kind="allow_once"),
-    schema.PermissionOption(option_id="deny", name="Deny", kind="reject_once"),
-]
+#: The chat commands that a prompt can be. Any other goes to the agent.
+COMMANDS = ("stop", "steer", "continue", "status", "usage")
+
+# They explain a wait, so they can't be kept for the end.
+_TOLD_AT_ONCE = (Reason.AGENT_DOWN, Reason.QUEUED, Reason.NO_ANSWER, Reason.BUDGET_WARNING)
+_VERDICTS: dict[str, Verdict] = {"allow": True, "always": "always"}
 
 
 class View:
@@ -31,6 +36,8 @@ class View:
         self._chunks = Chunks()
         # Drafts and messages come from two tasks, and chunks must leave in the order they were cut.
         self._order = anyio.Lock()
+        #: Those not yet shown. If the prompt fails, they are its error.
+        self.notices: list[str] = []
 
     async def show_progress(self, progress: Progress) -> None:
         if progress.kind == "text" and not progress.delegated:
@@ -47,13 +54,48 @@ class View:
                 await self._append(lambda: self._chunks.reply(message.parent, message.text))
             if message.kind is Kind.TASK and message.reason is None:
                 await self._note(f"{message.sender} → {message.recipient}")
-        elif message.reason == Reason.AGENT_DOWN:
-            await self.say(message.text)
+        elif message.kind is Kind.NOTICE:
+            if message.reason in _TOLD_AT_ONCE:
+                await self.say(message.text)
+            else:
+                self.notices.append(message.text)
 
-    async def ask_permission(self, approval: Approval) -> bool:
-        call = schema.ToolCallUpdate(tool_call_id=approval.id, title=f"{approval.agent}: {approval.question}")
-        response = await self._client.request_permission(self._session, call, _OPTIONS)
-        return isinstance(response.outcome, schema.AllowedOutcome) and response.outcome.option_id == "allow"
+    async def show_notices(self) -> None:
+        text, self.notices = "\n\n".join(self.notices), []
+        await self.say(text)
+
+    async def show_question(self, question: Question) -> None:
+        await self.show_notices()
+        await self.say(f"{fenced(notices.asks(question))}\n\nYour next message is the answer.")
+
+    async def show_answer(self, text: str) -> None:
+        """To a command. Markdown would join its lines, and obey what it quotes."""
+        await self.say(fenced(text) if "\n" in text else printable(text))
+
+    async def offer_commands(self) -> None:
+        words = schema.AvailableCommandInput(schema.UnstructuredCommandInput(hint="what should change"))
+        commands = [
+            schema.AvailableCommand(
+                name=name, description=chat.COMMANDS[name], input=words if name == "steer" else None
+            )
+            for name in COMMANDS
+        ]
+        update = schema.AvailableCommandsUpdate(
+            session_update="available_commands_update", available_commands=commands
+        )
+        await self._client.session_update(self._session, update)
+
+    async def ask_permission(self, approval: Approval) -> Verdict:
+        title = printable(f"{approval.agent}: {approval.question}")
+        always = printable(f"Always, in this session: {approval.always}")
+        options = [
+            schema.PermissionOption(option_id="allow", name="Allow", kind="allow_once"),
+            schema.PermissionOption(option_id="always", name=always, kind="allow_always"),
+            schema.PermissionOption(option_id="deny", name="Deny", kind="reject_once"),
+        ]
+        call = schema.ToolCallUpdate(tool_call_id=approval.id, title=title)
+        outcome = (await self._client.request_permission(self._session, call, options)).outcome
+        return isinstance(outcome, schema.AllowedOutcome) and _VERDICTS.get(outcome.option_id, False)
 
     async def say(self, text: str) -> None:
         await self._append(lambda: self._chunks.aside(text))

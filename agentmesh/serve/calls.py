@@ -32,9 +32,12 @@ async def answer(client: DoorClient, request: Request) -> Response:
 
 def _read(body: bytes) -> Call:
     try:
-        return frames.decode(Call, body)
+        call = frames.decode(Call, body)
     except ValueError as error:
         raise UsageError(f"This call can't be read: {error}.") from None
+    if any(limit is not None for limit in (call.max_hops, call.max_turns, call.max_tokens, call.max_cost)):
+        raise UsageError("An agent's call is under its chain's limits, and can't set its own.")
+    return call
 
 
 async def _cancel_on_hang_up(request: Request, scope: anyio.CancelScope) -> None:

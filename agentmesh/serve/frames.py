@@ -37,6 +37,11 @@ class Call:
     timeout: float | None = attrs.field(default=None, validator=_finite)
     #: For ``ask``: the caller's own session. It gives calls from outside any turn one session of the callee.
     session: str | None = None
+    #: Only a person may set these. They are read so that they can be refused, and are not passed over.
+    max_hops: Any = None
+    max_turns: Any = None
+    max_tokens: Any = None
+    max_cost: Any = None
     #: For ``dispatch``: added to the task.
     suffix: str = ""
     #: For ``post``.

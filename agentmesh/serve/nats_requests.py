@@ -13,6 +13,7 @@ from agentmesh.errors import UsageError, nearest
 
 _IDS = ("channel", "account", "peer", "group", "thread", "id")
 _KEYS = ("text", *_IDS, "timeout", "attachments")
+_ALL_KEYS = (*_KEYS, "max_hops", "max_turns", "max_tokens", "max_cost")
 
 
 async def answer(client: Client, agent: str, data: bytes) -> dict[str, Any]:
@@ -31,8 +32,8 @@ def _arguments(data: bytes) -> dict[str, Any]:
     if not isinstance(fields, dict) or not fields.keys() & {*_KEYS}:
         fields = {"text": text}
     for key, value in fields.items():
-        if key not in _KEYS:
-            raise UsageError(f"There is no argument {key[:80]!r}. {nearest(key[:80], _KEYS)}")
+        if key not in _ALL_KEYS:
+            raise UsageError(f"There is no argument {key[:80]!r}. {nearest(key[:80], _ALL_KEYS)}")
         if key in _IDS and (isinstance(value, bool) or not isinstance(value, str | int | None)):
             raise UsageError(f"`{key}` must be a string or a whole number.")
     arguments = {key: value for key, value in fields.items() if value is not None}

@@ -8,17 +8,24 @@ from typing import TYPE_CHECKING
 
 from agentmesh import values
 from agentmesh.cli import output
-from agentmesh.errors import MeshError
+from agentmesh.errors import MeshError, Reason
 
 if TYPE_CHECKING:
     from agentmesh.envelope import Attachment
     from agentmesh.result import Message, Result
 
+# The mesh's own words for it name a chat's commands.
+_QUEUED = "This message waits behind other work. `agentmesh status` shows that chain, for `steer` or `stop`."
+
 
 class Printer:
     """Standard output ends up holding ``Result.text`` and a newline."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, stops: bool = True) -> None:
+        #: Off when a terminal puts them.
+        self.shows_questions = True
+        #: Whether a timeout stops the chain.
+        self._stops = stops
         self._shown: set[str] = set()
         self._replied = False
 
@@ -28,8 +35,10 @@ class Printer:
             self._reply(message.text)
         elif message.interim:
             output.note((f"{message.sender}: ", "dim"), message.text)
-        elif message.kind == "notice":
-            output.note(("mesh: ", "bold yellow"), message.text)
+        elif message.kind == "notice" and (self.shows_questions or not message.question):
+            output.note(
+                ("mesh: ", "bold yellow"), _QUEUED if message.reason == Reason.QUEUED else message.text
+            )
 
     async def finish(self, result: Result, timeout: float) -> None:
         """A call by an agent gets its answer whole, with nothing shown on the way."""
@@ -39,7 +48,8 @@ class Printer:
         if not self._replied:
             self._reply(result.text)
         if result.status == "timeout":
-            output.note(("mesh: ", "bold yellow"), timed_out(timeout))
+            still = f"No end within {values.duration_text(timeout)}. The work goes on."
+            output.note(("mesh: ", "bold yellow"), timed_out(timeout) if self._stops else still)
         elif result.reason and not result.notices:
             output.note(("mesh: ", "bold yellow"), f"{result.status} ({result.reason})")
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from agentmesh.client.client import Client
     from agentmesh.envelope import Attachment
     from agentmesh.result import Result
+    from agentmesh.serve.seat import Listeners
 
 SaveTo = Annotated[Path | None, typer.Option(metavar="DIR", help="Save the reply's files in this folder.")]
 
@@ -35,6 +37,13 @@ def ask(
     ] = None,
     save_to: SaveTo = None,
     timeout: options.Timeout = options.DEFAULT_TIMEOUT,
+    max_hops: options.MaxHops = None,
+    max_turns: options.MaxTurns = None,
+    max_tokens: options.MaxTokens = None,
+    max_cost: options.MaxCost = None,
+    no_wait: Annotated[
+        bool, typer.Option("--no-wait", help="Print the chain's id, for `result`, `answer` and `steer`.")
+    ] = False,
     as_json: options.Json = False,
     config: options.ConfigPath = None,
 ) -> Awaitable[int]:
@@ -45,9 +54,21 @@ def ask(
     text, attachments = options.text_of(text), [_attachment(path) for path in files or ()]
     if not text.strip() and not attachments:
         raise UsageError("There is nothing to ask: the text is blank.")
+    limits = options.limits(max_hops, max_turns, max_tokens, max_cost)
+    if no_wait and reach.is_agent():
+        raise UsageError("--no-wait is for a person. An agent has the tool send_to_agent.")
+    if no_wait and (save_to or timeout != options.DEFAULT_TIMEOUT):
+        raise UsageError("With --no-wait, give --save-to and --timeout to `agentmesh result`.")
     check_folder(save_to)
     printer = None if as_json else answers.Printer()
     origin = {"peer": peer, "channel": channel, "account": account, "group": group, "thread": thread}
+    keywords: dict[str, Any] = {"attachments": attachments, "id": id, **origin, **limits}
+
+    async def send() -> int:
+        async with reach.running_mesh(config) as client:
+            chain = await client.send(agent, text, questions=True, **keywords)
+        output.verbatim(f"{output.as_json({'chain': chain}) if as_json else chain}\n")
+        return exits.Code.OK
 
     async def run() -> int:
         if shell := reach.agent_shell(config):
@@ -56,28 +77,41 @@ def ask(
             result = await remote.ask(*shell, agent, text, attachments=attachments, timeout=timeout)
         else:
             async with reach.running_mesh(config) as client:
-                result = await attend(
-                    client, agent, text, printer, attachments=attachments, id=id, timeout=timeout, **origin
-                )
+                result = await attend(client, agent, text, printer, timeout=timeout, **keywords)
         return await conclude(result, printer, timeout, save_to)
 
-    return run()
+    return send() if no_wait else run()
 
 
 async def attend(
     client: Client, agent: str, text: str, printer: answers.Printer | None, **keywords: Any
 ) -> Result:
     """Asks, and stays with the chain: shows what it says, and puts its questions to the terminal."""
-    from agentmesh.cli import keyboard
-
-    with keyboard.terminal() as terminal:
+    with listeners(printer) as to:
         return await client.ask(
             agent,
             text,
             stop_if_abandoned=True,
+            on_message=to.on_message,
+            on_approval=to.on_approval,
+            on_question=to.on_question,
+            **keywords,
+        )
+
+
+@contextmanager
+def listeners(printer: answers.Printer | None) -> Iterator[Listeners]:
+    """With no person at a terminal, approvals are denied and questions get no answer."""
+    from agentmesh.cli import keyboard
+    from agentmesh.serve.seat import Listeners
+
+    with nullcontext() if reach.is_agent() else keyboard.terminal() as terminal:
+        if printer and terminal:
+            printer.shows_questions = False
+        yield Listeners(
             on_message=printer.show if printer else None,
             on_approval=terminal.approve if terminal else None,
-            **keywords,
+            on_question=terminal.answer if terminal else None,
         )
 
 

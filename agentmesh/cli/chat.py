@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from typing import Annotated
 
@@ -28,5 +29,11 @@ async def chat(
 
     ask.check_folder(save_to)
     async with reach.running_mesh(config) as client:
-        name = agent and (await reach.services_of(client).intake.find(agent)).name
-        return await Conversation(client, Keyboard(sys.stdin.fileno()), name, peer, save_to).run()
+        name = agent and (await client.services.intake.find(agent)).name
+        if not all(map(os.isatty, (0, 1, 2))) or os.environ.get("TERM") == "dumb":
+            return await Conversation(client, Keyboard(sys.stdin.fileno()), name, peer, save_to).run()
+        from agentmesh.cli.editor import Editor
+
+        editor = Editor()
+        async with editor.running():
+            return await Conversation(client, editor, name, peer, save_to).run()

@@ -2,51 +2,82 @@
 
 from __future__ import annotations
 
+import logging
 import signal
 from collections import deque
+from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import anyio
-from anyio.streams.memory import MemoryObjectSendStream
 
-from agentmesh.channels.commands import chains_for, run_command
-from agentmesh.chat import Approval
-from agentmesh.cli import answers, interrupts, output, reach
-from agentmesh.cli.keyboard import Keyboard, is_yes
+from agentmesh.cli import answers, interrupts, output
+from agentmesh.cli.interview import Interview
+from agentmesh.cli.keyboard import PROMPT, Keyboard, Line
 from agentmesh.cli.screen import Screen
-from agentmesh.client.client import Client
+from agentmesh.client.door import DoorClient
 from agentmesh.envelope import Origin
-from agentmesh.errors import MeshError, UsageError
+from agentmesh.errors import ALLOWANCES, MeshError, Refused, UsageError
+from agentmesh.result import Message, Result
+from agentmesh.routing import notices
 from agentmesh.routing.addressing import Command, address, parse_command
-from agentmesh.routing.directory import ChannelCard
+from agentmesh.serve.seat import Listeners, Seat
 from agentmesh.tasks import background
 
+if TYPE_CHECKING:
+    from agentmesh.cli.editor import Editor
+
 _KEYS = "Ctrl-C stops the agents, and Ctrl-D leaves."
-# A terminal that edits the line itself drops whatever goes beyond this.
-_LONGEST_TYPED_LINE = 4095
+_TIME_FOR_COMMAND = 15.0
+
+
+class _Warnings(logging.Handler):
+    """Shows the library's warnings like any other line, and not across the one being typed."""
+
+    def __init__(self, screen: Screen) -> None:
+        super().__init__(logging.WARNING)
+        self._screen = screen
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._screen.aside(self.format(record))
 
 
 class Conversation:
     """One person's chat in the terminal."""
 
     def __init__(
-        self, client: Client, keyboard: Keyboard, agent: str | None, peer: str, save_to: Path | None
+        self,
+        client: DoorClient,
+        keyboard: Keyboard | Editor,
+        agent: str | None,
+        peer: str,
+        save_to: Path | None,
     ) -> None:
         self._client = client
-        self._services = reach.services_of(client)
         self._keyboard = keyboard
         self._origin = Origin(peer=peer)
+        self._seat = Seat(client, self._origin)
         self._save_to = save_to
-        self._screen = Screen()
+        self._screen = Screen(None if isinstance(keyboard, Keyboard) else keyboard)
+        self._interview = Interview(keyboard, self._screen)
+        self._listeners = Listeners(
+            on_message=self._show,
+            on_progress=self._screen.progress,
+            on_approval=self._interview.approve if keyboard.is_terminal else None,
+            on_question=self._interview.ask if keyboard.is_terminal else None,
+        )
         self._is_fixed = agent is not None
         self._agent = agent or (client.agents[0].name if len(client.agents) == 1 else None)
+        #: The agent that got the message of the chain that runs, or ran last.
+        self._asked = self._agent or "The agent"
         #: What was typed while a chain ran.
         self._waiting: deque[str] = deque()
-        self._one_question = anyio.Lock()
-        self._verdict: MemoryObjectSendStream[bool] | None = None
+        self._has_hit_limit = False
         self._leaving = False
 
     async def run(self) -> int | None:
+        logging.getLogger().addHandler(_Warnings(self._screen))
         if self._keyboard.is_terminal:
             to = f"Talking to {self._agent}." if self._agent else self._whom()
             self._screen.aside(f"{to} /help lists the commands. {_KEYS}")
@@ -65,41 +96,38 @@ class Conversation:
         return None
 
     async def _step(self) -> None:
-        text = self._waiting.popleft() if self._waiting else await self._prompt()
-        if text is None:
+        line = None if self._waiting else await self._prompt()
+        if line is None and not self._waiting:
             self._leaving = True
-        elif command := parse_command(text, self._services.engine.directory):
-            await self._obey(command)
-        elif text.strip():
-            agents, text = self._address(text)
-            with anyio.CancelScope() as chains:
-                async with background() as tasks:
-                    if self._keyboard.is_terminal:
-                        tasks.start_soon(self._listen, chains)
-                    await self._ask(agents, text)
+            return
+        text = line.text if line else self._waiting.popleft()
+        if command := parse_command(text, self._client.directory):
+            chains = await self._seat.chains_for(command)
+            if command.name == "continue" and chains:
+                await self._stay_for(partial(self._go_on, chains[0]))
+            else:
+                await self._obey(command, chains)
+        elif text.strip() and not (line and self._interview.take(line)):
+            await self._stay_for(partial(self._ask, *self._address(text)))
 
-    async def _prompt(self) -> str | None:
-        if not self._keyboard.is_terminal:
-            return await self._keyboard.line()
-        output.note(("> ", "bold"), end="")
-        text = None
+    async def _prompt(self) -> Line | None:
+        if not (self._keyboard.is_terminal and isinstance(self._keyboard, Keyboard)):
+            return await self._keyboard.message()
+        output.note((PROMPT, "bold"), end="")
+        line = None
         try:
-            text = await self._keyboard.message()
-            return text
+            line = await self._keyboard.message()
+            return line
         finally:
-            if text is None:
+            if line is None:
                 output.note()
 
     def _address(self, text: str) -> tuple[tuple[str, ...], str]:
-        if self._keyboard.is_terminal and max(map(len, text.encode().split(b"\n"))) >= _LONGEST_TYPED_LINE:
-            raise UsageError(
-                "The terminal cut that line short, so it was not sent. Use `agentmesh ask AGENT -`."
-            )
         addressed = address(
             text,
-            self._services.engine.directory,
+            self._client.directory,
             origin=self._origin,
-            channel=self._card,
+            channel=self._seat.card(self._agent),
             routes=(),
             require_mention=False,
             replied_agent=None,
@@ -110,63 +138,91 @@ class Conversation:
             self._agent = addressed.agents[-1]
         return addressed.agents, addressed.text or text
 
+    async def _stay_for(self, work: Callable[[], Awaitable[None]]) -> None:
+        self._has_hit_limit = False
+        self._screen.show_working(True)
+        with anyio.CancelScope() as scope:
+            async with background() as tasks:
+                if self._keyboard.is_terminal:
+                    tasks.start_soon(self._listen, scope)
+                try:
+                    await work()
+                except anyio.get_cancelled_exc_class():
+                    unsent = f" {output.counted(len(self._waiting), 'waiting message')} dropped."
+                    self._screen.aside(f"Stopped.{unsent if self._waiting else ''}")
+                    self._waiting.clear()
+                    raise
+                finally:
+                    self._interview.note_end()
+                    self._screen.show_working(False)
+
+    async def _show(self, message: Message) -> None:
+        self._has_hit_limit |= message.reason in ALLOWANCES
+        await self._screen.message(message)
+
     async def _ask(self, agents: tuple[str, ...], text: str) -> None:
-        try:
-            for agent in agents:
-                result = await self._client.ask(
-                    agent,
-                    text,
-                    peer=self._origin.peer,
-                    timeout=None,
-                    stop_if_abandoned=True,
-                    on_message=self._screen.message,
-                    on_progress=self._screen.progress,
-                    on_approval=self._approve if self._keyboard.is_terminal else None,
-                )
-                await self._screen.finish(agent, result)
-                answers.save_files(result, self._save_to)
-        except anyio.get_cancelled_exc_class():
-            unsent = (
-                f" {output.counted(len(self._waiting), 'waiting message')} dropped." if self._waiting else ""
+        await self._seat.note_beginning()
+        for self._asked in agents:
+            result = await self._client.ask(
+                self._asked,
+                text,
+                peer=self._origin.peer,
+                timeout=None,
+                stop_if_abandoned=True,
+                on_message=self._listeners.on_message,
+                on_progress=self._listeners.on_progress,
+                on_approval=self._listeners.on_approval,
+                on_question=self._listeners.on_question,
             )
-            self._waiting.clear()
-            self._screen.aside(f"Stopped.{unsent}")
-            raise
+            await self._seat.note_end(result)
+            await self._finish(result)
 
-    async def _listen(self, chains: anyio.CancelScope) -> None:
-        while (text := await self._keyboard.message()) is not None:
-            command = parse_command(text, self._services.engine.directory)
-            if command and command[0] == "stop":
-                break
-            if command and command[0] != "new":
-                await self._obey(command)
-            elif verdict := self._verdict:
-                self._verdict = None
-                verdict.send_nowait(is_yes(text))
-            elif text.strip():
-                self._waiting.append(text)
-        self._leaving = text is None
-        chains.cancel()
+    async def _go_on(self, chain: str) -> None:
+        try:
+            await self._finish(await self._seat.go_on(chain, self._listeners, None))
+        except (Refused, UsageError) as refusal:
+            self._screen.aside(str(refusal))
 
-    async def _approve(self, approval: Approval) -> bool:
-        async with self._one_question:
-            self._screen.end_line()
-            send, verdicts = anyio.create_memory_object_stream[bool](1)
-            self._verdict = send
-            try:
-                with send, verdicts, self._keyboard.asking(approval):
-                    return await verdicts.receive()
-            finally:
-                self._verdict = None
+    async def _finish(self, result: Result) -> None:
+        await self._screen.finish(self._asked, result)
+        with self._screen.whole_lines():
+            answers.save_files(result, self._save_to)
 
-    async def _obey(self, command: Command) -> None:
-        chains = await chains_for(self._services, command, self._origin, None)
-        answer = await run_command(self._services, command, self._origin, self._card, chains) or "Stopped."
+    async def _listen(self, work: anyio.CancelScope) -> None:
+        while (line := await self._keyboard.message()) is not None:
+            command = parse_command(line.text, self._client.directory)
+            if command and command.name == "continue" and self._has_hit_limit:
+                # The limit's notice comes before the chain's end.
+                self._waiting.append(line.text)
+            elif command and command.name != "new":
+                # The chain may end meanwhile, and the command is still owed its answer.
+                with anyio.move_on_after(_TIME_FOR_COMMAND, shield=True):
+                    await self._obey_during(work, command)
+            elif (command or not self._interview.take(line)) and line.text.strip():
+                self._waiting.append(line.text)
+                self._screen.aside(notices.queued(self._asked))
+        self._leaving = True
+        work.cancel()
+
+    async def _obey_during(self, work: anyio.CancelScope, command: Command) -> None:
+        if command.name == "stop" and command.argument.casefold() in ("", "all"):
+            # Before anything that needs the mesh, so that it does as much as Ctrl-C even in an outage.
+            work.cancel()
+        try:
+            chains = await self._seat.chains_for(command)
+            if command.name == "stop" and (chains or work.cancel_called):
+                work.cancel()
+                await self._seat.obey(command, chains, self._agent)
+            elif command.name == "continue":
+                self._screen.aside("No limit has stopped the running work, so there is nothing to continue.")
+            else:
+                await self._obey(command, chains)
+        except MeshError as error:
+            self._screen.problem(str(error))
+
+    async def _obey(self, command: Command, chains: tuple[str, ...]) -> None:
+        answer = await self._seat.obey(command, chains, self._agent)
         self._screen.aside(f"{answer}\n{_KEYS}" if command.name == "help" else answer)
-
-    @property
-    def _card(self) -> ChannelCard:
-        return ChannelCard(name=self._origin.account, channel=self._origin.channel, agent=self._agent)
 
     def _whom(self) -> str:
         names = ", ".join(f"@{card.name}" for card in self._client.agents[:20])

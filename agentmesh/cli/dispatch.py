@@ -6,7 +6,7 @@ import os
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -28,6 +28,10 @@ def dispatch(
     peer: options.Peer = "local",
     save_to: ask.SaveTo = None,
     timeout: options.Timeout = options.DEFAULT_TIMEOUT,
+    max_hops: options.MaxHops = None,
+    max_turns: options.MaxTurns = None,
+    max_tokens: options.MaxTokens = None,
+    max_cost: options.MaxCost = None,
     as_json: options.Json = False,
     config: options.ConfigPath = None,
 ) -> Awaitable[int]:
@@ -36,6 +40,7 @@ def dispatch(
     With no mesh running, the agents are brought up for this one task, on temporary state.
     """
     text = options.text_of(text)
+    limits = options.limits(max_hops, max_turns, max_tokens, max_cost)
     ask.check_folder(save_to)
     lines = [target and f"Target: {target.absolute()}", instruction and f"Instruction: {instruction}"]
     suffix = "".join(f"\n\n{line}" for line in lines if line)
@@ -47,7 +52,7 @@ def dispatch(
 
             done = await remote.dispatch(*shell, text, suffix=suffix, timeout=timeout)
         else:
-            done = await _dispatch(config, text, suffix, printer, peer, timeout)
+            done = await _dispatch(config, text, suffix, printer, timeout, peer=peer, **limits)
         if done is None:
             output.say_json({"matched": False, "reason": "The text opens with no other agent's trigger."})
             return exits.Code.NO_TRIGGER
@@ -62,7 +67,12 @@ def dispatch(
 
 
 async def _dispatch(
-    path: Path | None, text: str, suffix: str, printer: answers.Printer | None, peer: str, timeout: float
+    path: Path | None,
+    text: str,
+    suffix: str,
+    printer: answers.Printer | None,
+    timeout: float,
+    **keywords: Any,
 ) -> tuple[str, Result] | None:
     from agentmesh.config import load_config
 
@@ -77,7 +87,7 @@ async def _dispatch(
     from agentmesh.cli import receipts
 
     async with _some_mesh(config) as client:
-        result = await ask.attend(client, agent, task, printer, peer=peer, timeout=timeout)
+        result = await ask.attend(client, agent, task, printer, timeout=timeout, **keywords)
         return agent, await receipts.with_result_file(client, config, agent, result, timeout)
 
 
@@ -101,6 +111,7 @@ async def _match(config: Config, text: str) -> tuple[str, str] | None:
 
 @asynccontextmanager
 async def _some_mesh(config: Config) -> AsyncIterator[Client]:
+    client: Client
     async with AsyncExitStack() as stack:
         try:
             client = await stack.enter_async_context(reach.running_mesh(config.path))

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from agentmesh import values
+from agentmesh.cli import reach
 from agentmesh.errors import UsageError
 
 DEFAULT_TIMEOUT = 3600.0
@@ -50,6 +51,34 @@ Channel = Annotated[str, typer.Option(metavar="TYPE", help="The origin's channel
 Account = Annotated[str, typer.Option(metavar="NAME", help="The origin's account.")]
 Group = Annotated[str | None, typer.Option(metavar="ID", help="The origin's group.")]
 Thread = Annotated[str | None, typer.Option(metavar="ID", help="The origin's thread.")]
+
+
+def _limit(what: str) -> Any:
+    return typer.Option(metavar="N", help=f"Lower this chain's limit on {what}.")
+
+
+MaxHops = Annotated[int | None, _limit("hops")]
+MaxTurns = Annotated[int | None, _limit("turns")]
+MaxTokens = Annotated[int | None, _limit("tokens, in and out together")]
+MaxCost = Annotated[float | None, _limit("US dollars")]
+
+
+def limits(hops: int | None, turns: int | None, tokens: int | None, cost: float | None) -> dict[str, Any]:
+    """The keywords for ``ask`` and ``send``, checked as the same keys of mesh.toml are."""
+    named = {"max_hops": hops, "max_turns": turns, "max_tokens": tokens, "max_cost": cost}
+    given = {key: value for key, value in named.items() if value is not None}
+    for key, value in given.items():
+        from agentmesh.config.rules import check_value
+        from agentmesh.settings import MeshSettings
+
+        flag = f"--{key.replace('_', '-')}"
+        if reach.is_agent():
+            raise UsageError(f"{flag}: an agent's call is under its chain's limits, and can't set its own.")
+        try:
+            check_value(MeshSettings, key, value)
+        except ValueError as error:
+            raise UsageError(f"{flag}: {str(error).partition('. For no limit')[0]}.") from None
+    return given
 
 
 def one_file(argument: Path | None, option: Path | None) -> Path | None:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import json
 import os
-import re
 import sys
 import time
 from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, TextIO
+
+from agentmesh.routing.text.controls import UNSAFE
+from agentmesh.routing.text.controls import printable as printable
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -18,14 +20,7 @@ if TYPE_CHECKING:
 #: Text, or text and a Rich style.
 Part = str | tuple[str, str]
 
-# Control codes but for tab and newline, overrides of the writing direction, and halves of characters.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _closed: set[int] = set()
-
-
-def printable(text: str) -> str:
-    """The text with anything that a terminal would obey spelled out."""
-    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def one_line(text: str, longest: int = 200) -> str:
@@ -53,7 +48,7 @@ def as_json(value: object) -> str:
     import attrs
 
     text = json.dumps(value, ensure_ascii=False, default=attrs.asdict)
-    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+    return UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def say_json(value: object) -> None:

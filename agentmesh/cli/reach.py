@@ -8,15 +8,16 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from agentmesh.errors import ConfigError, NotRunning
+from agentmesh.errors import ConfigError, NotRunning, Reason, Refused
 
 if TYPE_CHECKING:
     from agentmesh.client.client import Client
+    from agentmesh.client.door import DoorClient
     from agentmesh.hosting.services import Services
 
 
 @asynccontextmanager
-async def stored_mesh(path: Path | None) -> AsyncIterator[Client]:
+async def stored_mesh(path: Path | None) -> AsyncIterator[DoorClient]:
     """Enough to read and change what is stored. On an outside NATS server, no node need be running."""
     from agentmesh.client.connect import connect
 
@@ -25,7 +26,7 @@ async def stored_mesh(path: Path | None) -> AsyncIterator[Client]:
 
 
 @asynccontextmanager
-async def running_mesh(path: Path | None) -> AsyncIterator[Client]:
+async def running_mesh(path: Path | None) -> AsyncIterator[DoorClient]:
     """For a command that waits for an answer, which nothing would give without a node."""
     from agentmesh.bus.roll_call import call_the_roll
     from agentmesh.config import load_config
@@ -44,6 +45,19 @@ def no_node(mesh: str) -> NotRunning:
 def services_of(client: Client) -> Services:
     """What the commands need beyond the public API."""
     return client._services
+
+
+def is_agent() -> bool:
+    """Whether an agent runs this command."""
+    return bool(os.environ.get("AGENTMESH_TOKEN"))
+
+
+def require_person(act: str) -> None:
+    """The client refuses too, but an agent's shell may have no mesh.toml to get that far with."""
+    if is_agent():
+        raise Refused(
+            f"An agent can't {act}, and $AGENTMESH_TOKEN says that this is one.", reason=Reason.NOT_ALLOWED
+        )
 
 
 def agent_shell(path: Path | None) -> tuple[str, str] | None:

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import sys
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING
 
 from agentmesh.chat import Progress
 from agentmesh.cli import output
 from agentmesh.envelope import Kind
 from agentmesh.result import Message, Result
 
+if TYPE_CHECKING:
+    from agentmesh.cli.editor import Editor
+
 
 class Screen:
     """What the terminal chat has shown of the running chain."""
 
-    def __init__(self) -> None:
+    def __init__(self, editor: Editor | None) -> None:
+        self._editor = editor
         #: How much of each turn's text is on the screen.
         self._streamed: dict[str, str] = {}
         #: The turn whose text the cursor stands behind.
@@ -35,7 +41,9 @@ class Screen:
     async def message(self, message: Message) -> None:
         turn = message.parent or message.id
         if message.kind is Kind.NOTICE:
-            self.problem(message.text)
+            # A question is put when its turn comes, with a prompt of its own.
+            if not message.question:
+                self.problem(message.text)
         elif message.kind is Kind.REPLY and message.interim:
             return
         elif message.kind in (Kind.REPLY, Kind.PROGRESS):
@@ -64,17 +72,35 @@ class Screen:
         self._said.clear()
 
     def aside(self, text: str) -> None:
-        self.end_line()
-        output.note((text, "dim"))
+        self._note((text, "dim"))
 
     def problem(self, text: str) -> None:
-        self.end_line()
-        output.note(("mesh: ", "bold yellow"), text)
+        self._note(("mesh: ", "bold yellow"), text)
 
     def end_line(self) -> None:
         if self._open is not None:
             self._open = None
-            output.verbatim("\n")
+            self._write("", "\n")
+
+    def show_working(self, is_working: bool) -> None:
+        if self._editor:
+            self._editor.hint("(working: /steer TEXT, /status, /stop)" if is_working else "")
+
+    def whole_lines(self) -> AbstractContextManager[None]:
+        """For printing them."""
+        self.end_line()
+        return self._editor.above() if self._editor else nullcontext()
+
+    def _note(self, *parts: output.Part) -> None:
+        with self.whole_lines():
+            output.note(*parts)
+
+    def _write(self, label: str, text: str) -> None:
+        if self._editor:
+            self._editor.write(label, text)
+        else:
+            output.say((label, "bold cyan"), end="")
+            output.verbatim(text)
 
     def _conclude(self, turn: str, agent: str, text: str) -> None:
         self._stream(turn, agent, text)
@@ -88,9 +114,10 @@ class Screen:
             return
         goes_on = text.startswith(shown)
         more = text[len(shown) :] if goes_on else text
+        label = ""
         if self._open != turn or not goes_on:
             self.end_line()
-            output.say((f"{agent}: ", "bold cyan"), end="")
+            label = f"{agent}: "
             more = more.lstrip() if shown else more
-        output.verbatim(more)
+        self._write(label, more)
         self._streamed[turn], self._open = text, turn

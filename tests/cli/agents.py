@@ -56,6 +56,23 @@ async def gate(turn):
     return f"so far, so good: {word}"
 
 
+async def curious(turn):
+    """Asks once there is a WORD.open, if the text has a WORD after "ask"."""
+    if len(turn.text.split()) > 1:
+        await gate(turn)
+    return "you said " + repr(await turn.ask_user("Which [b]\x1b[2Jcolour?", ["red", "blue"]))
+
+
+async def steered(turn):
+    return f"now {turn.corrections[-1]}" if turn.corrections else await gate(turn)
+
+
+async def relay(turn):
+    """Has echo repeat a draft twice."""
+    draft = turn.text.split()[-1]
+    return f"done with {draft}" if draft == "second" else f"@echo {'second' if draft == 'first' else 'first'}"
+
+
 async def author(turn):
     """Its last words are what it was asked."""
     return turn.request.text if turn.kind == "result" else "Part 1.\nStill part 1.\n\n@mute @painter draw it"

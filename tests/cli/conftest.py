@@ -18,7 +18,10 @@ def mesh(tmp_path_factory):
         agent("filer", "echo", triggers=["用hermes来完成"], results_dir="results"),
         agent("gate", triggers=["gate:"], results_dir="results"),
         agent("broken", triggers=["broken:"]),
-        *map(agent, ["who", "boss", "away", "mute", "painter", "careful", "author"]),
+        *map(agent, ["who", "boss", "away", "mute", "painter", "careful"]),
+        agent("author", triggers=["author:"]),
+        *map(agent, ["curious", "steered", "relay"]),
+        agent("hasty", "curious", question_timeout="1s"),
         *(agent(name, "ring") for name in ["rock", "paper", "scissors"]),
         program("absent", "./no-such-program"),
         program(

@@ -55,7 +55,8 @@ class Rig:
             or not name.startswith(("AGENTMESH_", "NO_COLOR", "FORCE_COLOR", *_PYTHON_SETTINGS))
         }
         # The checkout is on the path, so that a handler can be "tests.cli.agents:echo".
-        self.env = inherited | {"PYTHONPATH": str(Path(__file__).parents[2])} | variables
+        self.env = inherited | {"PYTHONPATH": str(Path(__file__).parents[2])}
+        self.env |= {"XDG_STATE_HOME": str(self.folder / "user-state")} | variables
         self._logs = 0
         if toml is not None:
             (self.folder / "mesh.toml").write_text(toml)

@@ -13,10 +13,10 @@ from agentmesh.cli import answers, exits, options, output, reach
 from agentmesh.errors import UsageError
 
 if TYPE_CHECKING:
+    from agentmesh.client.attending import Listeners
     from agentmesh.client.client import Client
     from agentmesh.envelope import Attachment
     from agentmesh.result import Result
-    from agentmesh.serve.seat import Listeners
 
 SaveTo = Annotated[Path | None, typer.Option(metavar="DIR", help="Save the reply's files in this folder.")]
 
@@ -103,7 +103,7 @@ async def attend(
 def listeners(printer: answers.Printer | None) -> Iterator[Listeners]:
     """With no person at a terminal, approvals are denied and questions get no answer."""
     from agentmesh.cli import keyboard
-    from agentmesh.serve.seat import Listeners
+    from agentmesh.client.attending import Listeners
 
     with nullcontext() if reach.is_agent() else keyboard.terminal() as terminal:
         if printer and terminal:

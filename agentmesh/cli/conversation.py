@@ -16,13 +16,14 @@ from agentmesh.cli import answers, interrupts, output
 from agentmesh.cli.interview import Interview
 from agentmesh.cli.keyboard import PROMPT, Keyboard, Line
 from agentmesh.cli.screen import Screen
+from agentmesh.client.attending import Listeners
 from agentmesh.client.door import DoorClient
 from agentmesh.envelope import Origin
 from agentmesh.errors import ALLOWANCES, MeshError, Refused, UsageError
 from agentmesh.result import Message, Result
 from agentmesh.routing import notices
 from agentmesh.routing.addressing import Command, address, parse_command
-from agentmesh.serve.seat import Listeners, Seat
+from agentmesh.serve.seat import Seat
 from agentmesh.tasks import background
 
 if TYPE_CHECKING:

@@ -115,13 +115,11 @@ async def go_on(
 
     It gets a fresh allowance. A timeout or Ctrl-C stops it.
     """
-    from agentmesh.serve import seat
-
     reach.require_person("renew an allowance")
     ask.check_folder(save_to)
     printer = None if as_json else answers.Printer()
     async with reach.running_mesh(config) as client:
         chain = await chains.resolve(client, chain)
         with ask.listeners(printer) as listeners:
-            ended = await seat.go_on(client, chain, listeners, timeout)
+            ended = await client.go_on(chain, listeners, timeout)
     return await ask.conclude(ended, printer, timeout, save_to)

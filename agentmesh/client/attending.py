@@ -7,10 +7,11 @@ from contextlib import asynccontextmanager, nullcontext
 from functools import partial
 
 import anyio
+import attrs
 
 from agentmesh.chains import audience
 from agentmesh.chains.outages import outlasting
-from agentmesh.chains.results import following
+from agentmesh.chains.results import OnMessage, following
 from agentmesh.envelope import Question
 from agentmesh.errors import describe
 from agentmesh.hosting.services import Services
@@ -22,6 +23,22 @@ log = get_logger("agentmesh")
 
 #: Gives the answer, or None for none. It is cancelled if the question closes first.
 OnQuestion = Callable[[Question], Awaitable[str | None]]
+
+
+@attrs.frozen(kw_only=True)
+class Listeners:
+    """What a front door does with a chain's messages, progress, approvals and questions."""
+
+    on_message: OnMessage | None = None
+    on_progress: audience.OnProgress | None = None
+    on_approval: audience.OnApproval | None = None
+    on_question: OnQuestion | None = None
+    #: Whether agents may ask even with no ``on_question``, since the door takes answers in another way.
+    shows_questions: bool = False
+
+    @property
+    def can_be_asked(self) -> bool:
+        return self.shows_questions or self.on_question is not None
 
 
 @asynccontextmanager

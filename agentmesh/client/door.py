@@ -3,19 +3,33 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+import anyio
 
 from agentmesh.bus.mail.mailboxes import Owner
+from agentmesh.bus.records.table import Table
 from agentmesh.calls.sources import call_digest, locate
 from agentmesh.calls.tokens import Bearer
+from agentmesh.chains.admission import clean
+from agentmesh.chains.intake import successor
+from agentmesh.client.attending import Listeners
 from agentmesh.client.client import Client
-from agentmesh.errors import BusError, UnknownAgent
+from agentmesh.envelope import Attachment, Origin
+from agentmesh.errors import BusError, UnknownAgent, UsageError
 from agentmesh.hosting.services import Services
 from agentmesh.hosting.tools import unreachable
+from agentmesh.result import Result
 from agentmesh.routing.directory import Directory
+from agentmesh.routing.limits import NO_CAPS
 from agentmesh.spending.pages import DAY
 from agentmesh.spending.reports import Report, reports
+from agentmesh.tasks import Apart
+
+T = TypeVar("T")
 
 
 class DoorClient(Client):
@@ -31,13 +45,6 @@ class DoorClient(Client):
     def services(self) -> Services:
         """For a door that is a chat too, and runs a channel's commands."""
         return self._services
-
-    @property
-    def is_an_agents(self) -> bool:
-        return self._bearer is not None
-
-    def require_person(self, act: str) -> None:
-        self._require_person(act)
 
     @property
     def directory(self) -> Directory:
@@ -70,6 +77,82 @@ class DoorClient(Client):
     async def usage_today(self) -> list[Report]:
         """By agent, and by peer."""
         return await reports(self._services.ledger, ["agent", "peer"], time.time() // DAY * DAY)
+
+    def require_person(self, act: str) -> None:
+        self._require_person(act)
+
+    def origin_of(self, channel: str, peer: str) -> Origin:
+        return Origin(channel=channel, peer=clean(peer))
+
+    def records(self, name: str, cls: type[T]) -> Table[T]:
+        """For what a door must remember from one process to the next. They last for ``retention``."""
+        return self._services.bus.expiring(name, cls)
+
+    async def begin(
+        self,
+        agent: str,
+        text: str,
+        files: Sequence[Attachment],
+        origin: Origin,
+        listeners: Listeners,
+        timeout: float | None,
+    ) -> Result:
+        """A person's ``ask``, whose wait can end as that of ``stay_with`` can."""
+        self._require_person("speak for a person")
+        opening = await self._opening(
+            agent, text, files, origin, None, NO_CAPS, watched=True, attended=listeners.can_be_asked
+        )
+        begin = partial(self._services.intake.begin, opening)
+        return await self.stay_with(opening.chain, begin, listeners, timeout)
+
+    async def go_on(
+        self,
+        chain: str,
+        listeners: Listeners,
+        timeout: float | None,
+        on_begun: Callable[[], Awaitable[None]] = anyio.lowlevel.checkpoint,
+    ) -> Result:
+        """Resumes a chain that a limit stopped, and stays with the new one."""
+        self._require_person("renew an allowance")
+        next_chain = successor(chain)
+        if (await self._services.bus.chains.head(next_chain))[0]:
+            raise UsageError(f"That work has gone on already, as chain {next_chain}.")
+
+        async def resume() -> None:
+            await self.resume(chain, questions=listeners.can_be_asked)
+            await on_begun()
+
+        return await self.stay_with(next_chain, resume, listeners, timeout)
+
+    async def stay_with(
+        self,
+        chain: str,
+        set_going: Callable[[], Awaitable[object]],
+        listeners: Listeners,
+        timeout: float | None,
+    ) -> Result:
+        """Waits for the end of a chain. Giving up stops it; an error from a listener only ends the wait."""
+
+        async def stay() -> Result:
+            # Listening comes first, since an approval that finds nobody is denied.
+            async with self._attending(
+                chain, listeners.on_progress, listeners.on_approval, listeners.on_question
+            ):
+                try:
+                    await set_going()
+                    result = await self.result(chain, timeout=timeout, on_message=listeners.on_message)
+                except anyio.get_cancelled_exc_class():
+                    await stop()
+                    raise
+            if result.status == "timeout":
+                await stop()
+            return result
+
+        async def stop() -> None:
+            with suppress(BusError):
+                await self._services.stops.chain(chain)
+
+        return await Apart.run(stay)
 
     async def backlog(self) -> dict[tuple[str, str], int]:
         """How many messages wait or run, by role and name."""

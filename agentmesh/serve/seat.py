@@ -2,38 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Callable
 
-import anyio
 import attrs
 
-from agentmesh.chains.audience import OnApproval, OnProgress
-from agentmesh.chains.intake import successor
-from agentmesh.chains.results import OnMessage
 from agentmesh.channels.commands import chains_for, run_command
-from agentmesh.client.attending import OnQuestion, attending
+from agentmesh.client.attending import Listeners
 from agentmesh.client.door import DoorClient
 from agentmesh.envelope import Origin, Question
-from agentmesh.errors import ALLOWANCES, BusError, Refused, UsageError
+from agentmesh.errors import ALLOWANCES, Refused, UsageError
 from agentmesh.result import Result
 from agentmesh.routing.addressing import Command
 from agentmesh.routing.directory import ChannelCard
-from agentmesh.tasks import Apart
 
 TOO_LATE = "That question is closed, so this was not passed on."
-
-
-@attrs.frozen(kw_only=True)
-class Listeners:
-    """What a door does with a chain's messages, progress, approvals and questions."""
-
-    on_message: OnMessage | None = None
-    on_progress: OnProgress | None = None
-    on_approval: OnApproval | None = None
-    on_question: OnQuestion | None = None
-    #: Whether agents may ask even with no ``on_question``, since the door takes answers in another way.
-    shows_questions: bool = False
 
 
 @attrs.frozen
@@ -59,7 +41,7 @@ class Seat:
     def __init__(self, client: DoorClient, origin: Origin) -> None:
         self._client = client
         self._origin = origin
-        self._table = client.services.bus.expiring("seat", _Notes)
+        self._table = client.records("seat", _Notes)
 
     def card(self, agent: str | None) -> ChannelCard:
         """The door as a channel, in which what names nobody goes to this agent."""
@@ -81,7 +63,7 @@ class Seat:
         return answer or "Stopped."
 
     async def go_on(self, chain: str, listeners: Listeners, timeout: float | None) -> Result:
-        result = await go_on(self._client, chain, listeners, timeout, on_begun=self.note_beginning)
+        result = await self._client.go_on(chain, listeners, timeout, on_begun=self.note_beginning)
         await self.note_end(result)
         return result
 
@@ -116,54 +98,3 @@ class Seat:
             return update(notes or _Notes())
 
         await self._table.change(self._origin.conversation, changed)
-
-
-async def go_on(
-    client: DoorClient,
-    chain: str,
-    listeners: Listeners,
-    timeout: float | None,
-    on_begun: Callable[[], Awaitable[None]] = anyio.lowlevel.checkpoint,
-) -> Result:
-    """Resumes a chain that a limit stopped, and stays with the new one."""
-    client.require_person("renew an allowance")
-    next_chain = successor(chain)
-    if (await client.services.bus.chains.head(next_chain))[0]:
-        raise UsageError(f"That work has gone on already, as chain {next_chain}.")
-
-    async def resume() -> None:
-        await client.resume(chain, questions=listeners.shows_questions or listeners.on_question is not None)
-        await on_begun()
-
-    return await stay_with(client, next_chain, resume, listeners, timeout)
-
-
-async def stay_with(
-    client: DoorClient,
-    chain: str,
-    set_going: Callable[[], Awaitable[object]],
-    listeners: Listeners,
-    timeout: float | None,
-) -> Result:
-    """Waits for the end of a chain. Giving up stops it; an error from a listener only ends the wait."""
-
-    async def stay() -> Result:
-        # Listening comes first, since an approval that finds nobody is denied.
-        async with attending(
-            client.services, chain, listeners.on_progress, listeners.on_approval, listeners.on_question
-        ):
-            try:
-                await set_going()
-                result = await client.result(chain, timeout=timeout, on_message=listeners.on_message)
-            except anyio.get_cancelled_exc_class():
-                await stop()
-                raise
-        if result.status == "timeout":
-            await stop()
-        return result
-
-    async def stop() -> None:
-        with suppress(BusError):
-            await client.services.stops.chain(chain)
-
-    return await Apart.run(stay)

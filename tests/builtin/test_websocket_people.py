@@ -125,7 +125,7 @@ async def test_a_message_that_waits_is_told_and_steer_corrects_the_work_before_i
 async def test_continue_goes_on_once(world):
     async with dial(world.url) as line:
         await line.send(text="delegate")
-        assert [(await line.read()).get("reason") for _ in range(3)] == [None, "max_hops", None]
+        assert [(await line.read()).get("reason") for _ in range(2)] == ["max_hops", None]
         await line.send(text="/continue")
         assert "heard Cut the second verse." in {(await line.read())["text"] for _ in range(2)}
         assert "nothing to continue" in (await line.ask(text="/continue"))["text"]

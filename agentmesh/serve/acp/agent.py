@@ -13,9 +13,7 @@ import acp
 import anyio
 from acp import schema
 
-from agentmesh.chains.admission import clean
 from agentmesh.client.connect import connect
-from agentmesh.envelope import Origin
 from agentmesh.errors import MeshError, Reason, UsageError
 from agentmesh.redaction import redact
 from agentmesh.result import Result
@@ -116,7 +114,7 @@ class _Agent:
             view.notices = [notice.text for notice in result.notices if notice.reason != Reason.AGENT_DOWN]
             return result
         async with connect(self._config) as client:
-            origin = Origin(channel=CHANNEL, peer=clean(peer))
+            origin = client.origin_of(CHANNEL, peer)
             return await Prompt(client, origin, self._agent, view).run(text, attachments)
 
 

@@ -11,8 +11,7 @@ from functools import partial
 
 import anyio
 
-from agentmesh.chains.admission import check_size, clean
-from agentmesh.chains.intake import Opening
+from agentmesh.client.attending import Listeners
 from agentmesh.client.client import DEFAULT_TIMEOUT
 from agentmesh.client.door import DoorClient
 from agentmesh.envelope import Attachment, Origin, Question
@@ -20,7 +19,7 @@ from agentmesh.result import Message, Result
 from agentmesh.routing.addressing import Command, parse_command
 from agentmesh.routing.questions import chosen
 from agentmesh.serve.acp.view import COMMANDS, View
-from agentmesh.serve.seat import TOO_LATE, Listeners, Pause, Seat, stay_with
+from agentmesh.serve.seat import TOO_LATE, Pause, Seat
 
 _TIME_TO_START_AGAIN = 5.0
 
@@ -54,8 +53,6 @@ class Prompt:
         command = parse_command(text, self._client.directory)
         if command and command.name in COMMANDS:
             return await self._obey(command)
-        # Before anything is taken off the seat, so that the person can try again.
-        check_size(text, files)
         if (pause := await self._seat.oldest_pause()) is None:
             return await self._begin(text, files)
         question = pause.question
@@ -91,19 +88,11 @@ class Prompt:
         return None
 
     async def _begin(self, text: str, files: Sequence[Attachment]) -> Result:
-        intake = self._client.services.intake
-        opening = Opening(
-            chain=self._client.services.bus.chains.new_id(),
-            origin=self._origin,
-            sender=self._origin.peer,
-            agents=[await intake.find(self._agent)],
-            text=clean(text),
-            attachments=files,
-            watched=True,
-            attended=True,
-        )
         await self._seat.note_beginning()
-        return await self._stay_with(opening.chain, partial(intake.begin, opening))
+        listeners = self._listeners()
+        result = await self._client.begin(self._agent, text, files, self._origin, listeners, DEFAULT_TIMEOUT)
+        await self._seat.note_end(result)
+        return result
 
     async def _answer(self, question: Question, text: str, files: Sequence[Attachment]) -> None:
         if not await self._client.answer(question.chain, text, question=question.id, attachments=files):
@@ -112,13 +101,14 @@ class Prompt:
     async def _take_up(
         self, pause: Pause, set_going: Callable[[], Awaitable[object]] = anyio.lowlevel.checkpoint
     ) -> Result:
-        await self._seat.drop_pauses(pause.question.chain)
-        return await self._stay_with(pause.question.chain, set_going, pause.seen)
+        chain = pause.question.chain
 
-    async def _stay_with(
-        self, chain: str, set_going: Callable[[], Awaitable[object]], seen: int = 0
-    ) -> Result:
-        result = await stay_with(self._client, chain, set_going, self._listeners(seen), DEFAULT_TIMEOUT)
+        async def go() -> None:
+            # In this order, so that an answer which is refused can be given again.
+            await set_going()
+            await self._seat.drop_pauses(chain)
+
+        result = await self._client.stay_with(chain, go, self._listeners(pause.seen), DEFAULT_TIMEOUT)
         await self._seat.note_end(result)
         return result
 

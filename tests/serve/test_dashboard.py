@@ -73,6 +73,7 @@ async def test_the_page_and_all_that_it_names_come_from_the_listener_with_no_tok
     assert set(paths) == {route.path for route in pages.routes(None, "")} - {
         "/dashboard/feed",
         "/dashboard/chains/{chain}",
+        "/dashboard/usage",
     }
     for path in ("/dashboard/pages.py", "/dashboard/%2e%2e/pages.py", "/dashboard/nothing.js"):
         assert (await scene.request("GET", path)).status_code == 404
@@ -80,7 +81,7 @@ async def test_the_page_and_all_that_it_names_come_from_the_listener_with_no_tok
 
 async def test_the_data_needs_the_dashboards_token_in_a_header(scene):
     chain = (await scene.mesh.ask("worker", "private")).chain
-    for path in ("/dashboard/feed", f"/dashboard/chains/{chain}"):
+    for path in ("/dashboard/feed", f"/dashboard/chains/{chain}", "/dashboard/usage"):
         for token in (None, "wrong", scene.token):
             assert (await scene.request("GET", path, token=token)).status_code == 401
         assert (await scene.request("GET", f"{path}?token={scene.node.dashboard_token}")).status_code == 401

@@ -23,8 +23,11 @@ def requests_of(mesh):
 def no_janitor():
     """Its rounds come by the clock, so a slow machine would count more of them."""
 
-    async def skip(self):
+    async def skip(self, *_):
         pass
 
-    with patch("agentmesh.node.janitor.Janitor.round", skip):
+    with (
+        patch("agentmesh.node.janitor.Janitor.round", skip),
+        patch("agentmesh.spending.ledger.Ledger.fold_if_due", skip),
+    ):
         yield

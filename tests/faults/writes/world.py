@@ -12,7 +12,7 @@ from agentmesh.bus.mail.mailboxes import Owner
 from agentmesh.bus.mail.reader import Reader
 from agentmesh.bus.nats import streams
 from agentmesh.connector import ChannelConnector, ChannelTraits, Inbound
-from agentmesh.node import janitor
+from agentmesh.node import janitor, node
 from tests.waiting import until
 
 TERM = 1.0
@@ -35,6 +35,8 @@ def hurry():
         (lock, "_TIME_TO_SPEAK_UP", PATIENCE),
         (oversight, "_CHECK_EVERY", 1),
         (janitor, "_TIDY_EVERY", 1),
+        # Only a slow run would come to the ledger's writes. tests/spending cuts off each of them.
+        (node, "_ACCOUNTS_EVERY", 3600),
     ]:
         assert hasattr(module, name), name
         setattr(module, name, value)

@@ -21,7 +21,7 @@ from agentmesh.builtin.python import Python
 from agentmesh.bus.nats.service import ask_service
 from agentmesh.client.client import Client, Id
 from agentmesh.client.connect import Nats, nats_settings
-from agentmesh.client.door import DoorClient
+from agentmesh.client.door import DoorClient, UsesClient
 from agentmesh.config import build, check_config, check_name, load_config
 from agentmesh.config.discovery import type_of
 from agentmesh.config.loader import Overrides
@@ -274,6 +274,9 @@ async def run_mesh(
         bus, client = node.services.bus, DoorClient(node.services)
         node.hooks.extend(hooks)
         await stack.enter_async_context(tracing(node))
+        for channel in config.channels.values():
+            if isinstance(channel.connector, UsesClient):
+                channel.connector.client = client
         # The listener comes first, since agents are told its address.
         if _needs_http(config):
             from agentmesh.serve.http import serving

@@ -109,6 +109,16 @@ class ChannelInbox:
                 await self._tell(origin, str(refusal), once if repeats else id, refusal.reason)
         return None
 
+    async def begin(self, message: Inbound) -> str:
+        """For an API, whose message is neither a command nor an answer, and whose refusal is raised."""
+        message = attrs.evolve(message, text=clean(message.text), quoted=clean(message.quoted))
+        origin = self._origin(message)
+        id = digest(origin.conversation, message.peer, None, message.id)
+        chain = await self._route(message, origin, secrets.token_hex(16) if message.id is None else id)
+        if chain is None:
+            raise Refused("No hops are left for a message from a bot.", reason=Reason.MAX_HOPS)
+        return chain
+
     def addressed(self, message: Inbound) -> bool:
         origin = self._origin(message)
         try:

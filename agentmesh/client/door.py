@@ -14,8 +14,10 @@ from agentmesh.bus.mail.mailboxes import Owner
 from agentmesh.bus.records.table import Table
 from agentmesh.calls.sources import call_digest, locate
 from agentmesh.calls.tokens import Bearer
+from agentmesh.chains import audience
 from agentmesh.chains.admission import clean
 from agentmesh.chains.intake import successor
+from agentmesh.chat import Progress
 from agentmesh.client.attending import Listeners
 from agentmesh.client.client import Client
 from agentmesh.envelope import Attachment, Origin
@@ -154,9 +156,19 @@ class DoorClient(Client):
 
         return await Apart.run(stay)
 
+    async def show_to_followers(self, progress: Progress) -> None:
+        """For a channel whose callers use ``follow``, since a chat's progress goes to its channel alone."""
+        await self._services.bus.signals.send(f"progress.{audience.of(None, progress.chain)}", progress)
+
     async def backlog(self) -> dict[tuple[str, str], int]:
         """How many messages wait or run, by role and name."""
         counts, directory = await self._services.bus.mailboxes.waiting_by_owner(), self.directory
         owners = [Owner("agent", name) for name in directory.agents]
         owners += [Owner("channel", name) for name in directory.channels]
         return {(owner.role, owner.name): counts.get(owner.key, 0) for owner in owners}
+
+
+class UsesClient:
+    """A channel that is also a front door. The mesh gives it its client before it runs."""
+
+    client: DoorClient

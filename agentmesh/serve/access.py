@@ -41,14 +41,14 @@ class OwnNamesOnly:
 
 
 async def calling_agent(request: Request, client: DoorClient) -> DoorClient:
-    if agent := await client.for_token(_token(request)):
+    if agent := await client.for_token(bearer_token(request)):
         return agent
-    raise _unauthorized("This needs the token of one of this mesh's agents. `agentmesh link AGENT` gives it.")
+    raise unauthorized("This needs the token of one of this mesh's agents. `agentmesh link AGENT` gives it.")
 
 
 def check_operator(request: Request, token: str) -> None:
-    if not hmac.compare_digest(_token(request).encode("latin-1"), token.encode()):
-        raise _unauthorized("This needs the dashboard's token, [http] token, as a bearer token.")
+    if not hmac.compare_digest(bearer_token(request).encode("latin-1"), token.encode()):
+        raise unauthorized("This needs the dashboard's token, [http] token, as a bearer token.")
 
 
 async def read_body(request: Request, limit: int) -> bytes:
@@ -63,7 +63,7 @@ async def read_body(request: Request, limit: int) -> bytes:
     return bytes(body)
 
 
-def _token(request: Request) -> str:
+def bearer_token(request: Request) -> str:
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     return token.strip() if scheme.lower() == "bearer" else ""
 
@@ -82,7 +82,7 @@ def _foreign(header: str) -> Response:
     return PlainTextResponse(f"This {header} header is foreign. To allow it, add it to [http] hosts.\n", 403)
 
 
-def _unauthorized(why: str) -> HTTPException:
+def unauthorized(why: str) -> HTTPException:
     return HTTPException(401, why + "\n", {"WWW-Authenticate": "Bearer"})
 
 

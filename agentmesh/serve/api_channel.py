@@ -1,0 +1,159 @@
+"""What the channels that are HTTP APIs share: a listener, a token for each person, and bounds."""
+
+from __future__ import annotations
+
+import hmac
+import socket
+from abc import abstractmethod
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import ClassVar
+
+import anyio
+import attrs
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from agentmesh import values
+from agentmesh.channels.inbox import ChannelInbox
+from agentmesh.client.door import UsesClient
+from agentmesh.connector import (
+    ChannelConnector,
+    ChannelTraits,
+    ConfigError,
+    Context,
+    Finding,
+    Inbox,
+    Outbound,
+    Progress,
+    Unavailable,
+    register_secret,
+)
+from agentmesh.serve import access, listener
+
+#: The largest file, in base64, with room for the rest.
+MAX_BODY_BYTES = 72 * 2**20
+_LONGEST_SILENCE = 30.0
+_TIME_FOR_A_BODY = 600.0
+
+
+def _tokens(instance: object, field: object, tokens: Mapping[str, str]) -> None:
+    for token in tokens.values():
+        register_secret(token)
+    if not tokens:
+        raise ValueError('expected a token for each person, as in { ann = "${ANN_TOKEN}" }')
+    if bad := [name for name, token in tokens.items() if not (token.isascii() and token.split() == [token])]:
+        raise ValueError(f"expected a token of ASCII characters with no spaces for {bad[0]!r}")
+    if len(set(tokens.values())) < len(tokens):
+        raise ValueError("expected a different token for each person, since it says who they are")
+
+
+def an_address(instance: object, field: object, value: str) -> None:
+    values.host_and_port(str(value))
+
+
+@attrs.define(kw_only=True, eq=False, slots=False)
+class ApiChannel(ChannelConnector, UsesClient):
+    """Begins chains through its inbox, which applies the channel's keys, and follows them by a client."""
+
+    # Its owner names the people, so a name means nothing outside this channel.
+    traits: ClassVar[ChannelTraits] = ChannelTraits(chosen_ids=True, mirror=False)
+
+    # The key is "listen", which is also the name of a method. Each subclass has its own default.
+    _address: str = attrs.field(alias="listen", validator=an_address)
+    tokens: dict[str, str] = attrs.field(repr=False, validator=_tokens)
+    #: Where callers reach it, if that is not ``listen``.
+    public_url: str | None = None
+
+    _socket: socket.socket | None = attrs.field(init=False, default=None, repr=False)
+
+    @abstractmethod
+    def app(self, inbox: ChannelInbox) -> ASGIApp:
+        """It gets only whole requests, with the token's person as ``request.state.person``."""
+
+    @abstractmethod
+    def error(self, status: int, message: str) -> Response:
+        """In the protocol's own shape."""
+
+    def is_open_to_all(self, request: Request) -> bool:
+        """Whether it needs no token. Its person may then be None."""
+        return False
+
+    @property
+    def url(self) -> str:
+        """While the channel runs, it has the port that was really taken."""
+        own = listener.url_of(self._socket) if self._socket else f"http://{self._address}"
+        return (self.public_url or own).rstrip("/")
+
+    @asynccontextmanager
+    async def running(self, context: Context) -> AsyncIterator[None]:
+        with self._bind() as self._socket:
+            context.log.info("Listening on %s", self.url)
+            try:
+                yield
+            finally:
+                self._socket = None
+
+    async def check(self, context: Context) -> list[Finding]:
+        try:
+            self._bind().close()
+            findings = [Finding("ok", f"Can listen on {self._address}")]
+        except Unavailable as error:
+            findings = [Finding("warning", str(error), "Nothing is wrong if the mesh itself is running.")]
+        if not values.is_loopback(values.host_and_port(self._address)[0]):
+            cure = "Listen on 127.0.0.1, behind a proxy that adds TLS."
+            findings.append(Finding("warning", "Tokens and messages cross the network in the clear.", cure))
+        return findings
+
+    async def listen(self, inbox: Inbox) -> None:
+        assert self._socket is not None and isinstance(inbox, ChannelInbox)
+        async with listener.running(partial(self._admit, self.app(inbox)), self._socket.dup()):
+            await anyio.sleep_forever()
+
+    async def send(self, message: Outbound) -> None:
+        """Callers read a chain from its log, where it is for as long as ``retention``."""
+
+    async def show_progress(self, progress: Progress) -> None:
+        await self.client.show_to_followers(progress)
+
+    def _bind(self) -> socket.socket:
+        try:
+            return listener.bind(self._address, key="listen")
+        except ConfigError as error:
+            raise Unavailable(str(error)) from None
+
+    async def _admit(self, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, partial(_promptly, receive))
+        given = access.bearer_token(request).encode("latin-1")
+        people = [name for name, token in self.tokens.items() if hmac.compare_digest(given, token.encode())]
+        request.state.person = people[0] if people else None
+        try:
+            if not people and not self.is_open_to_all(request):
+                raise access.unauthorized("This needs one of the channel's `tokens`, as a bearer token.")
+            with anyio.fail_after(_TIME_FOR_A_BODY):
+                unread = [await access.read_body(request, MAX_BODY_BYTES if people else 0)]
+        except ClientDisconnect:
+            return
+        except (HTTPException, TimeoutError) as error:
+            refusal = (
+                error
+                if isinstance(error, HTTPException)
+                else HTTPException(408, "The request came too slowly.")
+            )
+            response = self.error(refusal.status_code, refusal.detail.strip())
+            response.headers.update({**(refusal.headers or {}), "Connection": "close"})
+            await response(scope, receive, send)
+            return
+
+        async def replay() -> Message:
+            return {"type": "http.request", "body": unread.pop()} if unread else await receive()
+
+        await app(scope, replay, send)
+
+
+async def _promptly(receive: Receive) -> Message:
+    with anyio.fail_after(_LONGEST_SILENCE):
+        return await receive()

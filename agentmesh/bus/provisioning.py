@@ -221,7 +221,8 @@ class Provisioning:
             spare = f" Or delete those that are out of use from the stream {self._layout.mail.name}: {idle}."
             yield (
                 f"The NATS account has max_consumers = {account.max_consumers}, and the mesh needs "
-                f"{consumers}: one for each agent and channel. Have it raised.{spare if idle else ''}"
+                f"{consumers}: one for each agent and channel. Have it raised to {consumers}."
+                + (spare if idle else "")
             )
 
 

@@ -14,7 +14,7 @@ from agentmesh.doctor import examine
 from agentmesh.testing import TestChannel
 from tests.bus.nats.users import operator_and_user
 from tests.scripted import Gate, echo, script, stored_events
-from tests.servers import Server, recent_server
+from tests.servers import Cluster, Server, recent_server
 from tests.waiting import until
 
 pytestmark = [pytest.mark.anyio, pytest.mark.slow]
@@ -270,3 +270,18 @@ async def test_a_post_that_is_tried_again_after_a_short_duplicate_window_runs_on
         await until(is_stored_again)
         (dropped, *_) = await stored_events(mesh, "dropped")
     assert (dropped.reason, len(turns)) == ("duplicate", 1)
+
+
+async def test_on_a_cluster_three_replicas_share_the_quota(tmp_path):
+    login, cluster = {"user": "ann", "password": "a-password"}, Cluster(tmp_path)
+    limits = PLAN | {"max_file": 150 * MIB, "max_consumers": 1}
+    for server in cluster.servers:
+        server.config["accounts"] = {"A": {"users": [login], "jetstream": limits}}
+        server.config["jetstream"]["limits"] = {"duplicate_window": "1m"}
+    script(mesh := Mesh(nats=cluster.settings(**login)), "alpha", lambda turn: Reply("", turn.attachments))
+    file = Attachment("a.bin", random.randbytes(MIB))
+    with cluster:
+        async with mesh:
+            assert list((await mesh.ask("alpha", "look", attachments=[file])).attachments) == [file]
+            with pytest.raises(Refused, match=r"files has no room for more \(max_bytes = 24 MiB\)"):
+                await mesh.send("alpha", "look", attachments=[Attachment("b.bin", bytes(20 * MIB))])

@@ -27,6 +27,7 @@ async def analyst(turn: Turn) -> str:
     # A correction starts the turn again. The same question then gets the answer that was given.
     year = await turn.ask_user("Which year?", ["2024", "2025"]) or "2025"
     ledgers = 1 if "January" in " ".join([turn.text, *turn.corrections]) else 12
+    await turn.progress(f"reading the ledgers of {year}", kind="tool")
     for ledger in range(ledgers):
         if ledger:
             await anyio.sleep(SECONDS_A_LEDGER)

@@ -61,7 +61,7 @@ async def refusal(url, **options):
 
 class Driver(ChannelDriver):
     def __init__(self, channel, stack):
-        self.channel, self.stack = channel, stack
+        self.channel, self.stack, self.question = channel, stack, None
         self.lines, self.shown = {}, {"ann": [], "bob": []}
 
     async def say(self, person, text, number):
@@ -77,7 +77,11 @@ class Driver(ChannelDriver):
     async def read(self, person):
         while (frame := await self.lines[person].read())["type"] == "progress":
             self.shown[person].append(frame.get("text", ""))
+        self.question = frame.get("question", self.question)
         return frame["text"]
+
+    async def press(self, person, option):
+        await self.lines[person].send("answer", userId=person, question=self.question["id"], option=option)
 
     def drafts(self, person):
         return self.shown[person]

@@ -57,10 +57,14 @@ async def gate(turn):
 
 
 async def curious(turn):
-    """Asks once there is a WORD.open, if the text has a WORD after "ask"."""
-    if len(turn.text.split()) > 1:
+    """A second word is a gate before the question; or after it, if that is "then-wait"."""
+    words = turn.text.split()[1:]
+    if words and words != ["then-wait"]:
         await gate(turn)
-    return "you said " + repr(await turn.ask_user("Which [b]\x1b[2Jcolour?", ["red", "blue"]))
+    answer = await turn.ask_user("Which [b]\x1b[2Jcolour?", ["red", "blue"])
+    if words == ["then-wait"]:
+        await gate(turn)
+    return f"you said {answer!r}"
 
 
 async def steered(turn):

@@ -21,7 +21,6 @@ def mesh(tmp_path_factory):
         *map(agent, ["who", "boss", "away", "mute", "painter", "careful"]),
         agent("author", triggers=["author:"]),
         *map(agent, ["curious", "steered", "relay"]),
-        agent("hasty", "curious", question_timeout="1s"),
         *(agent(name, "ring") for name in ["rock", "paper", "scissors"]),
         program("absent", "./no-such-program"),
         program(

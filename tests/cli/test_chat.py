@@ -1,6 +1,6 @@
 import pytest
 
-from tests.cli.meshes import let_through, result_of, started
+from tests.cli.meshes import let_through, result_of, started, with_client
 from tests.cli.terminal import CTRL_C, CTRL_D, LEFT, UP, on_terminal
 
 WORKING = "\n(working: /steer TEXT, /status, /stop)\n>"
@@ -83,11 +83,29 @@ def test_a_line_begun_before_a_question_is_no_answer_and_commands_pass_it(mesh, 
     chat.see("curious: you said 'red'\necho: my next\n>")
 
 
-def test_a_late_answer_gets_one_line_and_begins_nothing(chat):
-    chat.type("@hasty\r")
-    chat.see("hasty: you said None\n>")
-    chat.type("2\r")
-    chat.see(f"hasty: you said None\n> 2\n{LATE}\n>")
+@pytest.mark.parametrize(("early", "rest"), [("", "2"), ("dark gr", "een")])
+def test_a_late_answer_gets_one_line_and_begins_nothing(mesh, chat, early, rest):
+    word = f"late-{rest}"
+    let_through(mesh, word)
+    chat.type(f"@curious {word}\r")
+    chat.see(ANSWER)
+    chat.type(early)
+    chat.see(f"{ANSWER} {early}".strip())
+    with_client(mesh, lambda client: client.answer(started(mesh, word), None))
+    chat.see_that(lambda picture: "you said None" in picture and "(working" not in picture)
+    chat.type(f"{rest}\r")
+    chat.see(f" {early}{rest}\n{LATE}\n>")
+
+
+def test_a_second_press_gets_one_line(mesh, chat):
+    chat.type("@curious then-wait\r")
+    chat.see(ANSWER)
+    chat.type("1\r")
+    started(mesh, "then-wait")
+    chat.type("1\r")
+    chat.see_that(lambda picture: LATE in picture)
+    let_through(mesh, "then-wait")
+    chat.see("curious: you said 'red'\n>")
 
 
 def test_always_holds_until_a_fresh_session(chat):

@@ -48,6 +48,8 @@ def test_the_terminal_shows_what_the_page_does(example, page):
         with on_terminal(example, *shlex.split(command)) as terminal:
             for typed in TYPED.finditer(shown):
                 terminal.see_that(showing(shown[: typed.start(1)]))
+                if re.match("> [^/]", typed[0]):
+                    terminal.see_that(lambda picture: HINT not in picture)
                 terminal.type(f"{typed[1].strip()}\r")
             terminal.see_that(showing(f"{shown}>" if is_chat else shown))
             terminal.type(CTRL_D if is_chat else "")

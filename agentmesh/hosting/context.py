@@ -16,6 +16,8 @@ from agentmesh.redaction import get_logger
 from agentmesh.settings import AgentOptions
 from agentmesh.turn import Store, Turn
 
+_COLLECTORS_SECRETS = ("OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEADERS")
+
 
 @attrs.define(kw_only=True)
 class ConnectorContext:
@@ -73,7 +75,7 @@ class ConnectorContext:
             "AGENTMESH_URL": self.url,
             "AGENTMESH_CONFIG": self.config.path and str(self.config.path),
         }
-        hidden = {*self.config.secret_variables, *ours}
+        hidden = {*self.config.secret_variables, *_COLLECTORS_SECRETS, *ours}
         environment = {name: value for name, value in os.environ.items() if name not in hidden}
         # So that an agent's shell finds `agentmesh`, also when no virtual environment is active.
         environment["PATH"] = os.pathsep.join(

@@ -1,11 +1,11 @@
 """A chain's log grows with what happens in it, not with the square of that."""
 
+import attrs
 import pytest
 
 from agentmesh.bus.patches import Patch
 from agentmesh.bus.records.codec import Unreadable, decode
 from agentmesh.node import salvage
-from agentmesh.routing.chain import Entry
 from tests.scripted import Gate, echo, script
 from tests.waiting import until
 
@@ -86,4 +86,4 @@ async def test_a_reader_that_knows_only_whole_entries_refuses_a_patch_by_name(ma
     _, log = await fan_out(make_mesh, mesh_name, 20, "send")
     patch = next(data for data in log if Patch.is_in(data))
     with pytest.raises(Unreadable, match=r"format 2.*Upgrade"):
-        decode(Entry, patch)
+        decode(attrs.make_class("Entry", ["chain"]), patch)

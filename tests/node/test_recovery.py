@@ -136,7 +136,7 @@ async def test_a_turn_cut_off_three_times_is_set_aside_and_can_be_retried(make_m
         (b'{"format":1,"stored_as":"gone"}', "expired"),
         (encode(forged()).replace(b'"go"', b"[1]"), "undecodable"),
         (encode(forged(recipient="beta")), "undecodable"),
-        (json.dumps(json.loads(encode(forged())) | {"format": 2}).encode(), "newer_format"),
+        (json.dumps(json.loads(encode(forged())) | {"format": 99}).encode(), "newer_format"),
         (forged(text="x" * (MAX_TEXT_BYTES + 1)), "too_large"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

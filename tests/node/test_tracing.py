@@ -12,6 +12,7 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from agentmesh import AgentError
+from agentmesh.builtin.command import Command
 from agentmesh.errors import Unavailable
 from agentmesh.node import spans
 from agentmesh.redaction import register_secret
@@ -245,3 +246,11 @@ async def test_without_the_extra_the_mesh_runs_and_names_it(mesh, collector, mon
     async with mesh:
         assert (await mesh.ask("echo", "hello")).text == "hello"
     assert "needs the extra `otel`" in caplog.text
+
+
+async def test_an_agents_program_does_not_get_the_collectors_key(mesh, monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "api-key=for-the-collector")
+    monkeypatch.setenv("OTEL_SERVICE_NAME", "team")
+    mesh.add("alpha", Command(command=["sh", "-c", "env | grep ^OTEL_"]))
+    async with mesh:
+        assert (await mesh.ask("alpha", "go")).text == "OTEL_SERVICE_NAME=team"

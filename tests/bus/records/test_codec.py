@@ -19,7 +19,7 @@ def test_a_record_is_its_version_and_the_fields_that_differ_from_their_defaults(
 def test_an_unknown_field_is_ignored_and_a_newer_format_is_not_read():
     assert decode(Envelope, STORED.replace('"id"', '"later":[1],"id"').encode()) == REQUEST
     with pytest.raises(Unreadable, match="Upgrade") as error:
-        decode(Envelope, STORED.replace('"format":1', '"format":2').encode())
+        decode(Envelope, STORED.replace('"format":1', '"format":99').encode())
     assert error.value.reason == "newer_format"
 
 

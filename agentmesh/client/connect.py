@@ -11,6 +11,7 @@ from typing import Any
 
 from agentmesh.bus.bus import open_bus
 from agentmesh.bus.embedded.server import running_server
+from agentmesh.calls.advice import where_tokens_come_from
 from agentmesh.client.door import DoorClient
 from agentmesh.config import build, load_config
 from agentmesh.errors import UsageError
@@ -41,8 +42,9 @@ async def connect(
         token = os.environ.get("AGENTMESH_TOKEN")
         bearer = services.tokens.check(token) if token else None
         if token and bearer is None:
+            advice = where_tokens_come_from(services.engine.directory)
             raise UsageError(
-                "$AGENTMESH_TOKEN is not a token of this mesh. Unset it, or run `agentmesh link` again."
+                f"$AGENTMESH_TOKEN is not a token of this mesh. Unset it, or correct it. {advice}"
             )
         yield DoorClient(services, bearer)
 

@@ -16,6 +16,8 @@ _SECRET_NAME = re.compile(
 )
 # A secret table such as ``env`` may pass these on. No program runs without them.
 _ORDINARY = frozenset({"HOME", "LANG", "PATH", "PWD", "SHELL", "TMPDIR", "USER", "USERPROFILE"})
+# Those that `agentmesh init` writes into the file, and can give the value of.
+_HOST_SECRETS = frozenset({"OPENCLAW_TOKEN", "OPENCLAW_PASSWORD"})
 
 
 class Expanded(str):
@@ -55,8 +57,16 @@ def _replace(reference: re.Match[str], faults: list[str]) -> str:
     elif name in os.environ:
         return _value_of(name)
     else:
-        faults.append(f"the environment variable {name} is not set. Set it, or write ${{{name}:-default}}.")
+        faults.append(f"the environment variable {name} is not set. {_how_to_set(name)}")
     return ""
+
+
+def _how_to_set(name: str) -> str:
+    if name in _HOST_SECRETS:
+        line = f'export {name}="$(agentmesh init --secret {name})"'
+        return f"Set it, or run `{line}` to take it from OpenClaw's files."
+    # A default would put the secret into the file.
+    return "Set it." if _SECRET_NAME.search(name) else f"Set it, or write ${{{name}:-default}}."
 
 
 def _value_of(name: str) -> str:

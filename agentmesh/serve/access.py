@@ -12,6 +12,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from agentmesh.calls.advice import where_tokens_come_from
 from agentmesh.client.door import DoorClient
 from agentmesh.errors import BusError
 from agentmesh.settings import HttpSettings
@@ -43,7 +44,8 @@ class OwnNamesOnly:
 async def calling_agent(request: Request, client: DoorClient) -> DoorClient:
     if agent := await client.for_token(bearer_token(request)):
         return agent
-    raise unauthorized("This needs the token of one of this mesh's agents. `agentmesh link AGENT` gives it.")
+    advice = where_tokens_come_from(client.directory)
+    raise unauthorized(f"This needs the token of one of this mesh's agents. {advice}")
 
 
 def check_operator(request: Request, token: str) -> None:

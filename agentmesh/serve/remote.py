@@ -75,7 +75,8 @@ async def perform(url: str, token: str, call: Call) -> Outcome:
 
 def _outcome(url: str, status: int, body: bytes) -> Outcome:
     if status == 401:
-        raise _wrong_token()
+        # Only the mesh knows whether it has an agent that can be linked.
+        raise _wrong_token(body[:300].decode(errors="replace").strip().partition(". ")[2])
     try:
         outcome = frames.decode(Outcome, body)
     except ValueError:
@@ -90,9 +91,9 @@ def _outcome(url: str, status: int, body: bytes) -> Outcome:
     raise _no_mesh(url)
 
 
-def _wrong_token() -> UsageError:
+def _wrong_token(advice: str = "") -> UsageError:
     return UsageError(
-        "$AGENTMESH_TOKEN is not a token of this mesh. Unset it, or run `agentmesh link` again."
+        f"$AGENTMESH_TOKEN is not a token of this mesh. Unset it, or correct it. {advice}".rstrip()
     )
 
 

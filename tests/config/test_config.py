@@ -250,6 +250,21 @@ def test_a_mistake_is_reported_once_with_its_key_and_cure(problems, text, key, w
     assert words in problem
 
 
+@pytest.mark.parametrize(
+    ("name", "cure"),
+    [
+        ("OPENCLAW_TOKEN", '`export OPENCLAW_TOKEN="$(agentmesh init --secret OPENCLAW_TOKEN)"`'),
+        ("OPENCLAW_PASSWORD", '`export OPENCLAW_PASSWORD="$(agentmesh init --secret OPENCLAW_PASSWORD)"`'),
+        ("SOME_BOT_TOKEN", "is not set. Set it."),
+        ("SOME_FOLDER", "Set it, or write ${SOME_FOLDER:-default}."),
+    ],
+)
+def test_an_unset_variable_gets_the_cure_that_fits_it(problems, monkeypatch, name, cure):
+    monkeypatch.delenv(name, raising=False)
+    (problem,) = problems(f'{AGENT}token = "${{{name}}}"')
+    assert cure in problem
+
+
 def test_all_mistakes_are_reported_together(problems):
     found = problems(f"""
         [mesh]

@@ -8,10 +8,11 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from agentmesh import BusError, ConfigError
+from agentmesh import BusError, ConfigError, Mesh, UsageError
 from agentmesh.serve import listener, remote
+from tests.cli.meshes import HTTP, agent
 from tests.serve.scene import PATIENCE, Scene, use
-from tests.servers import Server
+from tests.servers import Server, free_port
 from tests.waiting import until
 
 pytestmark = pytest.mark.anyio
@@ -29,6 +30,16 @@ def has_ipv6():
     except OSError:
         return False
     return True
+
+
+@pytest.mark.parametrize("has_a_host", [False, True])
+async def test_a_wrong_token_is_told_of_link_only_if_an_agent_can_be_linked(tmp_path, has_a_host):
+    claw = f'[agents.claw]\ntype = "openclaw"\nurl = "ws://127.0.0.1:{free_port()}"\n'
+    (tmp_path / "mesh.toml").write_text(HTTP + agent("echo") + claw * has_a_host)
+    async with Mesh.from_toml(tmp_path / "mesh.toml") as mesh:
+        with pytest.raises(UsageError, match="A program that the mesh starts") as refusal:
+            await remote.ask(mesh._node.url, "wrong", "echo", "hi", timeout=None)
+    assert ("agentmesh link" in str(refusal.value)) == has_a_host
 
 
 async def test_each_path_takes_only_its_own_kind_of_token(scene, caplog):

@@ -19,7 +19,8 @@ async def run_stdio(config: spawned.ConfigPath) -> None:
     token = spawned.agent_token()
     if token is None:
         raise UsageError(
-            "Set $AGENTMESH_TOKEN to the calling agent's token. `agentmesh link AGENT` gives it."
+            "Set $AGENTMESH_TOKEN to the calling agent's token. A program that the mesh starts has it there. "
+            "For an OpenClaw or a Hermes, `agentmesh link AGENT` gives it."
         )
 
     async def use(_: Context, name: str, arguments: Mapping[str, Any]) -> str:

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import anyio
 import pytest
-from websockets.asyncio.client import connect
+from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from agentmesh import Mesh
@@ -447,6 +447,27 @@ async def test_a_late_answer_waits_for_the_agent(world):
             assert await namesake.is_quiet()
         assert await line.is_quiet()
     assert [(turn.sender, turn.text) for turn in world.turns] == [("host", "later"), ("host", "last")]
+
+
+@pytest.mark.parametrize(("code", "comes_again"), [(None, True), (1001, True), (4000, True), (1000, False)])
+async def test_a_late_answer_outlives_a_host_that_stops_as_it_arrives(world, code, comes_again):
+    class Stopping(ClientConnection):
+        def data_received(self, data):
+            if b"heard in flight" not in data:
+                return super().data_received(data)
+            if code:
+                self.protocol.send_close(code)
+                self.send_data()
+            return self.transport.close()
+
+    async with dial(world.url, world.host.token, create_connection=Stopping) as line:
+        await line.send(text="in flight", session=world.user)
+        await line.socket.wait_closed()
+    async with dial(world.url, world.host.token) as back:
+        await back.send(text="next", session=world.user)
+        expected = {"heard next", "heard in flight"} if comes_again else {"heard next"}
+        assert {(await back.read())["text"] for _ in expected} == expected
+        assert await back.is_quiet()
 
 
 async def test_a_reply_outlives_a_restart_of_the_mesh(nats_url, mesh_name):

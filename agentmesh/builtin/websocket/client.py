@@ -17,6 +17,7 @@ import attrs
 from anyio.abc import TaskGroup
 from websockets.asyncio.server import ServerConnection, broadcast
 from websockets.exceptions import ConnectionClosed
+from websockets.frames import CloseCode
 
 from agentmesh.builtin.websocket.frames import (
     MAX_ID_LENGTH,
@@ -145,12 +146,15 @@ class Client:
             if not (await self._is_alive() and await self._write_message(fields, files)):
                 return False
             # Many a client hangs up as soon as it has its reply, and must not get that again next time.
-            return await self._is_alive() or not self.socket.dropped
+            return await self._is_alive() or self._has_left_by_choice()
         finally:
             self._deliveries -= 1
             if self._has_put_off and not self._deliveries:
                 self._has_put_off = False
                 self.inbox.wake()
+
+    def _has_left_by_choice(self) -> bool:
+        return not self.socket.dropped
 
     def offer(self, kind: str, fields: Mapping[str, Any]) -> None:
         """Writes without waiting, unless the client is behind."""
@@ -354,6 +358,11 @@ class AgentClient(Client):
         if "calls-only" not in self.features:
             self.inbox.wake()
         return {"agent": self.agent}
+
+    def _has_left_by_choice(self) -> bool:
+        """A host that stops or crashes has not read what was on its way."""
+        close = self.socket.protocol.close_rcvd
+        return close is not None and close.code in (CloseCode.NORMAL_CLOSURE, CloseCode.NO_STATUS_RCVD)
 
     async def handle(self, kind: str, frame: Frame, tasks: TaskGroup) -> None:
         if kind == "call":

@@ -5,15 +5,21 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Annotated
 
+import attrs
 import typer
 
 from agentmesh.cli import options, output
+from agentmesh.errors import UsageError
+from agentmesh.link import CannotLink, Plan
 
 
 async def link(
     agent: Annotated[str, typer.Argument(metavar="AGENT", help="An OpenClaw or a Hermes agent.")],
     apply: Annotated[
         bool, typer.Option("--apply", help="Edit the host's file, and install the plugin and the skill.")
+    ] = False,
+    by_hand: Annotated[
+        bool, typer.Option("--by-hand", help="Install the plugin and the skill, and print what to merge.")
     ] = False,
     acpx: Annotated[
         bool, typer.Option("--acpx", help="Also let OpenClaw's acpx spawn the other agents.")
@@ -28,21 +34,46 @@ async def link(
 
     Prints what to merge into the host's configuration, which holds the agent's token.
     """
-    from agentmesh.link.install import install
     from agentmesh.link.offer import plan_for
 
+    if apply and by_hand:
+        raise UsageError("Give --apply or --by-hand, not both.")
     plan = await plan_for(config, agent, host_config=host_config, acpx=acpx)
     if apply:
-        changes = install(plan)
-        for change in changes:
-            output.note(f"Wrote {change.path}", f" (backup: {change.backup.name})" if change.backup else "")
-        if not changes:
+        if not _install(plan):
             output.note(f"{agent} is linked already. Nothing was changed.")
     else:
+        if by_hand:
+            _install(attrs.evolve(plan, edits={}))
         output.verbatim(plan.snippet.rstrip("\n") + "\n")
         output.note(f"Merge this into {next(iter(plan.edits))}, and keep it private: it holds a token.")
-        output.note("--apply does that, and installs the files that go with it:")
-        for path in plan.files:
-            output.note(f"  {path}")
+        if not by_hand:
+            _say_what_installs(plan)
     for note in plan.notes:
         output.note(note)
+
+
+def _install(plan: Plan) -> bool:
+    """Whether anything changed."""
+    from agentmesh.link.install import CannotEdit, install
+
+    try:
+        changes = install(plan)
+    except CannotEdit as error:
+        cure = "With --by-hand in place of --apply, this installs the files and prints what to add."
+        raise CannotLink(f"{error} Nothing was changed. {cure}") from None
+    for change in changes:
+        output.note(f"Wrote {change.path}", f" (backup: {change.backup.name})" if change.backup else "")
+    return bool(changes)
+
+
+def _say_what_installs(plan: Plan) -> None:
+    from agentmesh.link.install import obstacle
+
+    if why := obstacle(plan):
+        output.note(why)
+        output.note("Before you merge it, run this with --by-hand. That installs the files that go with it:")
+    else:
+        output.note("--apply does that, and installs the files that go with it:")
+    for path in plan.files:
+        output.note(f"  {path}")

@@ -17,6 +17,10 @@ from agentmesh.link import CannotLink, Plan
 _PRIVATE, _PUBLIC = 0o600, 0o644
 
 
+class CannotEdit(CannotLink):
+    """A file of the host's is one that only its owner can edit safely."""
+
+
 @attrs.frozen
 class Change:
     """One file of a host, before and after the link."""
@@ -41,8 +45,24 @@ def install(plan: Plan) -> list[Change]:
             if edit.path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
                 edit.path.chmod(_PRIVATE)
     except OSError as error:
-        raise CannotLink(f"Can't use {error.filename or 'a file'}: {error.strerror or error}.") from None
+        raise CannotLink(_unusable(error)) from None
     return changes
+
+
+def obstacle(plan: Plan) -> str | None:
+    """Why ``install`` would refuse to edit the host's files. Writes nothing."""
+    try:
+        for path, edit in plan.edits.items():
+            _edited(path, edit)
+    except CannotLink as error:
+        return str(error)
+    except OSError as error:
+        return _unusable(error)
+    return None
+
+
+def _unusable(error: OSError) -> str:
+    return f"Can't use {error.filename or 'a file'}: {error.strerror or error}."
 
 
 def _edited(path: Path, edit: Callable[[str], str]) -> Change:
@@ -55,9 +75,7 @@ def _edited(path: Path, edit: Callable[[str], str]) -> Change:
             raise CannotLink("It is read-only.")
     except (CannotLink, UnicodeDecodeError) as error:
         cause = error if isinstance(error, CannotLink) else "It is not UTF-8 text."
-        raise CannotLink(
-            f"Can't edit {path}. {cause} Nothing was changed. Without --apply, this prints what to add."
-        ) from None
+        raise CannotEdit(f"Can't edit {path}. {cause}") from None
     return Change(path, old, new, _PRIVATE, backup=None if old is None else _free_backup(path))
 
 

@@ -2,6 +2,7 @@
 
 import json
 import stat
+from pathlib import Path
 
 import attrs
 import httpx
@@ -151,6 +152,33 @@ def test_a_file_that_cannot_be_edited_safely_is_left_alone(config, data, cause):
         install(plan)
     assert contents(config.parent) == before
     assert json.loads(plan.snippet)["channels"]["agentmesh"]["token"] == "the-token"
+
+
+def test_for_json5_each_step_advises_one_that_works(config):
+    config.write_text("{\n  // mine\n  plugins: {allow: ['telegram'],},\n}")
+    rig, before = rig_for(config, CHANNEL), contents(config.parent)
+    refused, printed = rig.run("link", "claw", "--apply", expect=2), rig.run("link", "claw")
+    assert "With --by-hand" in refused.stderr
+    assert "--by-hand" in printed.stderr and "--apply" not in printed.stderr
+    assert contents(config.parent) == before
+
+    by_hand = rig.run("link", "claw", "--by-hand")
+    settings = json.loads(by_hand.stdout)
+    assert "--apply" not in by_hand.stderr and config.read_bytes() == before[config]
+    assert settings["plugins"]["allow"] == ["telegram", "agentmesh"]
+    assert (Path(settings["plugins"]["load"]["paths"][0]) / "index.js").is_file()
+
+    config.write_text(f"// mine\n{by_hand.stdout}")
+    assert "linked already" in rig.run("link", "claw", "--apply").stderr
+
+
+def test_a_file_that_was_linked_by_hand_gets_a_newer_plugin_but_no_other_token(config):
+    (config.parent / "mesh.json5").write_text(plan_for(config).snippet)
+    config.write_text("{$include: './mesh.json5', ui: {}}")
+    assert config not in [change.path for change in install(plan_for(config))]
+    assert (config.parent / "agentmesh-plugin" / "index.js").is_file()
+    with pytest.raises(CannotLink, match="not plain JSON"):
+        install(plan_for(config, token="another"))
 
 
 def test_a_missing_file_is_not_made_up(tmp_path):

@@ -8,14 +8,16 @@ import math
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import attrs
 
+from agentmesh.connector import UsageError
 from agentmesh.link import CannotLink, Offer, Plan
-from agentmesh_openclaw.installation import places
+from agentmesh_openclaw.installation import Installation, places
 
 #: The id of the plugin, its channel, the MCP server and the skill.
 _ID = "agentmesh"
@@ -38,7 +40,12 @@ def plan(offer: Offer, agent: str | None) -> Plan:
     if offer.acp_commands:
         notes.append("If it lacks acpx, the gateway will fetch @openclaw/acpx from npm when it starts.")
     notes.append("Restart the gateway for this to take effect: openclaw gateway restart")
-    return Plan(snippet=link.snippet(config), edits={config: link.merge}, files=files, notes=tuple(notes))
+    return Plan(
+        snippet=link.snippet(config),
+        edits={config: partial(link.merge, config)},
+        files=files,
+        notes=tuple(notes),
+    )
 
 
 @attrs.define
@@ -95,16 +102,28 @@ class _Link:
     def snippet(self, path: Path) -> str:
         settings = self._applied({}).settings
         # It has to fit the lists that are there, if they can be read.
-        with suppress(CannotLink, OSError, UnicodeDecodeError):
+        with suppress(UsageError):
             if path.is_file():
-                settings = self._applied(_parse(path.read_text(encoding="utf-8"))).settings
+                settings = self._applied(_as_openclaw_reads(path)).settings
         return json.dumps(settings, indent=2)
 
-    def merge(self, text: str) -> str:
+    def merge(self, path: Path, text: str) -> str:
         if not text.strip():
             raise CannotLink("It is missing or empty. Set OpenClaw up, or name its file with --host-config.")
+        try:
+            before = _parse(text)
+        except CannotLink:
+            if self._is_merged(path):
+                return text
+            raise
         config = self._applied(_parse(text)).config
-        return text if config == _parse(text) else _format(config, like=text)
+        return text if config == before else _format(config, like=text)
+
+    def _is_merged(self, path: Path) -> bool:
+        """Whether the owner has put it all by hand into a file that we can't write."""
+        with suppress(UsageError):
+            return self._applied(_as_openclaw_reads(path)).config == _as_openclaw_reads(path)
+        return False
 
     def _applied(self, config: Table) -> _Editor:
         editor = _Editor(config)
@@ -175,6 +194,11 @@ def _add_acpx(editor: _Editor, commands: Mapping[str, tuple[str, ...]]) -> None:
     # Left to itself, acpx tests its health on an agent that may not be installed.
     probe = "plugins.entries.acpx.config.probeAgent"
     editor.put(probe, editor.get(probe) or next(iter(commands)))
+
+
+def _as_openclaw_reads(path: Path) -> Table:
+    """With JSON5 and ``$include``."""
+    return Installation(path, path.parent).table()
 
 
 def _parse(text: str) -> Table:

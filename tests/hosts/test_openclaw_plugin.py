@@ -2,14 +2,16 @@
 
 import json
 import re
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.cli.meshes import with_client
 from tests.hosts.linked_openclaw import PATIENCE, linked_host, obey, order, recall, session_of
 from tests.real.model import Hang
-from tests.waiting import until_blocking
+from tests.waiting import until, until_blocking
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(900)]
 
@@ -161,3 +163,62 @@ def test_the_plugin_comes_back_after_the_mesh_restarts(host):
         host.start_mesh()
     host.say("ned", f"I am ned. {send('witness', 'after-restart')}")
     assert any("I am ned." in text for text in host.late_turn("<after-restart").user_texts)
+
+
+def test_a_question_to_the_person_outlives_a_kill_of_the_node(host):
+    text = order("agentmesh__ask_user", question="Which colour?", options=["red", "blue"])
+    chain = with_client(host.rig, lambda client: client.send("claw", text, peer="ora", questions=True))
+
+    async def asked(client):
+        return await until(lambda: client.questions(chain), PATIENCE)
+
+    [question] = with_client(host.rig, asked)
+    assert (question.text, question.options) == ("Which colour?", ("red", "blue"))
+    host.up.stop(signal.SIGKILL)
+    host.stop_mesh()
+    try:
+        until_blocking(lambda: "end your turn" in str(host.claw.requests[-1].tool_results), PATIENCE)
+    finally:
+        host.start_mesh()
+    assert with_client(host.rig, lambda client: client.answer(chain, "2"))
+    result = with_client(host.rig, lambda client: client.result(chain, timeout=PATIENCE))
+    assert result.status == "completed" and "blue" in result.text and "end your turn" not in result.text
+
+
+def test_the_hosts_own_chats_are_not_offered_the_meshs_ask_user(host):
+    found = host.say("pia", order("tool_search", query="agentmesh"))
+    assert "agentmesh__ask_agent" in found and "agentmesh__ask_user" not in found
+
+
+def test_late_answers_survive_a_stop_of_the_gateway(host):
+    """One waits behind a turn, one comes while the gateway winds down, and one while it is away."""
+    releases = {user: threading.Event() for user in ("queued", "draining", "away")}
+    spool = host.gateway.folder / "agentmesh-answers"
+    host.hermes.script = lambda request: Hang(releases[recall(request).split()[1][1:]], then=recall(request))
+    for user in releases:
+        assert "Sent." in host.say(user, send("hermes", f"#{user}"))
+    until_blocking(lambda: not any(spool.glob("*.json")), PATIENCE)
+
+    host.claw.script = lambda request: Hang() if "dawdle" in request.last_user else obey(request)
+    with ThreadPoolExecutor() as pool:
+        pool.submit(host.say, "queued", "dawdle")
+        try:
+            until_blocking(lambda: "dawdle" in host.claw.requests[-1].last_user, PATIENCE)
+            releases["queued"].set()
+            until_blocking(lambda: any(spool.glob("*.json")), PATIENCE)
+            host.gateway.process.terminate()
+            until_blocking(lambda: "SIGTERM" in host.gateway.output, PATIENCE)
+            releases["draining"].set()
+            until_blocking(lambda: len(list(spool.glob("*.json"))) == 2, PATIENCE)
+        finally:
+            host.gateway.kill()
+    releases["away"].set()
+    host.claw.script = obey
+    host.gateway.start()
+
+    for user in releases:
+        host.late_turn(f"#{user}")
+    until_blocking(lambda: not any(spool.glob("*.json")), PATIENCE)
+    for user in releases:
+        host.say(user, "the end")
+        assert " ".join(host.claw.requests[-1].user_texts).count(f"recalled #{user} only") == 1

@@ -3,11 +3,14 @@
 import { randomUUID } from "node:crypto";
 import { readFileSync } from "node:fs";
 
-import { takeAnswer } from "./answers.js";
-import { call, listen } from "./mesh.js";
+import { answerTaker } from "./answers.js";
+import { call, listen, MeshWentAway } from "./mesh.js";
 
 const ID = "agentmesh";
 const TOOLS = JSON.parse(readFileSync(new URL("./tools.json", import.meta.url), "utf8"));
+const MESH_SESSION = /^agent:[^:]+:agentmesh:(direct|group):/;
+const AWAIT_THE_ANSWER =
+  "The person has not answered yet. Do nothing more, and end your turn: the answer comes in a later message.";
 
 export default {
   id: ID,
@@ -17,10 +20,14 @@ export default {
     for (const spec of TOOLS) {
       // As OpenClaw names those of the MCP server, so that one tool policy fits both.
       const name = `${ID}__${spec.name}`;
-      api.registerTool((context) => ({ ...spec, name, label: name, execute: runner(api, spec, context) }), { name });
+      const make = (context) => ({ ...spec, name, label: name, execute: runner(api, spec, context) });
+      api.registerTool((context) => (isOfUse(spec, context) ? make(context) : null), { name });
     }
   },
 };
+
+/** In a chat of OpenClaw's own, the mesh has nobody to ask. */
+const isOfUse = (spec, { sessionKey }) => spec.name !== "ask_user" || !sessionKey || MESH_SESSION.test(sessionKey);
 
 const accountIn = (config) => ({ ...config?.channels?.[ID], accountId: "default" });
 const isConfigured = (account) => Boolean(account.url && account.token);
@@ -33,7 +40,13 @@ function runner(api, spec, context) {
     if (!isConfigured(account)) throw new Error(`channels.${ID} is not set. Run \`agentmesh link\`.`);
     const session = context.sessionKey;
     const onWaiting = () => reportWait(session).catch(({ message }) => api.logger.warn(`agentmesh: ${message}`));
-    return asResult(await call(account, { tool: spec.name, args, session, signal, onWaiting }));
+    try {
+      return asResult(await call(account, { tool: spec.name, args, session, signal, onWaiting }));
+    } catch (error) {
+      // The question outlives the mesh's process, whose successor prompts this session again.
+      if (spec.name === "ask_user" && error instanceof MeshWentAway) return asResult(AWAIT_THE_ANSWER);
+      throw error;
+    }
   };
 }
 
@@ -99,7 +112,7 @@ function channel(api) {
         let problem;
         await listen(account, {
           signal: abortSignal,
-          onAnswer: (frame) => takeAnswer(api, ID, account, frame),
+          onAnswer: answerTaker(api, ID, account, abortSignal),
           onConnected() {
             problem = undefined;
             api.logger.info("agentmesh: connected to the mesh");

@@ -7,6 +7,10 @@ const FIRST_PAUSE_MS = 500;
 const LONGEST_PAUSE_MS = 15_000;
 const DEFAULT_TIMEOUT_SECONDS = 3600;
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
+// After any close code but a normal one, the mesh keeps an answer that was on its way.
+const CUT_SHORT = 4000;
+
+export class MeshWentAway extends Error {}
 
 /**
  * Returns the tool's text. Aborting hangs up, and that cancels the agent that was asked.
@@ -31,7 +35,10 @@ export async function call(account, { tool, args, session, signal, onWaiting }) 
   }
 }
 
-/** Passes late answers on until it is aborted. The mesh keeps them while we are away. */
+/**
+ * Passes late answers on until it is aborted. The mesh keeps each until `onAnswer` has returned, since only then
+ * is the ping that follows it answered.
+ */
 export async function listen(account, { signal, onAnswer, onConnected, onLost }) {
   let pause = FIRST_PAUSE_MS;
   while (!signal.aborted) {
@@ -65,7 +72,7 @@ function connect(account, { features, signal, onOpen, onFrame }) {
     let silentBeats = 0;
 
     const heartbeat = setInterval(() => {
-      if (++silentBeats > 2) finish(new Error("The mesh has stopped answering."));
+      if (++silentBeats > 2) finish(new MeshWentAway("The mesh has stopped answering."));
       else if (opened) send({ type: "ping" });
     }, HEARTBEAT_MS);
 
@@ -73,7 +80,7 @@ function connect(account, { features, signal, onOpen, onFrame }) {
       clearInterval(heartbeat);
       signal.removeEventListener("abort", abort);
       socket.onopen = socket.onmessage = socket.onerror = socket.onclose = null;
-      socket.close();
+      socket.close(error ? CUT_SHORT : undefined);
       if (error) reject(error);
       else resolve(value);
     }
@@ -94,7 +101,8 @@ function connect(account, { features, signal, onOpen, onFrame }) {
     // Node doesn't tell a refused token from a closed port.
     socket.onerror = socket.onclose = () => {
       const cure = "Start it; if it is running, run `agentmesh link` again.";
-      finish(new Error(opened ? "The mesh went away." : `The mesh at ${url.host} can't be reached. ${cure}`));
+      if (opened) finish(new MeshWentAway("The mesh went away."));
+      else finish(new Error(`The mesh at ${url.host} can't be reached. ${cure}`));
     };
   });
 }

@@ -14,7 +14,7 @@ from tests.cli.meshes import with_client
 from tests.cli.rig import Rig
 from tests.real.hermes import hermes_command, make_home
 from tests.real.model import Call, ScriptedModel
-from tests.real.openclaw import TOKEN, Gateway
+from tests.real.openclaw import Gateway
 from tests.servers import free_port
 from tests.waiting import until_blocking
 
@@ -106,7 +106,7 @@ class Host:
             "tools": {"profile": "coding", "alsoAllow": ["message"]},
         }
         self.gateway = Gateway(folder / "openclaw", self.claw.url, config=config)
-        self.rpc, self.say = partial(rpc, self.gateway), partial(say, self.gateway)
+        self.rpc, self.say = self.gateway.rpc, partial(say, self.gateway)
         self._websocket = free_port()
         toml = MESH.format(
             http=free_port(),
@@ -122,7 +122,7 @@ class Host:
         self.start_mesh()
 
     def start_mesh(self):
-        self._mesh.enter_context(self.rig.up())
+        self.up = self._mesh.enter_context(self.rig.up())
 
     def stop_mesh(self):
         self._mesh.close()
@@ -163,21 +163,10 @@ class Host:
         return _lines(self.rig.folder / "witnessed.txt")
 
 
-def rpc(gateway, method, **params):
-    """As the gateway's owner, with no part of the mesh in between."""
-    client = {"id": "gateway-client", "mode": "backend", "version": "1", "platform": "linux"}
-    scope = "operator.write" if method == "agent" else "operator.admin"
-    hello = {"minProtocol": 4, "maxProtocol": 4, "role": "operator", "scopes": [scope]}
-    with connect(gateway.url, max_size=None, open_timeout=PATIENCE, ping_interval=None) as socket:
-        socket.recv(PATIENCE)
-        _request(socket, "connect", hello | {"client": client, "auth": {"token": TOKEN}})
-        return _request(socket, method, params)
-
-
 def say(gateway, user, text, **params):
     """A turn in a conversation of OpenClaw's own. Returns the reply."""
     run = {"sessionKey": session_of(user), "message": text, "idempotencyKey": uuid.uuid4().hex}
-    return "\n".join(part["text"] for part in rpc(gateway, "agent", **run, **params)["result"]["payloads"])
+    return "\n".join(part["text"] for part in gateway.rpc("agent", **run, **params)["result"]["payloads"])
 
 
 def session_of(user):
@@ -186,16 +175,6 @@ def session_of(user):
 
 def _lines(path):
     return path.read_text().splitlines() if path.exists() else []
-
-
-def _request(socket, method, params):
-    socket.send(json.dumps({"type": "req", "id": method, "method": method, "params": params}))
-    while True:
-        frame = json.loads(socket.recv(PATIENCE))
-        if frame.get("id") == method:
-            assert frame["ok"], frame
-            if frame["payload"].get("status") != "accepted":
-                return frame["payload"]
 
 
 @contextmanager

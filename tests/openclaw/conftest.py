@@ -7,6 +7,8 @@ from tests.real.model import ScriptedModel
 from tests.real.openclaw import Gateway
 from tests.real.steering import steer
 
+pytest.register_assert_rewrite("tests.openclaw.trials")
+
 
 @pytest.fixture(scope="session")
 def shared_model():
@@ -40,6 +42,10 @@ def gateway(shared_model, tmp_path_factory):
                     "model": "rig/thinker",
                     "thinkingDefault": "high",
                     "tools": {"deny": ["agentmesh__*"]},
+                },
+                "priced": {"model": "rig/priced", "tools": {"deny": ["agentmesh__*"]}},
+                "wary": {
+                    "tools": {"deny": ["agentmesh__*"], "exec": {"security": "allowlist", "ask": "always"}}
                 },
                 # As the README advises.
                 "guarded": {

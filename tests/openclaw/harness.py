@@ -3,6 +3,7 @@
 import logging
 import uuid
 from contextlib import asynccontextmanager
+from operator import add
 
 import anyio
 import pytest
@@ -10,6 +11,7 @@ import pytest
 import agentmesh
 from agentmesh.connector import Kind, Origin, Turn
 from agentmesh_openclaw import OpenClaw
+from tests.real.model import Call, Tokens
 from tests.real.openclaw import TOKEN
 
 PATIENCE = 120
@@ -35,6 +37,15 @@ async def answer(mesh, text, **options):
     return result.text
 
 
+def tool_call(request, name, **arguments):
+    """Newer releases keep most tools behind one that calls them."""
+    return (
+        Call(name, arguments)
+        if name in request.tool_names
+        else Call("tool_call", {"id": name, "args": arguments})
+    )
+
+
 class Context:
     log = logging.getLogger(__name__)
 
@@ -52,6 +63,7 @@ class Session:
     def __init__(self):
         self.memory = self.tools = self
         self.bound, self.expected, self.shown = [], [], []
+        self.spent = Tokens(0, 0, 0)
         self._values = {}
 
     def turn(self, prompt, *, id=None, attempt=1, kind=Kind.REQUEST, attachments=(), timeout=PATIENCE):
@@ -83,6 +95,9 @@ class Session:
 
     def expect(self, name, arguments):
         self.expected.append((name, arguments))
+
+    async def spend(self, figures):
+        self.spent = Tokens(*map(add, self.spent, Tokens.of(figures)))
 
     async def progress(self, text, kind):
         if text:

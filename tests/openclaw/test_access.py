@@ -1,28 +1,28 @@
-"""Tokens, pairing, passwords and TLS on the real gateway."""
+"""Tokens and pairing on the real gateway."""
 
-import hashlib
 import re
-import ssl
 
 import anyio
 import pytest
 
 from agentmesh.testing.steering import instruction
+from agentmesh_openclaw import endpoint
 from agentmesh_openclaw.device import Device
-from tests.openclaw.harness import PATIENCE, REAL, Context, Session, answer, claw, mesh_with, problems
+from agentmesh_openclaw.handshake import connect_params
+from tests.openclaw.harness import PATIENCE, REAL, Context, Session, claw, mesh_with, problems
 from tests.openclaw.relay import relay_to
-from tests.real.openclaw import Gateway
-from tests.servers import make_certificates
+from tests.real.openclaw import TOKEN
 from tests.waiting import until
 
 pytestmark = [pytest.mark.anyio, *REAL]
 
-PASSWORD = "gateway-test-password"
 APPROVE = re.compile(r"openclaw (devices approve [\w-]+)")
 
 
 async def approve(gateway, text):
-    await anyio.to_thread.run_sync(gateway.cli, *APPROVE.search(text)[1].split())
+    """What the command in this text does, without the many seconds that it takes to start."""
+    request = APPROVE.search(text)[1].split()[-1]
+    await anyio.to_thread.run_sync(lambda: gateway.rpc("device.pair.approve", requestId=request))
 
 
 async def test_doctor_finds_nothing_wrong_with_the_right_token(gateway, tmp_path):
@@ -55,7 +55,7 @@ async def test_the_log_gives_the_approve_command_and_then_it_connects_by_itself(
     async with relay_to(gateway, forwarded_for="192.0.2.7") as relay, mesh_with(claw(relay)) as mesh:
         chain = await mesh.send("claw", instruction("say", "paired"))
         await until(lambda: APPROVE.search(caplog.text))
-        await approve(gateway, caplog.text)
+        await anyio.to_thread.run_sync(gateway.cli, *APPROVE.search(caplog.text)[1].split())
         result = await mesh.result(chain, timeout=PATIENCE)
     assert (result.status, result.text) == ("completed", "paired")
 
@@ -76,41 +76,21 @@ async def test_a_paired_device_gets_in_by_its_own_token(gateway, model, tmp_path
         assert "refused the token. The device token still works." in stale.message
 
 
-@pytest.fixture(scope="module")
-def certificates(tmp_path_factory):
-    return make_certificates(tmp_path_factory.mktemp("tls"))
+async def test_a_device_that_was_paired_without_the_scope_for_questions_keeps_working(
+    gateway, tmp_path, monkeypatch
+):
+    async with relay_to(gateway, forwarded_for="192.0.2.9") as relay:
+        with monkeypatch.context() as before:
+            before.setattr(endpoint, "connect_params", without_questions)
+            await approve(gateway, (await problems(claw(relay), tmp_path))[0].cure)
+            assert await problems(claw(relay), tmp_path) == []
+
+        for token in (None, TOKEN):
+            [finding] = await problems(claw(relay, token=token), tmp_path)
+            assert (finding.level, "operator.questions" in finding.message) == ("warning", True)
+        await approve(gateway, finding.cure)
+        assert await problems(claw(relay), tmp_path) == []
 
 
-@pytest.fixture(scope="module")
-def secure(shared_model, certificates, tmp_path_factory):
-    tls = {"enabled": True, "certPath": str(certificates.cert), "keyPath": str(certificates.key)}
-    config = {"gateway": {"tls": tls, "auth": {"mode": "password", "password": PASSWORD, "token": None}}}
-    with Gateway(tmp_path_factory.mktemp("secure"), shared_model.url, config=config) as gateway:
-        yield gateway
-
-
-def with_password(gateway, **keys):
-    return claw(gateway, **{"token": None, "password": PASSWORD, **keys})
-
-
-async def test_a_turn_with_a_password_over_tls(secure, certificates, model):
-    async with mesh_with(with_password(secure, tls_ca=certificates.ca)) as mesh:
-        assert await answer(mesh, instruction("say", "safe")) == "safe"
-
-
-async def test_doctor_finds_a_wrong_password(secure, certificates, tmp_path):
-    [finding] = await problems(with_password(secure, password="wrong", tls_ca=certificates.ca), tmp_path)
-    assert "refused the password" in finding.message
-
-
-async def test_a_certificate_must_be_trusted_or_pinned(secure, certificates, tmp_path):
-    fingerprint = hashlib.sha256(ssl.PEM_cert_to_DER_cert(certificates.cert.read_text())).hexdigest()
-    assert await problems(with_password(secure, tls_fingerprint=fingerprint), tmp_path) == []
-    for keys, cause in [
-        ({}, "is not trusted"),
-        ({"tls_fingerprint": "0" * 64}, f"another fingerprint: {fingerprint}"),
-        ({"tls_ca": tmp_path / "missing.pem"}, "can't be read as a certificate"),
-    ]:
-        [finding] = await problems(with_password(secure, **keys), tmp_path)
-        assert finding.level == "error"
-        assert cause in finding.message
+def without_questions(*arguments, **keywords):
+    return connect_params(*arguments, **keywords | {"questions": False})

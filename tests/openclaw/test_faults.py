@@ -11,7 +11,7 @@ from agentmesh_openclaw.device import Device
 from agentmesh_openclaw.endpoint import Endpoint
 from tests.openclaw.fake import fake_gateway, frames, hello, refusal
 from tests.openclaw.harness import PATIENCE, Context, Session, claw, in_background, mesh_with, problems
-from tests.real.openclaw import TOKEN, free_port, merged
+from tests.real.openclaw import CURRENT, PROTOCOL_3, TOKEN, free_port, merged
 from tests.waiting import until
 
 pytestmark = pytest.mark.anyio
@@ -84,6 +84,42 @@ async def test_doctor_warns_of_plain_text_to_another_host(tmp_path, monkeypatch)
         [finding] = await problems(claw(fake), tmp_path)
     assert finding.level == "warning"
     assert "unencrypted" in finding.message
+
+
+@pytest.mark.parametrize(("version", "is_tested"), [(CURRENT, True), (PROTOCOL_3, True), ("2027.1.1", False)])
+async def test_doctor_warns_of_a_release_that_is_not_tested(tmp_path, version, is_tested):
+    async with fake_gateway(greeting=hello(server={"version": version})) as fake:
+        found = [(finding.level, finding.message) for finding in await problems(claw(fake), tmp_path)]
+    warning = f"agentmesh is tested with OpenClaw {PROTOCOL_3} and {CURRENT}, and this is {version}."
+    assert found == ([] if is_tested else [("warning", warning)])
+
+
+@pytest.mark.parametrize(
+    ("meta", "spent"),
+    [
+        ({"usage": {"input": 5, "cacheRead": 3, "cacheWrite": 2, "output": 7}}, (10, 7, 3)),
+        ({"usage": {"input": 5, "output": 7}, "costUsd": float("inf")}, (5, 7, 0)),
+        ({"usage": {"input": -5, "output": 7}}, (0, 0, 0)),
+        ({"usage": {"input": "5", "output": 7}}, (0, 0, 0)),
+        ({"usage": []}, (0, 0, 0)),
+    ],
+)
+async def test_the_cache_is_part_of_the_input_and_odd_figures_cost_no_reply(tmp_path, meta, spent):
+    session, result = Session(), {"payloads": [{"text": REPLY}], "meta": {"agentMeta": meta}}
+    ending = FINISHED | {"payload": {"status": "ok", "result": result}}
+    assert await reply_to(session.turn("hi"), tmp_path, turn=[ACCEPTED, ending]) == REPLY
+    assert session.spent == spent
+
+
+async def test_a_question_for_a_secret_is_never_put_to_the_chat(tmp_path):
+    asked = {"id": "ask", "questions": [{"questionId": "key", "question": "Your key?", "isSecret": True}]}
+    turn = [ACCEPTED, {"type": "event", "event": "question.requested", "payload": asked}]
+    async with (
+        fake_gateway(turn=turn) as fake,
+        (connector := claw(fake)).running(Context(tmp_path)),
+        in_background(connector, Session().turn("hi")),
+    ):
+        assert await until(lambda: fake.received("question.resolve")) == [{"id": "ask", "cancel": True}]
 
 
 async def test_doctor_finds_a_dead_gateway(tmp_path):

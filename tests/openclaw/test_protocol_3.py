@@ -1,9 +1,10 @@
 import pytest
 
 from agentmesh.testing.steering import instruction
+from tests.openclaw import trials
 from tests.openclaw.harness import PATIENCE, REAL, Context, answer, claw, mesh_with
 from tests.openclaw.relay import relay_to
-from tests.real.model import Hang
+from tests.real.model import Hang, Tokens
 from tests.real.openclaw import PROTOCOL_3, Gateway
 from tests.waiting import until
 
@@ -12,7 +13,11 @@ pytestmark = [pytest.mark.anyio, *REAL]
 
 @pytest.fixture(scope="module")
 def old_gateway(shared_model, tmp_path_factory):
-    with Gateway(tmp_path_factory.mktemp("old"), shared_model.url, version=PROTOCOL_3) as gateway:
+    folder, config = (
+        tmp_path_factory.mktemp("old"),
+        {"agents": {"defaults": {"model": {"primary": "rig/priced"}}}},
+    )
+    with Gateway(folder, shared_model.url, version=PROTOCOL_3, config=config) as gateway:
         yield gateway
 
 
@@ -39,3 +44,16 @@ async def test_a_reply_is_recovered_after_the_socket_drops(old_gateway, model):
         hang.release_event.set()
         result = await mesh.result(chain, timeout=PATIENCE)
     assert (result.status, result.text, len(model.requests)) == ("completed", "late", 1)
+    assert Tokens.of(result.usage) == model.tally()
+
+
+async def test_each_kind_of_turn_is_counted_exactly(old_gateway, model):
+    await trials.count_each_kind_of_turn(claw(old_gateway), model)
+
+
+async def test_a_budget_ends_a_loop_of_tools(old_gateway, model):
+    await trials.end_a_loop_of_tools_by_its_budget(claw(old_gateway), model)
+
+
+async def test_a_running_turn_takes_a_steer(old_gateway, model):
+    await trials.steer_a_running_turn(claw(old_gateway), model)

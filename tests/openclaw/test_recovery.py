@@ -7,7 +7,8 @@ from agentmesh.connector import AgentError
 from agentmesh.testing.steering import instruction
 from tests.openclaw.harness import PATIENCE, REAL, Context, Session, answer, claw, in_background, mesh_with
 from tests.openclaw.relay import relay_to
-from tests.real.model import Call, Fail, Hang, Say
+from tests.openclaw.trials import after_tools
+from tests.real.model import Call, Fail, Hang, Say, Tokens
 from tests.waiting import until
 
 pytestmark = [pytest.mark.anyio, *REAL]
@@ -27,6 +28,7 @@ async def test_a_reply_is_recovered_after_the_socket_drops(gateway, model):
         hang.release_event.set()
         result = await mesh.result(chain, timeout=PATIENCE)
     assert (result.status, result.text, len(model.requests)) == ("completed", LONG_REPLY, 1)
+    assert Tokens.of(result.usage) == model.tally()
 
 
 @pytest.mark.parametrize(("ending", "outcome"), [(Fail(), "provider rejected"), ("NO_REPLY", "")])
@@ -92,16 +94,18 @@ async def test_a_rerun_on_another_node_takes_over_the_run_of_one_that_died(gatew
         await until(lambda: len(session.bound) == 2)
         hang.release_event.set()
         assert await until(lambda: replies, PATIENCE) == ["the only answer"]
-    assert len(model.requests) == 1
+    assert (len(model.requests), session.spent) == (1, model.tally())
 
 
 async def test_a_rerun_starts_afresh_if_a_shutdown_aborted_the_first_run(gateway, model, tmp_path):
-    model.script = lambda request: Hang() if len(model.requests) == 1 else "second time"
+    model.script = after_tools(1, Hang())
     connector, session = claw(gateway), Session()
     async with connector.running(Context(tmp_path)), in_background(connector, session.turn("hi", id="turn")):
-        await until(lambda: model.requests, PATIENCE)
+        await until(lambda: len(model.requests) == 2, PATIENCE)
+    model.script = lambda request: "second time"
     async with connector.running(Context(tmp_path)):
         assert await connector.take_turn(session.turn("hi", id="turn", attempt=2)) == "second time"
+    assert (len(model.requests), session.spent) == (3, model.tally())
 
 
 async def test_calls_of_mesh_tools_are_still_announced_after_the_socket_drops(gateway, model, tmp_path):
@@ -120,6 +124,7 @@ async def test_calls_of_mesh_tools_are_still_announced_after_the_socket_drops(ga
         hang.release_event.set()
         await until(lambda: replies, PATIENCE)
     assert session.expected[:1] == [("ask_agent", arguments)]
+    assert session.spent == model.tally()
 
 
 async def test_runs_that_the_gateway_resumes_after_a_crash_answer_and_can_be_stopped(
@@ -142,5 +147,5 @@ async def test_runs_that_the_gateway_resumes_after_a_crash_answer_and_can_be_sto
             await until(lambda: bob.shown, PATIENCE)
         # The gateway resumes one session after the other, so Ann may have had to wait for Bob.
         assert await until(lambda: replies, PATIENCE) == ["resumed"]
-        assert len(model.requests) == 4
+        assert (len(model.requests), ann.spent) == (4, model.tally())
         assert await connector.take_turn(bob.turn("are you free?")) == "free"

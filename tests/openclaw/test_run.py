@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from agentmesh_openclaw.record import Record
 from agentmesh_openclaw.run import Run
 from tests.openclaw.harness import Session
 
@@ -23,5 +24,5 @@ async def test_a_resumed_run_that_ends_during_a_reading_of_its_history_is_not_se
     def request(method, params):
         pytest.fail("The run was sent again.")
 
-    run = Run(None, Session().turn("hi"), "session", "run")
+    run = Run(SimpleNamespace(open_connection=None), Session().turn("hi"), "session", Record(id="run"))
     assert await run._recover(SimpleNamespace(call=call, request=request)) == "resumed"

@@ -9,13 +9,18 @@ import ssl
 import subprocess
 from pathlib import Path
 
+from websockets.sync.client import connect
+
 from tests.real.cache import CACHE, require
 from tests.waiting import until_blocking
 
 CURRENT = "2026.9.6"
 PROTOCOL_3 = "2026.5.7"
 TOKEN = "gateway-test-token"
+#: Of the model rig/priced, in dollars a million tokens.
+PRICE = {"input": 3, "output": 15, "cacheRead": 1, "cacheWrite": 4}
 NODE = CACHE / "node" / "bin" / "node"
+_PATIENCE = 300
 # OpenClaw gives a worker thread a few seconds to start, and exits if a busy machine takes longer.
 _STARVED = "state lease heartbeat did not become ready"
 
@@ -36,6 +41,22 @@ def merged(base, extra):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
+
+
+def _any_certificate():
+    context = ssl.create_default_context()
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context
+
+
+def _request(socket, method, params):
+    socket.send(json.dumps({"type": "req", "id": method, "method": method, "params": params}))
+    while True:
+        frame = json.loads(socket.recv(_PATIENCE))
+        if frame.get("id") == method:
+            assert frame["ok"], frame
+            if frame["payload"].get("status") != "accepted":
+                return frame["payload"]
 
 
 class Gateway:
@@ -63,6 +84,7 @@ class Gateway:
         settings = merged(self._defaults(model_url), config or {})
         self.config_path.write_text(json.dumps(settings, indent=2))
         self.token = settings["gateway"]["auth"].get("token")
+        self._secret = {key: value for key, value in settings["gateway"]["auth"].items() if key != "mode"}
         self._tls = settings["gateway"].get("tls", {}).get("enabled", False)
         self.url = f"{'wss' if self._tls else 'ws'}://127.0.0.1:{self.port}"
         #: What the gateway and its command line run with. Nothing of the user's own gets in.
@@ -88,7 +110,11 @@ class Gateway:
             "baseUrl": model_url,
             "apiKey": "unused",
             "api": "openai-completions",
-            "models": [model, model | {"id": "thinker", "name": "thinker", "reasoning": True}],
+            "models": [
+                model,
+                model | {"id": "thinker", "name": "thinker", "reasoning": True},
+                model | {"id": "priced", "name": "priced", "cost": PRICE},
+            ],
         }
         settings = {
             "gateway": {
@@ -160,10 +186,8 @@ class Gateway:
         if self.process.poll() is not None:
             raise RuntimeError(f"OpenClaw exited with code {self.process.returncode}:\n{self.output[-4000:]}")
         if self._tls:
-            any_certificate = ssl.create_default_context()
-            any_certificate.check_hostname, any_certificate.verify_mode = False, ssl.CERT_NONE
             connection = http.client.HTTPSConnection(
-                "127.0.0.1", self.port, timeout=5, context=any_certificate
+                "127.0.0.1", self.port, timeout=5, context=_any_certificate()
             )
         else:
             connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=5)
@@ -190,6 +214,17 @@ class Gateway:
     def restart(self):
         self.stop()
         self.start()
+
+    def rpc(self, method, **params):
+        """As the gateway's owner, with no part of the mesh in between."""
+        client = {"id": "gateway-client", "mode": "backend", "version": "1", "platform": "linux"}
+        scope = "operator.write" if method == "agent" else "operator.admin"
+        hello = {"minProtocol": 4, "maxProtocol": 4, "role": "operator", "scopes": [scope]}
+        tls = _any_certificate() if self._tls else None
+        with connect(self.url, ssl=tls, max_size=None, open_timeout=_PATIENCE, ping_interval=None) as socket:
+            socket.recv(_PATIENCE)
+            _request(socket, "connect", hello | {"client": client, "auth": self._secret})
+            return _request(socket, method, params)
 
     def cli(self, *arguments, timeout=120):
         """Runs ``openclaw ARGUMENTS`` on this gateway's state, and returns its standard output."""

@@ -32,6 +32,7 @@ from agentmesh_openclaw.diagnosis import NO_DEFAULT_AGENT, diagnose
 from agentmesh_openclaw.endpoint import Endpoint
 from agentmesh_openclaw.gateway import Gateway
 from agentmesh_openclaw.outcome import Aborted
+from agentmesh_openclaw.record import Record
 from agentmesh_openclaw.run import Run
 
 
@@ -66,7 +67,7 @@ class OpenClaw(AgentConnector):
     """An agent of an OpenClaw gateway, reached over its WebSocket."""
 
     traits: ClassVar[AgentTraits] = AgentTraits(
-        sessions="shared", attachments="images", streaming=True, mcp=True, announces_calls=True
+        sessions="shared", attachments="images", streaming=True, mcp=True, announces_calls=True, usage="cost"
     )
 
     url: str = attrs.field(default="ws://127.0.0.1:18789", converter=_url)
@@ -119,15 +120,18 @@ class OpenClaw(AgentConnector):
             raise AgentError(f"{NO_DEFAULT_AGENT} Set `agent` to an id from `openclaw agents list`.")
         session_key = f"agent:{agent}:agentmesh:{await _native_session(turn)}"
 
-        earlier = await turn.memory.get("run")
-        if earlier and earlier["turn"] == turn.id:
+        if earlier := await Record.load(turn):
             # A node that died left its run going. One that shut down aborted it, so it is run afresh.
-            with suppress(Aborted):
-                return await Run(gateway, turn, session_key, earlier["id"]).reply(sent_before=True)
+            run = Run(gateway, turn, session_key, earlier)
+            if earlier.has_missed_words(turn):
+                await run.abandon()
+            else:
+                with suppress(Aborted):
+                    return await run.reply(sent_before=True)
         # The gateway's idempotency keys are global, and it answers a reused one with the old result.
-        run_id = f"agentmesh-{secrets.token_hex(16)}"
-        await turn.memory.put("run", {"turn": turn.id, "id": run_id}, expires=True)
-        return await Run(gateway, turn, session_key, run_id).reply(sent_before=False)
+        record = Record(id=f"agentmesh-{secrets.token_hex(16)}", corrections=len(turn.corrections))
+        await record.store(turn)
+        return await Run(gateway, turn, session_key, record).reply(sent_before=False)
 
     def _endpoint(self, context: Context) -> Endpoint:
         offered = {"token": self.token, "password": self.password}

@@ -13,6 +13,7 @@ from agentmesh_openclaw.frames import list_at, text_at
 from agentmesh_openclaw.handshake import HandshakeError
 
 NO_DEFAULT_AGENT = "OpenClaw has several agents and no default."
+TESTED_VERSIONS = ("2026.5.7", "2026.9.6")
 _LISTING_SECONDS = 20
 
 
@@ -35,8 +36,22 @@ async def diagnose(endpoint: Endpoint, agent: str | None) -> list[Finding]:
     findings.append(
         Finding("ok", f"OpenClaw {hello.version} answers at {endpoint.url} (protocol {hello.protocol}).")
     )
+    if hello.version not in TESTED_VERSIONS:
+        findings.append(
+            Finding(
+                "warning",
+                f"agentmesh is tested with OpenClaw {' and '.join(TESTED_VERSIONS)}, "
+                f"and this is {hello.version or 'a release that names no version'}.",
+                f"If turns or tools fail, upgrade agentmesh, or use OpenClaw {TESTED_VERSIONS[-1]}.",
+            )
+        )
     if stale := endpoint.stale_secret:
         findings.append(Finding("warning", f"{stale.cause} The device token still works.", stale.cure))
+    if refusal := endpoint.no_questions:
+        message = (
+            "This device was paired without the scope operator.questions, so OpenClaw's own questions fail."
+        )
+        findings.append(Finding("warning", message, refusal.cure))
     choose = f"Set `agent` to one of: {', '.join(agents)}."
     if agent and agents and agent not in agents:
         findings.append(Finding("error", f"OpenClaw has no agent {agent!r}.", choose))

@@ -21,7 +21,7 @@ from agentmesh.kit.proxies import proxy_for
 from agentmesh_openclaw.connection import Connection, hang_up
 from agentmesh_openclaw.device import Device
 from agentmesh_openclaw.frames import decode
-from agentmesh_openclaw.handshake import HandshakeError, Hello, connect_params, read_hello
+from agentmesh_openclaw.handshake import SCOPE_UPGRADE, HandshakeError, Hello, connect_params, read_hello
 
 _HANDSHAKE_SECONDS = 30
 # The gateway buffers no more than this for one client.
@@ -46,6 +46,8 @@ class Endpoint:
     tls_fingerprint: str | None
     #: Set when the secret was refused and the device token got us in.
     stale_secret: HandshakeError | None = attrs.field(default=None, init=False)
+    #: Set when we got in only without the scope for questions.
+    no_questions: HandshakeError | None = attrs.field(default=None, init=False)
 
     @property
     def is_loopback(self) -> bool:
@@ -78,6 +80,17 @@ class Endpoint:
         return connection
 
     async def _connect_with(self, auth: dict[str, str]) -> Connection:
+        self.no_questions = None
+        try:
+            return await self._open(auth, questions=True)
+        except HandshakeError as error:
+            if error.code not in (SCOPE_UPGRADE, "AUTH_SCOPE_MISMATCH"):
+                raise
+            self.no_questions = error
+        # A device that was paired without that scope keeps what it was granted.
+        return await self._open(auth, questions=False)
+
+    async def _open(self, auth: dict[str, str], *, questions: bool) -> Connection:
         try:
             with anyio.fail_after(_HANDSHAKE_SECONDS):
                 socket = await connect(
@@ -91,19 +104,24 @@ class Endpoint:
                 )
                 try:
                     self._check_fingerprint(socket)
-                    return Connection(socket, await self._shake_hands(socket, auth))
+                    return Connection(socket, await self._shake_hands(socket, auth, questions))
                 except BaseException:
                     await hang_up(socket)
                     raise
         except (OSError, EOFError, WebSocketException) as error:
             raise self._explain(error) from error
 
-    async def _shake_hands(self, socket: ClientConnection, auth: dict[str, str]) -> Hello:
+    async def _shake_hands(self, socket: ClientConnection, auth: dict[str, str], questions: bool) -> Hello:
         first = decode(await socket.recv())
         if first.get("event") != "connect.challenge":
             raise HandshakeError(f"The server at {self.url} is not an OpenClaw gateway.", "Correct `url`.")
         params = connect_params(
-            first.get("payload", {}), self.device, auth, version=version("agentmesh"), platform=sys.platform
+            first.get("payload", {}),
+            self.device,
+            auth,
+            version=version("agentmesh"),
+            platform=sys.platform,
+            questions=questions,
         )
         await socket.send(json.dumps({"type": "req", "id": "0", "method": "connect", "params": params}))
         while (response := decode(await socket.recv())).get("type") != "res":

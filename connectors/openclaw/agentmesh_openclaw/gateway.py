@@ -58,13 +58,18 @@ class Gateway:
             await self._changed.wait()
         return self._connection
 
+    @property
+    def open_connection(self) -> Connection | None:
+        return None if self._connection is None or self._connection.closed else self._connection
+
     @contextmanager
-    def listening(self, run_id: str, listener: Listener) -> Iterator[None]:
-        self._listeners[run_id] = listener
+    def listening(self, subject: str, listener: Listener) -> Iterator[None]:
+        """``subject`` is the id of a run or of a question."""
+        self._listeners[subject] = listener
         try:
             yield
         finally:
-            del self._listeners[run_id]
+            del self._listeners[subject]
 
     async def abort(self, session_key: str, run_ids: Iterable[str]) -> None:
         """Ends runs: now, or else on the next connection. Works while being cancelled."""
@@ -115,5 +120,7 @@ class Gateway:
 
     async def _dispatch(self, event: Frame) -> None:
         # Every client is sent every session's events. Only those of our own runs go further.
-        if listener := self._listeners.get(text_at(event, "payload", "runId")):
-            await listener(text_at(event, "event"), event["payload"])
+        name = text_at(event, "event")
+        subject = text_at(event, "payload", "id" if name == "question.resolved" else "runId")
+        if listener := self._listeners.get(subject):
+            await listener(name, event["payload"])

@@ -13,6 +13,9 @@ from agentmesh_openclaw.frames import Frame, count_at, list_at, text_at, value_a
 _CLIENT, _MODE, _ROLE = "gateway-client", "backend", "operator"
 # Never operator.admin: it would make every sender the owner of the OpenClaw host.
 _SCOPES = ("operator.read", "operator.write")
+_QUESTIONS_SCOPE = "operator.questions"
+#: The code of a refusal to a device that was paired with fewer scopes.
+SCOPE_UPGRADE = "scope-upgrade"
 _OLDEST_PROTOCOL, _NEWEST_PROTOCOL = 3, 4
 
 _SET_TOKEN = "Set `token` to the gateway's gateway.auth.token."
@@ -52,6 +55,8 @@ class Hello:
     #: "" if the gateway has several agents and no default.
     default_agent: str
     has_model: bool
+    #: Whether it has questions of its own, and lets us answer them.
+    takes_questions: bool
     device_token: str = attrs.field(repr=False)
     tick_seconds: float
     max_frame_bytes: int
@@ -59,8 +64,15 @@ class Hello:
 
 
 def connect_params(
-    challenge: Frame, device: Device, auth: Mapping[str, str], *, version: str, platform: str
+    challenge: Frame,
+    device: Device,
+    auth: Mapping[str, str],
+    *,
+    version: str,
+    platform: str,
+    questions: bool = False,
 ) -> Frame:
+    scopes = [*_SCOPES, _QUESTIONS_SCOPE] if questions else [*_SCOPES]
     # Signing the gateway's own time makes a wrong clock on this machine harmless.
     nonce, signed_at = text_at(challenge, "nonce"), count_at(challenge, "ts")
     token = auth.get("token") or auth.get("deviceToken") or ""
@@ -70,7 +82,7 @@ def connect_params(
         _CLIENT,
         _MODE,
         _ROLE,
-        ",".join(_SCOPES),
+        ",".join(scopes),
         str(signed_at),
         token,
         nonce,
@@ -87,7 +99,7 @@ def connect_params(
             "displayName": "agentmesh",
         },
         "role": _ROLE,
-        "scopes": list(_SCOPES),
+        "scopes": scopes,
         "caps": ["tool-events"],
         "auth": dict(auth),
         "device": {
@@ -119,6 +131,8 @@ def read_hello(response: Frame) -> Hello:
         version=text_at(hello, "server", "version"),
         default_agent="" if value_at(defaults, "selectionRequired") else default_agent,
         has_model=value_at(defaults, "modelConfigured") is not False,
+        takes_questions=_QUESTIONS_SCOPE in list_at(hello, "auth", "scopes")
+        and "question.list" in list_at(hello, "features", "methods"),
         device_token=text_at(hello, "auth", "deviceToken"),
         tick_seconds=(count_at(hello, "policy", "tickIntervalMs") or 30_000) / 1000,
         max_frame_bytes=count_at(hello, "policy", "maxPayload") or 25 * 2**20,
@@ -137,6 +151,7 @@ def _refusal(error: object) -> HandshakeError:
             "The OpenClaw gateway wants this device paired.",
             f"On its host, run: openclaw devices approve {request}",
             heals=True,
+            code=SCOPE_UPGRADE if text_at(error, "details", "reason") == SCOPE_UPGRADE else code,
         )
     if expected := count_at(error, "details", "expectedProtocol"):
         return HandshakeError(

@@ -4,47 +4,135 @@ from __future__ import annotations
 
 import base64
 import math
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from typing import Any
 
 import anyio
+import attrs
+from anyio.abc import TaskGroup
 
-from agentmesh.connector import AgentError, Attachment, Kind, Reason, Turn, Unavailable
+from agentmesh.connector import (
+    AgentError,
+    Attachment,
+    BusError,
+    Kind,
+    Reason,
+    Refused,
+    Turn,
+    Unavailable,
+    innermost,
+)
 from agentmesh.hosts import LONGEST_WAIT
+from agentmesh_openclaw import questions
 from agentmesh_openclaw.connection import Connection, ConnectionLost
-from agentmesh_openclaw.frames import Frame, count_at, message_text, text_at
+from agentmesh_openclaw.frames import Frame, count_at, list_at, message_text, text_at
 from agentmesh_openclaw.gateway import Gateway
 from agentmesh_openclaw.outcome import Aborted, Transcript, is_pending, reply_in_response, was_aborted
+from agentmesh_openclaw.record import Record
+from agentmesh_openclaw.spending import Tally
 
 _MESH_TOOL_PREFIX = "agentmesh__"
 _POLL_SECONDS = 1.0
 _HISTORY = {"limit": 200, "maxChars": 500_000}
+_LATEST_ROWS, _ALL_ROWS = 50, 1000
+# A busy gateway takes many seconds over its history.
+_LAST_READ_SECONDS, _LAST_WRITE_SECONDS = 30, 5
 
 
 class Run:
     """One turn as a run in the gateway, followed to its end."""
 
-    def __init__(self, gateway: Gateway, turn: Turn, session_key: str, run_id: str) -> None:
+    def __init__(self, gateway: Gateway, turn: Turn, session_key: str, record: Record) -> None:
         self._gateway = gateway
         self._turn = turn
         self._session_key = session_key
-        self._id = run_id
+        self._record = record
+        self._id = record.id
         #: Ours, and any under which the gateway has resumed the run after a crash.
-        self._ids: set[str] = set()
+        self._ids = {record.id}
         self._listening = ExitStack()
         self._tool_events: set[tuple[str, int]] = set()
+        self._tool_event = anyio.Event()
         self._until_aborted = anyio.CancelScope()
+        self._tasks: TaskGroup | None = None
+        #: The ids of OpenClaw's own questions, and of the calls of either ``ask_user`` that still wait.
+        self._questions: set[str] = set()
+        self._asking: set[str] = set()
+        self._tally = Tally(record.told)
+        #: In milliseconds, by the gateway's clock; 0 if it has not said.
+        self._accepted_at = 0
 
     async def reply(self, *, sent_before: bool) -> str:
         """Runs the turn, or with ``sent_before`` picks it up. Cancelling this aborts the run."""
         self._turn.tools.bind(self._session_key)
-        with self._until_aborted, self._listening:
-            self._claim(self._id)
-            try:
-                return await self._follow(sent_before)
-            except anyio.get_cancelled_exc_class():
-                await self._gateway.abort(self._session_key, self._ids)
-                raise
+        try:
+            reply = await self._attend(sent_before)
+        except (anyio.get_cancelled_exc_class(), Refused):
+            await self.abandon()
+            raise
+        except AgentError:
+            await self._count_last(from_history=True)
+            raise
+        # With protocol 3 only the history has the cost.
+        connection = self._gateway.open_connection
+        await self._count_last(from_history=connection is not None and connection.hello.protocol == 3)
+        return reply
+
+    async def abandon(self) -> None:
+        """Aborts the run, and counts what it used. Works while being cancelled."""
+        await self._gateway.abort(self._session_key, self._ids)
+        await self._count_last(from_history=True)
+        # After a shutdown the turn runs again, and finds this run.
+        with anyio.move_on_after(_LAST_WRITE_SECONDS, shield=True), suppress(BusError):
+            await self._note(told=self._tally.told)
+
+    async def _attend(self, sent: bool) -> str:
+        """Follows the run, and meanwhile takes its events and its questions."""
+        try:
+            with self._until_aborted:
+                async with anyio.create_task_group() as self._tasks:
+                    self._tasks.start_soon(self._keep_up_with_tools)
+                    with self._listening:
+                        self._listening.enter_context(self._gateway.listening(self._id, self._on_event))
+                        reply = await self._follow(sent)
+                    self._tasks.cancel_scope.cancel()
+                return reply
+        except ExceptionGroup as errors:
+            raise innermost(errors) from None
         raise Aborted
+
+    async def _keep_up_with_tools(self) -> None:
+        """A loop of tools is counted as it goes, so that a budget can end it."""
+        while True:
+            await self._tool_event.wait()
+            self._tool_event = anyio.Event()
+            await self._note(is_asking=bool(self._asking))
+            await self._read_figures(_LATEST_ROWS)
+            await self._count()
+
+    async def _note(self, **changes: Any) -> None:
+        if (record := attrs.evolve(self._record, **changes)) != self._record:
+            self._record = record
+            await record.store(self._turn)
+
+    async def _read_figures(self, rows: int) -> None:
+        if connection := self._gateway.open_connection:
+            params = {"sessionKey": self._session_key, "limit": rows, "maxChars": 100}
+            with suppress(ConnectionLost, Unavailable):
+                history = await connection.call("chat.history", params)
+                self._tally.read_history(history, self._ids, since=self._accepted_at)
+
+    async def _count(self) -> None:
+        if news := self._tally.news():
+            await self._turn.spend(**news)
+
+    async def _count_last(self, *, from_history: bool) -> None:
+        """The run is over, so a budget that is used up has nothing left to stop."""
+        if from_history:
+            with anyio.move_on_after(_LAST_READ_SECONDS, shield=True):
+                await self._read_figures(_ALL_ROWS)
+        with anyio.move_on_after(_LAST_WRITE_SECONDS, shield=True), suppress(Refused):
+            await self._count()
 
     def _claim(self, run_id: str) -> None:
         if run_id not in self._ids:
@@ -67,7 +155,11 @@ class Run:
         # Not chat.send, which obeys commands in the text and merges messages to a busy session.
         async with connection.request("agent", self._params(connection)) as next_response:
             while is_pending(response := await next_response()):
-                self._adopt_session_key(response)
+                self._on_accepted(response)
+        return self._ended_with(response)
+
+    def _ended_with(self, response: Frame) -> str:
+        self._tally.read_response(response)
         return reply_in_response(response)
 
     async def _recover(self, connection: Connection) -> str:
@@ -76,9 +168,11 @@ class Run:
         await connection.call("sessions.subscribe", {})
         while (transcript := await self._transcript(connection)).is_running:
             self._claim(transcript.active_run or self._id)
+            await self._find_questions(connection)
             await self._wait_for_end(connection, seconds=3)
         # Read twice: a run that ends during a reading gets its status in, but not its last row.
         if reply := transcript.reply() or (await self._transcript(connection)).reply():
+            await self._read_figures(_ALL_ROWS)
             return reply
 
         # Asking again is safe: the gateway starts the run if it never had it, and else repeats its result.
@@ -87,10 +181,23 @@ class Run:
             async with connection.request("agent", self._params(connection)) as next_response:
                 response = await next_response()
             if not is_pending(response):
-                return reply_in_response(response)
-            self._adopt_session_key(response)
+                return self._ended_with(response)
+            self._on_accepted(response)
             while not await self._wait_for_end(connection, seconds=30):
                 pass
+
+    async def _find_questions(self, connection: Connection) -> None:
+        """Those that were asked while no socket of ours was there."""
+        if connection.hello.takes_questions:
+            for request in list_at(await connection.call("question.list", {}), "questions"):
+                if text_at(request, "runId") in self._ids and text_at(request, "status") == "pending":
+                    self._on_question(request)
+
+    def _on_question(self, request: Frame) -> None:
+        assert self._tasks is not None
+        if text_at(request, "id") not in self._questions:
+            self._questions.add(text_at(request, "id"))
+            self._tasks.start_soon(questions.relay, request, self._turn, self._gateway)
 
     async def _transcript(self, connection: Connection) -> Transcript:
         history = await connection.call("chat.history", {"sessionKey": self._session_key, **_HISTORY})
@@ -126,13 +233,16 @@ class Run:
             ]
         return params
 
-    def _adopt_session_key(self, acknowledgement: Frame) -> None:
+    def _on_accepted(self, acknowledgement: Frame) -> None:
+        self._accepted_at = self._accepted_at or count_at(acknowledgement, "payload", "acceptedAt")
         key = text_at(acknowledgement, "payload", "sessionKey")
         if key and key != self._session_key:
             self._session_key = key
             self._turn.tools.bind(key)
 
     async def _on_event(self, name: str, event: Frame) -> None:
+        if name == "question.requested":
+            self._on_question(event)
         await self._turn.progress("")  # Whatever the run does is a sign of work: thoughts, a tool's output.
         if name == "chat" and event.get("state") == "delta":
             # The whole text so far, since increments get merged and rewritten.
@@ -147,6 +257,8 @@ class Run:
             if mark not in self._tool_events:
                 self._tool_events.add(mark)
                 await self._on_tool(event["data"])
+        elif event.get("stream") == "tool" and text_at(event, "data", "phase") == "result":
+            self._on_tool_result(text_at(event, "data", "toolCallId"))
 
     async def _on_tool(self, call: Frame) -> None:
         name, arguments = text_at(call, "name"), call.get("args")
@@ -155,7 +267,15 @@ class Run:
         if name.startswith(_MESH_TOOL_PREFIX):
             name = name.removeprefix(_MESH_TOOL_PREFIX)
             self._turn.tools.expect(name, arguments if isinstance(arguments, dict) else {})
+        if name == "ask_user":
+            self._asking.add(text_at(call, "toolCallId"))
+        self._tool_event.set()
         await self._turn.progress(name, kind="tool")
+
+    def _on_tool_result(self, call_id: str) -> None:
+        if call_id in self._asking:
+            self._asking.remove(call_id)
+            self._tool_event.set()
 
 
 def _image(file: Attachment, limit: int) -> Frame:

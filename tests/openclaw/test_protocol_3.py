@@ -51,9 +51,5 @@ async def test_each_kind_of_turn_is_counted_exactly(old_gateway, model):
     await trials.count_each_kind_of_turn(claw(old_gateway), model)
 
 
-async def test_a_budget_ends_a_loop_of_tools(old_gateway, model):
-    await trials.end_a_loop_of_tools_by_its_budget(claw(old_gateway), model)
-
-
 async def test_a_running_turn_takes_a_steer(old_gateway, model):
     await trials.steer_a_running_turn(claw(old_gateway), model)

@@ -27,6 +27,7 @@ async def test_a_compaction_is_counted_and_a_model_with_no_price_has_no_cost(gat
         model.script = lambda request: overflows.pop() if overflows else "done"
         result = await mesh.ask("claw", "Go on", timeout=PATIENCE)
     assert result.text == "done"
-    assert any("summar" in request.system and not request.tool_names for request in model.requests)
+    _overflow, *summaries, _answer = model.requests
+    assert summaries and all(request.served for request in summaries)
     assert Tokens.of(result.usage) == model.tally()
     assert (result.usage.cost, result.usage.unknown_turns) == (None, 1)

@@ -1,5 +1,7 @@
 """What both protocols must do with usage and with a person's corrections. The agent's model is rig/priced."""
 
+from functools import partial
+
 import pytest
 
 import agentmesh
@@ -32,7 +34,14 @@ async def count_each_kind_of_turn(connector, model):
         (1, Fail(), "failed"),
         (1, Hang(), "stopped"),
     ]
-    async with mesh_with(connector) as mesh:
+    mesh, events = agentmesh.Mesh(), []
+    mesh.add("claw", connector)
+    mesh.on_event(events.append)
+
+    def end_of(chain):
+        return next((event for event in events if (event.type, event.chain) == ("turn_ended", chain)), None)
+
+    async with mesh:
         for tools, ending, status in [*turns, turns[0]]:
             model.requests.clear()
             model.script = after_tools(tools, ending)
@@ -40,12 +49,13 @@ async def count_each_kind_of_turn(connector, model):
             if status == "stopped":
                 await until(lambda: len(model.requests) == 2, PATIENCE)
                 await mesh.stop(chain)
-            assert (await mesh.result(chain, timeout=PATIENCE)).status == status
-
-            async def counted(chain=chain):
-                return (usage := (await mesh.result(chain)).usage).input_tokens and usage
-
-            usage, served = await until(counted, PATIENCE), model.tally()
+            result = await mesh.result(chain, timeout=PATIENCE)
+            assert result.status == status
+            usage, served = result.usage, model.tally()
+            if status == "stopped":
+                # A result is fixed at the stop. The turn's last event has what was read after it.
+                ended = await until(partial(end_of, chain), PATIENCE)
+                usage = ended.spent["priced"].usage(turns=1)
             assert (Tokens.of(usage), usage.cost) == (served, cost_of(served)), status
 
 

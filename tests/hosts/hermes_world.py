@@ -15,7 +15,7 @@ import anyio
 
 from agentmesh import Mesh
 from tests.cli.rig import Rig
-from tests.real import hermes_serve, openclaw
+from tests.real import hermes_serve
 from tests.real.hermes import hermes_command, make_home
 from tests.real.model import Call, ScriptedModel
 from tests.servers import free_port
@@ -158,10 +158,9 @@ class World(ExitStack):
         self._bot = self._telegram.bot("family_bot")
         self.family = self._telegram.group(self._bot)
 
-    def add_openclaw(self, name):
-        """Returns its model."""
-        model = self.enter_context(ScriptedModel())
-        gateway = self.enter_context(openclaw.Gateway(self.folder / name, model.url))
+    def add_openclaw(self, name, machine):
+        """The shared machine's. Returns its model."""
+        gateway, model = machine.gateway, machine.models["claw"]
         self.toml += f'[agents.{name}]\ntype = "openclaw"\nurl = "{gateway.url}"\ntoken = "{gateway.token}"\n'
         return model
 

@@ -27,12 +27,12 @@ def obey(request):
 
 
 @pytest.fixture(scope="module")
-def programs(tmp_path_factory):
+def programs(machine, tmp_path_factory):
     with World(tmp_path_factory.mktemp("gateway")) as world:
         world.hermes = world.add_hermes("hermes", "hermes-acp")
         world.gateway = world.enter_context(ExitStack())
         world.gateway.enter_context(world.hermes.gateway())
-        world.claw = world.add_openclaw("claw")
+        world.claw = world.add_openclaw("claw", machine)
         yield world
 
 

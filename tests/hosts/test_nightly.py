@@ -19,10 +19,10 @@ to = "family:{GROUP}"
 
 
 @pytest.fixture(scope="module")
-def programs(tmp_path_factory):
+def programs(machine, tmp_path_factory):
     with World(tmp_path_factory.mktemp("nightly")) as world:
         world.hermes = world.add_hermes("hermes", "hermes-acp")
-        world.claw = world.add_openclaw("claw")
+        world.claw = world.add_openclaw("claw", machine)
         yield world
 
 

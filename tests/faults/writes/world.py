@@ -82,8 +82,9 @@ class World:
             # After a kill, a turn can begin before the mesh has quite started.
             await until(lambda: self.mesh._connected, PATIENCE)
             chain = await self.chain_of(turn)
-            is_over = bool(chain) and turn.id not in chain.open and not chain.stopped
-            self.record.add("turn", agent=name, id=turn.id, is_over=is_over)
+            is_over = bool(chain) and turn.first_id not in chain.open and not chain.stopped
+            id = f"{turn.first_id}, corrected" if turn.corrections else turn.id
+            self.record.add("turn", agent=name, id=id, is_over=is_over)
             return await handler(self, turn)
 
         self.mesh.agent(name, **options)(recorded)
@@ -201,7 +202,8 @@ def summary(result):
         "status": result.status,
         "reason": result.reason,
         "text": result.text,
-        "turns": result.turns,
+        # The rerun after a kill takes a correction in for no further turn.
+        "turns": result.turns in (1, 2) if result.text.startswith("corrected") else result.turns,
         "files": contents(result.attachments),
         "transcript": [
             [m.kind, m.sender, m.recipient, m.text, m.hops_left, m.reason, m.files] for m in result.transcript

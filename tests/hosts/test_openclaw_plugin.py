@@ -186,8 +186,7 @@ def test_a_question_to_the_person_outlives_a_kill_of_the_node(host):
 
 
 def test_the_hosts_own_chats_are_not_offered_the_meshs_ask_user(host):
-    found = host.say("pia", order("tool_search", query="agentmesh"))
-    assert "agentmesh__ask_agent" in found and "agentmesh__ask_user" not in found
+    assert "Unknown tool" in host.say("pia", order("agentmesh__ask_user", question="Which colour?"))
 
 
 def test_late_answers_survive_a_stop_of_the_gateway(host):
@@ -209,7 +208,10 @@ def test_late_answers_survive_a_stop_of_the_gateway(host):
             host.gateway.process.terminate()
             until_blocking(lambda: "SIGTERM" in host.gateway.output, PATIENCE)
             releases["draining"].set()
-            until_blocking(lambda: len(list(spool.glob("*.json"))) == 2, PATIENCE)
+            until_blocking(
+                lambda: any(r.served and "#draining" in r.last_user for r in host.hermes.requests), PATIENCE
+            )
+            until_blocking(lambda: len(host.rig.json("status")["nodes"][0]["turns"]) <= 1, PATIENCE)
         finally:
             host.gateway.kill()
     releases["away"].set()

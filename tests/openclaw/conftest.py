@@ -32,6 +32,8 @@ def gateway(shared_model, tmp_path_factory):
         # A relay that adds X-Forwarded-For then stands for a client on another host.
         "gateway": {"trustedProxies": ["127.0.0.1"]},
         "agents": {
+            # The other mode calls no model until a session has several turns to spare.
+            "defaults": {"compaction": {"mode": "default"}},
             "entries": {
                 "main": {
                     "default": True,

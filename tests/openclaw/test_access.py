@@ -93,4 +93,4 @@ async def test_a_device_that_was_paired_without_the_scope_for_questions_keeps_wo
 
 
 def without_questions(*arguments, **keywords):
-    return connect_params(*arguments, **keywords | {"questions": False})
+    return connect_params(*arguments, **keywords | {"more_scopes": ()})

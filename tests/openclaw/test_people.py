@@ -1,4 +1,4 @@
-"""A person corrects a run of the real gateway, and answers its own questions."""
+"""A person corrects a run of the real gateway, and answers its questions and approvals."""
 
 import json
 
@@ -6,7 +6,18 @@ import attrs
 import pytest
 
 from tests.openclaw import trials
-from tests.openclaw.harness import PATIENCE, REAL, Context, Session, claw, in_background, mesh_with, tool_call
+from tests.openclaw.harness import (
+    PATIENCE,
+    REAL,
+    Context,
+    Session,
+    answer,
+    claw,
+    in_background,
+    mesh_with,
+    problems,
+    tool_call,
+)
 from tests.openclaw.relay import relay_to
 from tests.real.model import Hang
 from tests.waiting import until
@@ -36,7 +47,7 @@ def asking(*questions):
 
 
 def answers_in(reply):
-    return json.JSONDecoder().raw_decode(reply, reply.index("{"))[0]
+    return json.loads(reply)["result"]["details"]
 
 
 async def test_a_running_turn_takes_a_steer(gateway, model):
@@ -82,3 +93,30 @@ async def test_a_rerun_does_not_take_over_a_run_that_has_missed_a_correction(gat
     )
     async with (heir := claw(gateway)).running(Context(tmp_path)):
         assert await heir.take_turn(rerun) == "owls"
+
+
+async def test_a_command_that_it_asks_about_runs_only_as_the_person_says(gateway, model, tmp_path):
+    log, asked = tmp_path / "ran.txt", []
+    command = f"/usr/bin/touch {log}"
+    model.script = lambda request: (
+        "done" if request.tool_results else tool_call(request, "exec", command=command)
+    )
+
+    async def has_run(mesh, verdict):
+        async def on_approval(approval):
+            asked.append(approval)
+            return verdict
+
+        log.unlink(missing_ok=True)
+        assert await answer(mesh, "Go", on_approval=on_approval) == "done"
+        return log.exists()
+
+    async with mesh_with(claw(gateway, agent="wary"), approvals="ask") as mesh:
+        assert (await has_run(mesh, True), asked) == (False, [])
+
+    connector = claw(gateway, agent="wary", relay_approvals=True)
+    assert await problems(connector, tmp_path) == []
+    async with mesh_with(connector, approvals="ask") as mesh:
+        assert [await has_run(mesh, verdict) for verdict in (False, "always", False)] == [False, True, True]
+    assert len(asked) == 2
+    assert command in asked[0].question and "waits only 30 minutes" in asked[0].question

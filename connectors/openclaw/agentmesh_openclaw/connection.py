@@ -86,6 +86,9 @@ class Connection:
         finally:
             del self._waiting[request_id]
 
+    async def close(self) -> None:
+        await hang_up(self._socket)
+
     async def call(self, method: str, params: Frame) -> Frame:
         """The payload of the response; empty if the gateway refused."""
         async with self.request(method, params) as next_response:

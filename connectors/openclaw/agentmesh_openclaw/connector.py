@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import secrets
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import ClassVar
 
@@ -31,6 +31,7 @@ from agentmesh_openclaw.device import Device
 from agentmesh_openclaw.diagnosis import NO_DEFAULT_AGENT, diagnose
 from agentmesh_openclaw.endpoint import Endpoint
 from agentmesh_openclaw.gateway import Gateway
+from agentmesh_openclaw.handshake import ADMIN_SCOPE, APPROVALS_SCOPE
 from agentmesh_openclaw.outcome import Aborted
 from agentmesh_openclaw.record import Record
 from agentmesh_openclaw.run import Run
@@ -77,7 +78,10 @@ class OpenClaw(AgentConnector):
     agent: str | None = attrs.field(default=None, converter=_agent_id)
     tls_ca: Path | None = attrs.field(default=None, converter=values.optional_path)
     tls_fingerprint: str | None = attrs.field(default=None, converter=_fingerprint)
+    #: Whether the mesh's ``approvals`` settles the commands that OpenClaw asks about.
+    relay_approvals: bool = False
 
+    _approver: Gateway | None = attrs.field(default=None, init=False, repr=False, eq=False)
     _gateway: Gateway | None = attrs.field(default=None, init=False, repr=False, eq=False)
 
     def __attrs_post_init__(self) -> None:
@@ -90,13 +94,20 @@ class OpenClaw(AgentConnector):
 
     @asynccontextmanager
     async def running(self, context: Context) -> AsyncIterator[None]:
-        self._gateway = Gateway(self._endpoint(context), context)
-        async with self._gateway.connected():
+        def report_approver(problem: str | None) -> None:
+            if problem:
+                context.log.warning("OpenClaw's approvals are denied for now: %s", problem)
+
+        self._gateway = Gateway(self._endpoint(context), context, context.report)
+        if self.relay_approvals:
+            self._approver = Gateway(self._endpoint(context, is_approver=True), context, report_approver)
+        async with self._gateway.connected(), self._approver.connected() if self._approver else nullcontext():
             yield
 
     async def check(self, context: Context) -> list[Finding]:
         try:
-            return await diagnose(self._endpoint(context), self.agent)
+            approver = self._endpoint(context, is_approver=True) if self.relay_approvals else None
+            return await diagnose(self._endpoint(context), self.agent, approver)
         except ConnectorError as error:
             return [Finding("error", str(error))]
 
@@ -122,7 +133,7 @@ class OpenClaw(AgentConnector):
 
         if earlier := await Record.load(turn):
             # A node that died left its run going. One that shut down aborted it, so it is run afresh.
-            run = Run(gateway, turn, session_key, earlier)
+            run = Run(gateway, turn, session_key, earlier, self._approver)
             if earlier.has_missed_words(turn):
                 await run.abandon()
             else:
@@ -131,13 +142,15 @@ class OpenClaw(AgentConnector):
         # The gateway's idempotency keys are global, and it answers a reused one with the old result.
         record = Record(id=f"agentmesh-{secrets.token_hex(16)}", corrections=len(turn.corrections))
         await record.store(turn)
-        return await Run(gateway, turn, session_key, record).reply(sent_before=False)
+        return await Run(gateway, turn, session_key, record, self._approver).reply(sent_before=False)
 
-    def _endpoint(self, context: Context) -> Endpoint:
+    def _endpoint(self, context: Context, *, is_approver: bool = False) -> Endpoint:
         offered = {"token": self.token, "password": self.password}
         return Endpoint(
             url=self.url,
-            device=Device(context.state_dir),
+            # A device of its own, so that the one which runs turns is never granted operator.admin.
+            device=Device(context.state_dir / "approver" if is_approver else context.state_dir),
+            more_scopes=(ADMIN_SCOPE if is_approver else APPROVALS_SCOPE,) if self.relay_approvals else (),
             secret={kind: secret for kind, secret in offered.items() if secret},
             tls_ca=self.tls_ca,
             tls_fingerprint=self.tls_fingerprint,

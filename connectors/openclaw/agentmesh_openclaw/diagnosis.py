@@ -17,7 +17,7 @@ TESTED_VERSIONS = ("2026.5.7", "2026.9.6")
 _LISTING_SECONDS = 20
 
 
-async def diagnose(endpoint: Endpoint, agent: str | None) -> list[Finding]:
+async def diagnose(endpoint: Endpoint, agent: str | None, approver: Endpoint | None) -> list[Finding]:
     findings = []
     if not endpoint.is_encrypted and not endpoint.is_loopback:
         findings.append(
@@ -59,7 +59,21 @@ async def diagnose(endpoint: Endpoint, agent: str | None) -> list[Finding]:
         findings.append(Finding("error", NO_DEFAULT_AGENT, choose))
     if not agent and hello.default_agent and not hello.has_model:
         findings.append(Finding("error", "OpenClaw has no model configured.", "Run `openclaw onboard`."))
+    if approver:
+        findings += await _check_approver(approver)
     return findings
+
+
+async def _check_approver(approver: Endpoint) -> list[Finding]:
+    try:
+        connection = await approver.connect()
+    except HandshakeError as problem:
+        return [Finding("error", f"For `relay_approvals`: {problem.cause}", problem.cure)]
+    await connection.close()
+    if connection.hello.protocol == 3:
+        message = "This OpenClaw doesn't say which run an approval is for."
+        return [Finding("error", message, "Upgrade it, or take `relay_approvals` out.")]
+    return []
 
 
 async def _list_agents(connection: Connection) -> list[str]:

@@ -21,7 +21,14 @@ from agentmesh.kit.proxies import proxy_for
 from agentmesh_openclaw.connection import Connection, hang_up
 from agentmesh_openclaw.device import Device
 from agentmesh_openclaw.frames import decode
-from agentmesh_openclaw.handshake import SCOPE_UPGRADE, HandshakeError, Hello, connect_params, read_hello
+from agentmesh_openclaw.handshake import (
+    QUESTIONS_SCOPE,
+    SCOPE_UPGRADE,
+    HandshakeError,
+    Hello,
+    connect_params,
+    read_hello,
+)
 
 _HANDSHAKE_SECONDS = 30
 # The gateway buffers no more than this for one client.
@@ -44,6 +51,8 @@ class Endpoint:
     secret: dict[str, str] = attrs.field(repr=False)
     tls_ca: Path | None
     tls_fingerprint: str | None
+    #: What it needs beyond reading and writing.
+    more_scopes: tuple[str, ...] = ()
     #: Set when the secret was refused and the device token got us in.
     stale_secret: HandshakeError | None = attrs.field(default=None, init=False)
     #: Set when we got in only without the scope for questions.
@@ -81,16 +90,19 @@ class Endpoint:
 
     async def _connect_with(self, auth: dict[str, str]) -> Connection:
         self.no_questions = None
+        if self.more_scopes:
+            # These need a new pairing anyway, and a second request would replace the one that waits.
+            return await self._open(auth, (*self.more_scopes, QUESTIONS_SCOPE))
         try:
-            return await self._open(auth, questions=True)
+            return await self._open(auth, (QUESTIONS_SCOPE,))
         except HandshakeError as error:
             if error.code not in (SCOPE_UPGRADE, "AUTH_SCOPE_MISMATCH"):
                 raise
             self.no_questions = error
         # A device that was paired without that scope keeps what it was granted.
-        return await self._open(auth, questions=False)
+        return await self._open(auth, ())
 
-    async def _open(self, auth: dict[str, str], *, questions: bool) -> Connection:
+    async def _open(self, auth: dict[str, str], scopes: tuple[str, ...]) -> Connection:
         try:
             with anyio.fail_after(_HANDSHAKE_SECONDS):
                 socket = await connect(
@@ -104,14 +116,16 @@ class Endpoint:
                 )
                 try:
                     self._check_fingerprint(socket)
-                    return Connection(socket, await self._shake_hands(socket, auth, questions))
+                    return Connection(socket, await self._shake_hands(socket, auth, scopes))
                 except BaseException:
                     await hang_up(socket)
                     raise
         except (OSError, EOFError, WebSocketException) as error:
             raise self._explain(error) from error
 
-    async def _shake_hands(self, socket: ClientConnection, auth: dict[str, str], questions: bool) -> Hello:
+    async def _shake_hands(
+        self, socket: ClientConnection, auth: dict[str, str], scopes: tuple[str, ...]
+    ) -> Hello:
         first = decode(await socket.recv())
         if first.get("event") != "connect.challenge":
             raise HandshakeError(f"The server at {self.url} is not an OpenClaw gateway.", "Correct `url`.")
@@ -121,7 +135,7 @@ class Endpoint:
             auth,
             version=version("agentmesh"),
             platform=sys.platform,
-            questions=questions,
+            more_scopes=scopes,
         )
         await socket.send(json.dumps({"type": "req", "id": "0", "method": "connect", "params": params}))
         while (response := decode(await socket.recv())).get("type") != "res":

@@ -18,13 +18,21 @@ Listener = Callable[[str, Frame], Awaitable[None]]
 
 _FIRST_DELAY, _LONGEST_DELAY = 0.25, 15.0
 _ABORT_SECONDS = 5
+#: Where an event says what it is about, if not in ``runId``.
+_SUBJECTS = {
+    "question.resolved": ("id",),
+    "exec.approval.resolved": ("id",),
+    "exec.approval.requested": ("request", "runId"),
+}
 
 
 class Gateway:
     """The lasting link to a gateway, which outlives any one connection."""
 
-    def __init__(self, endpoint: Endpoint, context: Context) -> None:
+    def __init__(self, endpoint: Endpoint, context: Context, report: Callable[[str | None], None]) -> None:
+        """``report`` is told why the gateway is out of reach, and None once it is back."""
         self._endpoint = endpoint
+        self._report = report
         self._context = context
         self._connection: Connection | None = None
         #: Why the last attempt to connect failed.
@@ -64,12 +72,29 @@ class Gateway:
 
     @contextmanager
     def listening(self, subject: str, listener: Listener) -> Iterator[None]:
-        """``subject`` is the id of a run or of a question."""
+        """``subject`` is the id of a run, a question or an approval."""
         self._listeners[subject] = listener
         try:
             yield
         finally:
             del self._listeners[subject]
+
+    @contextmanager
+    def until_resolved(self, request_id: str) -> Iterator[None]:
+        """Cancels the block when a question or an approval expires, or the gateway's owner answers it."""
+
+        async def on_resolved(name: str, event: Frame) -> None:
+            scope.cancel()
+
+        with anyio.CancelScope() as scope, self.listening(request_id, on_resolved):
+            yield
+
+    async def insist(self, method: str, params: Frame) -> Frame:
+        """A call that outwaits a lost socket. It may arrive twice."""
+        while True:
+            with suppress(ConnectionLost, Unavailable):
+                return await (await self.connection(patient=True)).call(method, params)
+            await anyio.sleep(_FIRST_DELAY)
 
     async def abort(self, session_key: str, run_ids: Iterable[str]) -> None:
         """Ends runs: now, or else on the next connection. Works while being cancelled."""
@@ -112,7 +137,7 @@ class Gateway:
         finally:
             self._announce()
         if str(self._problem) != str(before):
-            self._context.report(str(self._problem) if self._problem else None)
+            self._report(str(self._problem) if self._problem else None)
 
     def _announce(self) -> None:
         self._changed.set()
@@ -121,6 +146,6 @@ class Gateway:
     async def _dispatch(self, event: Frame) -> None:
         # Every client is sent every session's events. Only those of our own runs go further.
         name = text_at(event, "event")
-        subject = text_at(event, "payload", "id" if name == "question.resolved" else "runId")
+        subject = text_at(event, "payload", *_SUBJECTS.get(name, ("runId",)))
         if listener := self._listeners.get(subject):
             await listener(name, event["payload"])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import attrs
 
@@ -11,9 +11,13 @@ from agentmesh_openclaw.device import Device
 from agentmesh_openclaw.frames import Frame, count_at, list_at, text_at, value_at
 
 _CLIENT, _MODE, _ROLE = "gateway-client", "backend", "operator"
-# Never operator.admin: it would make every sender the owner of the OpenClaw host.
+# Turns never run with operator.admin: it would make every sender the owner of the OpenClaw host.
 _SCOPES = ("operator.read", "operator.write")
-_QUESTIONS_SCOPE = "operator.questions"
+QUESTIONS_SCOPE = "operator.questions"
+#: Without it, a run can't even ask for an approval.
+APPROVALS_SCOPE = "operator.approvals"
+#: No lesser scope is shown the approvals of a run that ``agent`` began.
+ADMIN_SCOPE = "operator.admin"
 #: The code of a refusal to a device that was paired with fewer scopes.
 SCOPE_UPGRADE = "scope-upgrade"
 _OLDEST_PROTOCOL, _NEWEST_PROTOCOL = 3, 4
@@ -70,9 +74,9 @@ def connect_params(
     *,
     version: str,
     platform: str,
-    questions: bool = False,
+    more_scopes: Sequence[str] = (),
 ) -> Frame:
-    scopes = [*_SCOPES, _QUESTIONS_SCOPE] if questions else [*_SCOPES]
+    scopes, approver = [*_SCOPES, *more_scopes], ADMIN_SCOPE in more_scopes
     # Signing the gateway's own time makes a wrong clock on this machine harmless.
     nonce, signed_at = text_at(challenge, "nonce"), count_at(challenge, "ts")
     token = auth.get("token") or auth.get("deviceToken") or ""
@@ -96,11 +100,11 @@ def connect_params(
             "mode": _MODE,
             "version": version,
             "platform": platform,
-            "displayName": "agentmesh",
+            "displayName": "agentmesh approvals" if approver else "agentmesh",
         },
         "role": _ROLE,
         "scopes": scopes,
-        "caps": ["tool-events"],
+        "caps": ["exec-approvals" if approver else "tool-events"],
         "auth": dict(auth),
         "device": {
             "id": device.id,
@@ -119,7 +123,9 @@ def read_hello(response: Frame) -> Hello:
         raise _refusal(response.get("error"))
     hello = response.get("payload")
     scopes = value_at(hello, "auth", "scopes")
-    if scopes is not None and "operator.write" not in list_at(hello, "auth", "scopes"):
+    if scopes is not None and not any(
+        scope in list_at(hello, "auth", "scopes") for scope in ("operator.write", ADMIN_SCOPE)
+    ):
         raise HandshakeError(
             "The OpenClaw gateway let us in without the scope operator.write, so no turn can run.",
             "Make sure that no proxy adds an Origin header, and look at `openclaw devices list`.",
@@ -131,7 +137,7 @@ def read_hello(response: Frame) -> Hello:
         version=text_at(hello, "server", "version"),
         default_agent="" if value_at(defaults, "selectionRequired") else default_agent,
         has_model=value_at(defaults, "modelConfigured") is not False,
-        takes_questions=_QUESTIONS_SCOPE in list_at(hello, "auth", "scopes")
+        takes_questions=QUESTIONS_SCOPE in list_at(hello, "auth", "scopes")
         and "question.list" in list_at(hello, "features", "methods"),
         device_token=text_at(hello, "auth", "deviceToken"),
         tick_seconds=(count_at(hello, "policy", "tickIntervalMs") or 30_000) / 1000,

@@ -4,17 +4,12 @@ from __future__ import annotations
 
 import logging
 import re
-from contextlib import suppress
-
-import anyio
 
 from agentmesh import values
-from agentmesh.connector import Refused, Turn, Unavailable, UsageError
-from agentmesh_openclaw.connection import ConnectionLost
+from agentmesh.connector import Refused, Turn, UsageError
 from agentmesh_openclaw.frames import Frame, count_at, list_at, text_at, value_at
 from agentmesh_openclaw.gateway import Gateway
 
-_PAUSE_SECONDS = 1.0
 _NO_ANSWER = "(no answer)"
 
 log = logging.getLogger(__name__)
@@ -23,15 +18,11 @@ log = logging.getLogger(__name__)
 async def relay(request: Frame, turn: Turn, gateway: Gateway) -> None:
     """Settles one request of up to three questions, unless OpenClaw does so first."""
     request_id = text_at(request, "id")
-
-    async def on_event(name: str, _: Frame) -> None:
-        if name == "question.resolved":  # It has expired, or the gateway's owner has answered.
-            until_settled.cancel()
-
-    with anyio.CancelScope() as until_settled, gateway.listening(request_id, on_event):
+    with gateway.until_resolved(request_id):
         answers = await _answers(request, turn)
-        if not (answers and await _resolve(gateway, {"id": request_id, "answers": {"answers": answers}})):
-            await _resolve(gateway, {"id": request_id, "cancel": True})
+        answered = {"id": request_id, "answers": {"answers": answers}}
+        if not (answers and await gateway.insist("question.resolve", answered)):
+            await gateway.insist("question.resolve", {"id": request_id, "cancel": True})
 
 
 async def _answers(request: Frame, turn: Turn) -> dict[str, list[str]]:
@@ -72,12 +63,3 @@ async def _ask(question: Frame, notes: list[str], turn: Turn) -> list[str]:
     if takes_several and answer not in labels and all(part in choices for part in parts):
         return list(dict.fromkeys(choices[part] for part in parts))
     return [answer]
-
-
-async def _resolve(gateway: Gateway, params: Frame) -> bool:
-    """Whether the gateway took it. An answer outwaits a lost socket."""
-    while True:
-        with suppress(ConnectionLost, Unavailable):
-            connection = await gateway.connection(patient=True)
-            return bool(await connection.call("question.resolve", params))
-        await anyio.sleep(_PAUSE_SECONDS)

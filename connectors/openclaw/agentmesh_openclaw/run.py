@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import math
+from collections.abc import Callable, Coroutine
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -23,7 +24,7 @@ from agentmesh.connector import (
     innermost,
 )
 from agentmesh.hosts import LONGEST_WAIT
-from agentmesh_openclaw import questions
+from agentmesh_openclaw import approvals, questions
 from agentmesh_openclaw.connection import Connection, ConnectionLost
 from agentmesh_openclaw.frames import Frame, count_at, list_at, message_text, text_at
 from agentmesh_openclaw.gateway import Gateway
@@ -31,19 +32,24 @@ from agentmesh_openclaw.outcome import Aborted, Transcript, is_pending, reply_in
 from agentmesh_openclaw.record import Record
 from agentmesh_openclaw.spending import Tally
 
+Relay = Callable[[Frame, Turn, Gateway], Coroutine[Any, Any, None]]
+
 _MESH_TOOL_PREFIX = "agentmesh__"
 _POLL_SECONDS = 1.0
 _HISTORY = {"limit": 200, "maxChars": 500_000}
 _LATEST_ROWS, _ALL_ROWS = 50, 1000
-# A busy gateway takes many seconds over its history.
-_LAST_READ_SECONDS, _LAST_WRITE_SECONDS = 30, 5
+# A busy gateway takes many seconds over its history. A cancelled turn keeps its session for a minute.
+_LAST_READ_SECONDS, _LAST_WRITE_SECONDS = 55, 5
 
 
 class Run:
     """One turn as a run in the gateway, followed to its end."""
 
-    def __init__(self, gateway: Gateway, turn: Turn, session_key: str, record: Record) -> None:
+    def __init__(
+        self, gateway: Gateway, turn: Turn, session_key: str, record: Record, approver: Gateway | None = None
+    ) -> None:
         self._gateway = gateway
+        self._approver = approver
         self._turn = turn
         self._session_key = session_key
         self._record = record
@@ -55,8 +61,9 @@ class Run:
         self._tool_event = anyio.Event()
         self._until_aborted = anyio.CancelScope()
         self._tasks: TaskGroup | None = None
-        #: The ids of OpenClaw's own questions, and of the calls of either ``ask_user`` that still wait.
-        self._questions: set[str] = set()
+        #: The ids of OpenClaw's questions and approvals that have been passed on.
+        self._relayed: set[str] = set()
+        #: The calls of either ``ask_user``, OpenClaw's or the mesh's, that still wait.
         self._asking: set[str] = set()
         self._tally = Tally(record.told)
         #: In milliseconds, by the gateway's clock; 0 if it has not said.
@@ -93,7 +100,7 @@ class Run:
                 async with anyio.create_task_group() as self._tasks:
                     self._tasks.start_soon(self._keep_up_with_tools)
                     with self._listening:
-                        self._listening.enter_context(self._gateway.listening(self._id, self._on_event))
+                        self._listen(self._id)
                         reply = await self._follow(sent)
                     self._tasks.cancel_scope.cancel()
                 return reply
@@ -137,7 +144,12 @@ class Run:
     def _claim(self, run_id: str) -> None:
         if run_id not in self._ids:
             self._ids.add(run_id)
-            self._listening.enter_context(self._gateway.listening(run_id, self._on_event))
+            self._listen(run_id)
+
+    def _listen(self, run_id: str) -> None:
+        self._listening.enter_context(self._gateway.listening(run_id, self._on_event))
+        if self._approver:
+            self._listening.enter_context(self._approver.listening(run_id, self._on_approvers_event))
 
     async def _follow(self, sent: bool) -> str:
         while True:
@@ -168,7 +180,7 @@ class Run:
         await connection.call("sessions.subscribe", {})
         while (transcript := await self._transcript(connection)).is_running:
             self._claim(transcript.active_run or self._id)
-            await self._find_questions(connection)
+            await self._find_requests(connection)
             await self._wait_for_end(connection, seconds=3)
         # Read twice: a run that ends during a reading gets its status in, but not its last row.
         if reply := transcript.reply() or (await self._transcript(connection)).reply():
@@ -186,18 +198,27 @@ class Run:
             while not await self._wait_for_end(connection, seconds=30):
                 pass
 
-    async def _find_questions(self, connection: Connection) -> None:
-        """Those that were asked while no socket of ours was there."""
+    async def _find_requests(self, connection: Connection) -> None:
+        """The questions and approvals that came while no socket of ours was there."""
         if connection.hello.takes_questions:
             for request in list_at(await connection.call("question.list", {}), "questions"):
                 if text_at(request, "runId") in self._ids and text_at(request, "status") == "pending":
-                    self._on_question(request)
+                    self._relay(questions.relay, request, self._gateway)
+        if self._approver and (line := self._approver.open_connection):
+            async with line.request("exec.approval.list", {}) as next_response:
+                for request in list_at(await next_response(), "payload"):
+                    if text_at(request, "request", "runId") in self._ids:
+                        self._relay(approvals.relay, request, self._approver)
 
-    def _on_question(self, request: Frame) -> None:
+    def _relay(self, relay: Relay, request: Frame, gateway: Gateway) -> None:
         assert self._tasks is not None
-        if text_at(request, "id") not in self._questions:
-            self._questions.add(text_at(request, "id"))
-            self._tasks.start_soon(questions.relay, request, self._turn, self._gateway)
+        if text_at(request, "id") not in self._relayed:
+            self._relayed.add(text_at(request, "id"))
+            self._tasks.start_soon(relay, request, self._turn, gateway)
+
+    async def _on_approvers_event(self, name: str, event: Frame) -> None:
+        if name == "exec.approval.requested" and self._approver:
+            self._relay(approvals.relay, event, self._approver)
 
     async def _transcript(self, connection: Connection) -> Transcript:
         history = await connection.call("chat.history", {"sessionKey": self._session_key, **_HISTORY})
@@ -242,7 +263,7 @@ class Run:
 
     async def _on_event(self, name: str, event: Frame) -> None:
         if name == "question.requested":
-            self._on_question(event)
+            self._relay(questions.relay, event, self._gateway)
         await self._turn.progress("")  # Whatever the run does is a sign of work: thoughts, a tool's output.
         if name == "chat" and event.get("state") == "delta":
             # The whole text so far, since increments get merged and rewritten.

@@ -3,9 +3,11 @@
 import json
 import subprocess
 import threading
+from contextlib import suppress
 from importlib import resources
 
 import pytest
+from websockets.exceptions import ConnectionClosedError
 from websockets.sync.server import serve
 
 from tests.real.cache import require
@@ -20,14 +22,16 @@ MODULE = resources.files("agentmesh_openclaw") / "plugin" / "mesh.js"
 class SilentServer:
     def __init__(self):
         self.paths, self.frames, self.hung_up = [], [], 0
-        self.answers_pings = False
+        self.answers_pings, self.close_codes = False, []
 
     def handle(self, socket):
         self.paths.append(socket.request.path)
-        for frame in map(json.loads, socket):
-            self.frames.append(frame)
-            if self.answers_pings and frame["type"] == "ping":
-                socket.send('{"type": "pong"}')
+        with suppress(ConnectionClosedError):
+            for frame in map(json.loads, socket):
+                self.frames.append(frame)
+                if self.answers_pings and frame["type"] == "ping":
+                    socket.send('{"type": "pong"}')
+        self.close_codes.append(socket.protocol.close_rcvd.code)
         self.hung_up += 1
 
     def run(self, script):
@@ -63,6 +67,8 @@ def test_missed_heartbeats_make_it_dial_again(server):
     assert said == "The mesh has stopped answering.\n"
     until_blocking(lambda: server.hung_up == 2)
     assert (server.paths, server.frames) == (["/", "/"], [{"type": "ping"}] * 2)
+    # After a normal code, the mesh would count an answer on its way as read.
+    assert server.close_codes == [4000, 4000]
 
 
 def test_an_aborted_call_hangs_up_and_never_took_late_answers(server):

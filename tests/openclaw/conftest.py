@@ -54,7 +54,7 @@ def gateway(shared_model, tmp_path_factory):
                     "workspace": str(folder / "guarded-workspace"),
                     "tools": {"profile": "minimal", "alsoAllow": ["agentmesh__*"]},
                 },
-            }
+            },
         },
         "tools": {"sessions": {"visibility": "self"}},
         "mcp": {"servers": {"agentmesh": tools}},

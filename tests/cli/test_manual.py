@@ -18,6 +18,6 @@ def options_of(command):
 
 def test_each_command_has_a_section_and_each_option_is_named():
     root, page = typer.main.get_command(cli._application()), PAGE.read_text()
-    headings = " ".join(re.findall(r"(?m)^## (.*)", page)).split()
+    headings = " ".join(re.findall(r"(?m)^## (.*)", page)).replace(",", "").split()
     assert set(root.commands) - set(headings) == set()
     assert set(options_of(root)) - set(re.findall(r"--?[a-z][a-z-]*", page)) == set()

@@ -12,11 +12,13 @@ import anyio
 import pytest
 
 from agentmesh_hermes import HermesAcp
+from agentmesh_hermes.acp import _Hermes
 from tests.builtin.acp_rig import findings_of, talking_to
 from tests.children import alive, pids_in
+from tests.hermes import trials
 from tests.real import work
 from tests.real.hermes import VENV, hermes_command, hermes_keys, make_home
-from tests.real.model import Call, Fail, Hang, ScriptedModel
+from tests.real.model import Call, Fail, Hang, Say, ScriptedModel, Tokens
 from tests.waiting import until
 
 pytestmark = [pytest.mark.anyio, pytest.mark.real]
@@ -107,12 +109,53 @@ async def test_thinking_is_a_sign_of_work(shared, model, monkeypatch):
     await work.think_at_length(shared.talk.mesh, model, monkeypatch)
 
 
-async def test_a_call_outlasts_hermess_own_limit_on_tools(model, tmp_path):
-    # Hermes as it is, but with 0.1 s in place of its 300.
+async def test_people_stay_in_charge(shared, model, monkeypatch, tmp_path):
+    mesh, chunks, is_aside = shared.talk.mesh, [], _Hermes.is_aside
+    monkeypatch.setattr(_Hermes, "is_aside", lambda self, text: chunks.append(text) or is_aside(self, text))
+    await trials.steer_during_a_tool(mesh, model, tmp_path, lambda: "Steer queued" in "".join(chunks))
+    await trials.steer_with_no_tool_to_come(mesh, model)
+    await trials.overspend(mesh, model, tmp_path)
+
+
+@pytest.mark.parametrize("in_place", [True, False])
+async def test_a_compaction_and_its_own_call_are_counted_once(model, tmp_path, in_place):
+    def script(request):
+        if not request.tool_names:
+            return "A summary of it all."
+        return Say("Noted.", tokens=Tokens(len(str(request.body)) // 4, 10, 5))
+
+    model.script, begun = script, len(model.requests)
+    compression = {"in_place": in_place, "protect_first_n": 0, "protect_last_n": 1, "target_ratio": 0.1}
+    config = {"compression": compression, "model": {"context_length": 64_000}}
+    async with talking_to(HermesAcp(**hermes_keys(make_home(tmp_path, model.url, config)))) as talk:
+        for number in range(7):
+            since = len(model.requests)
+            result = await talk.ask(f"Part {number} {'and so on ' * 4500}")
+            assert Tokens.of(result.usage) == model.tally(since)
+    assert any(not request.tool_names for request in model.requests[begun:-2])
+
+
+async def test_where_hermes_s_files_are_out_of_reach_its_answers_give_the_usage(model, tmp_path):
+    keys = hermes_keys(make_home(tmp_path / "home", model.url))
+    keys |= {"home": tmp_path, "command": ["env", f"HERMES_HOME={keys['home']}", *keys["command"]]}
+    async with talking_to(HermesAcp(**keys)) as talk:
+        for text in ("do-run<true>", "do-say<more>"):
+            since = len(model.requests)
+            assert Tokens.of((await talk.ask(text)).usage) == model.tally(since)
+
+
+async def test_a_call_and_an_approval_outlast_hermess_own_limits(model, tmp_path):
+    # Hermes as it is, but with 0.1 s in place of its 300 for a tool and its 60 for an approval.
     impatient = tmp_path / "hermes"
     impatient.write_text(
         f"#!{VENV}/bin/python\nfrom hermes_cli.main import main\nfrom tools import mcp_tool\n"
-        "assert mcp_tool._DEFAULT_TOOL_TIMEOUT == 300\nmcp_tool._DEFAULT_TOOL_TIMEOUT = 0.1\nmain()\n"
+        "assert mcp_tool._DEFAULT_TOOL_TIMEOUT == 300\nmcp_tool._DEFAULT_TOOL_TIMEOUT = 0.1\n"
+        "from acp_adapter.permissions import make_approval_callback as command\n"
+        "from acp_adapter.edit_approval import make_acp_edit_approval_requester as edit\n"
+        "for maker in (getattr(command, 'func', command), getattr(edit, 'func', edit)):\n"
+        "    assert 60 in maker.__defaults__\n"
+        "    maker.__defaults__ = tuple(0.1 if it == 60 else it for it in maker.__defaults__)\n"
+        "main()\n"
     )
     impatient.chmod(0o755)
     keys = hermes_keys(make_home(tmp_path / "home", model.url)) | {"command": [str(impatient)]}
@@ -121,8 +164,19 @@ async def test_a_call_outlasts_hermess_own_limit_on_tools(model, tmp_path):
         await anyio.sleep(2)
         return "helped slowly"
 
-    async with talking_to(HermesAcp(**keys), others={"helper": helper}) as talk:
+    async def slowly(approval):
+        asked.append((approval.always, approval.timeout))
+        await anyio.sleep(1)
+        return True
+
+    asked, litter, note = [], tmp_path / "work/litter", tmp_path / "work/note"
+    litter.mkdir(parents=True)
+    async with talking_to(HermesAcp(**keys), others={"helper": helper}, workspace=litter.parent) as talk:
         assert await talk.answer("do-ask<anything>") == "helped slowly"
+        await talk.answer("do-run<rm -rf litter>", on_approval=slowly)
+        await talk.answer(f"do-write<{note}>", on_approval=slowly)
+    assert (litter.exists(), note.exists()) == (False, True)
+    assert asked == [("run a command marked as recursive delete", 3600), ("edit files", 3600)]
 
 
 @pytest.mark.parametrize(
@@ -303,9 +357,12 @@ async def test_a_background_command_ends_with_the_mesh(model, tmp_path):
     await until(lambda: not alive(tool))
 
 
-async def test_doctor_finds_a_working_hermes(model, tmp_path):
+async def test_doctor_finds_a_working_hermes_and_warns_of_what_may_surprise(model, tmp_path, monkeypatch):
+    monkeypatch.setattr("agentmesh_hermes.words.TESTED", "0.1.0")
     connector, pids = watched_hermes(tmp_path, model)
-    works, wrapped = await findings_of(connector, tmp_path)
+    make_home(connector.home, model.url, {"approvals": {"mode": "off"}})
+    works, wrapped, version, unasked = await findings_of(connector, tmp_path)
+    assert version.message.startswith("This is Hermes 0.19.0") and "run unasked" in unasked.message
     assert (works.level, wrapped.level) == ("ok", "warning") and "300 seconds" in wrapped.message
     assert not any(map(alive, pids()))
 

@@ -8,6 +8,7 @@ import anyio
 import pytest
 
 import agentmesh
+from agentmesh.connector import Attachment
 from agentmesh.testing import AgentContract
 from agentmesh_hermes.words import after_loss
 from agentmesh_hermes.ws import HermesWs, clarify
@@ -267,6 +268,13 @@ async def test_an_idle_session_is_closed_and_comes_back_as_it_was_or_says_that_i
         lost = await mesh.ask("hermes", "third", peer="ann")
         assert lost.text == after_loss("echo: [ann] third")
         assert (await mesh.ask("hermes", "fourth", peer="ann")).text == "echo: [ann] fourth"
+
+
+async def test_a_session_that_never_got_a_prompt_has_lost_nothing(model, make_mesh):
+    async with make_mesh() as mesh:
+        huge = Attachment("huge.png", bytes(12_000_001))
+        assert (await mesh.ask("hermes", "look", peer="ann", attachments=[huge])).reason == "too_large"
+        assert (await mesh.ask("hermes", "hi", peer="ann")).text == "echo: [ann] hi"
 
 
 async def test_a_killed_server_fails_its_turn_and_later_messages_wait_for_it(

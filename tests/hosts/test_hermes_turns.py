@@ -68,6 +68,22 @@ async def test_the_shell_of_a_cli_turn_keeps_the_turns_token(tmp_path):
             assert_exact(world, peer, await world.mesh.ask("hermes", "Go", peer=peer, timeout=PATIENCE))
 
 
+async def test_the_plugin_asks_the_person_who_began_the_chain(tmp_path):
+    async def on_question(question):
+        return question.options[1]
+
+    def script(request):
+        return "".join(request.tool_results) or tool(
+            request, "ask_user", question="Which?", options=["a", "teal"]
+        )
+
+    with World(tmp_path) as world:
+        world.add_hermes("hermes", "hermes-cli").model.script = script
+        async with world.up():
+            result = await world.mesh.ask("hermes", "Go", on_question=on_question, timeout=PATIENCE)
+    assert result.text == "teal"
+
+
 async def test_with_no_websocket_channel_hermes_on_its_own_calls_by_mcp(tmp_path):
     with World(tmp_path, websocket=False) as world:
         hermes = world.add_hermes("hermes", "hermes-acp")

@@ -74,17 +74,22 @@ class HermesWs(AgentConnector):
 
     async def take_turn(self, turn: Turn) -> str:
         stored = await turn.memory.get("hermes-ws")
+
+        async def remember() -> None:
+            # Hermes stores a session at its first prompt. An id kept sooner could pass for a lost history.
+            nonlocal stored
+            if session.stored != stored:
+                await turn.memory.put("hermes-ws", stored := session.stored)
+
         async with self._pool.session(turn.session_key) as session, background() as tasks:
             clarify, prompt, images = Clarify(turn, tasks), turn.prompt, turn.attachments
             while True:
                 state = await session.open(stored, self._cwd)
                 assert session.stored is not None
-                if session.stored != stored:
-                    await turn.memory.put("hermes-ws", stored := session.stored)
                 turn.tools.bind(session.stored)
                 exchange = self._exchanges[turn.id] = Exchange(session, state, turn, clarify, prompt)
                 try:
-                    reply = await exchange.run(images)
+                    reply = await exchange.run(images, before_prompt=remember)
                 except Postponed:
                     pass
                 else:

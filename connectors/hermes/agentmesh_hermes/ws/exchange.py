@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 import re
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
 import anyio
@@ -66,10 +66,11 @@ class Exchange:
         self._tool_ended = anyio.Event()
         self._next_reading = 0.0
 
-    async def run(self, images: Sequence[Attachment]) -> str:
+    async def run(self, images: Sequence[Attachment], before_prompt: Callable[[], Awaitable[None]]) -> str:
         """Raises ``Unavailable`` only if Hermes did not get the prompt."""
         try:
             await self._attach(images)
+            await before_prompt()
             return await self._converse()
         except BaseException:
             await self._session.interrupt()

@@ -17,7 +17,7 @@ from agentmesh.result import Message
 from agentmesh.routing import notices
 from agentmesh.routing.text.controls import fenced, printable
 from agentmesh.serve.acp import content
-from agentmesh.serve.acp.chunks import Chunks
+from agentmesh.serve.chunks import Chunks
 
 #: The chat commands that a prompt can be. Any other goes to the agent.
 COMMANDS = ("stop", "steer", "continue", "status", "usage")

@@ -1,4 +1,4 @@
-"""Turns "the text so far" into chunks. ACP can only append, so what was sent can't be taken back."""
+"""Turns "the text so far" into chunks. A stream can only append, so what was sent can't be taken back."""
 
 from __future__ import annotations
 

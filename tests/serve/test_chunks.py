@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentmesh.serve.acp.chunks import Chunks
+from agentmesh.serve.chunks import Chunks
 
 
 def shown(*steps):

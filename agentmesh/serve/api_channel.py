@@ -110,7 +110,8 @@ class ApiChannel(ChannelConnector, UsesClient):
 
     async def listen(self, inbox: Inbox) -> None:
         assert self._socket is not None and isinstance(inbox, ChannelInbox)
-        async with listener.running(partial(self._admit, self.app(inbox)), self._socket.dup()):
+        app, too_slow = partial(self._admit, self.app(inbox)), self.error(408, listener.TOO_SLOW)
+        async with listener.running(app, self._socket.dup(), too_slow):
             await anyio.sleep_forever()
 
     async def send(self, message: Outbound) -> None:
@@ -138,13 +139,11 @@ class ApiChannel(ChannelConnector, UsesClient):
         except ClientDisconnect:
             return
         except (HTTPException, TimeoutError) as error:
-            refusal = (
-                error
-                if isinstance(error, HTTPException)
-                else HTTPException(408, "The request came too slowly.")
-            )
+            # Any other refusal leaves it open: a client that is still sending would see only a reset.
+            too_slow = HTTPException(408, listener.TOO_SLOW, {"Connection": "close"})
+            refusal = error if isinstance(error, HTTPException) else too_slow
             response = self.error(refusal.status_code, refusal.detail.strip())
-            response.headers.update({**(refusal.headers or {}), "Connection": "close"})
+            response.headers.update(refusal.headers or {})
             await response(scope, receive, send)
             return
 

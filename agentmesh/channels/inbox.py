@@ -119,6 +119,11 @@ class ChannelInbox:
             raise Refused("No hops are left for a message from a bot.", reason=Reason.MAX_HOPS)
         return chain
 
+    async def admit(self, message: Inbound) -> Origin:
+        """For an API that runs a command itself: counts it against ``max_per_minute``."""
+        await self._count(message)
+        return self._origin(message)
+
     def addressed(self, message: Inbound) -> bool:
         origin = self._origin(message)
         try:

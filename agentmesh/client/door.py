@@ -156,6 +156,12 @@ class DoorClient(Client):
 
         return await Apart.run(stay)
 
+    async def file_of(self, chain: str, index: int) -> Attachment:
+        """One of an ended chain's ``Result.attachments``, without loading the others."""
+        async with self._following(chain) as follower:
+            await follower.wait(0)
+        return (await self._services.bus.files.load([follower.files[index]]))[0]
+
     async def show_to_followers(self, progress: Progress) -> None:
         """For a channel whose callers use ``follow``, since a chat's progress goes to its channel alone."""
         await self._services.bus.signals.send(f"progress.{audience.of(None, progress.chain)}", progress)

@@ -15,6 +15,7 @@ from agentmesh.cli import options, output
 from agentmesh.errors import UsageError
 
 if TYPE_CHECKING:
+    from agentmesh.builtin.acp.installed import CodingAgent
     from agentmesh.hosts import Host
 
 _LEAVE_OUT = "none"
@@ -39,6 +40,9 @@ def init(
         str | None, typer.Option(metavar="WHERE", help="A gateway's URL, an openclaw.json, or none.")
     ] = None,
     hermes: Annotated[str | None, typer.Option(metavar="WHERE", help="The hermes program, or none.")] = None,
+    coding_agents: Annotated[
+        bool, typer.Option(help="Look for Claude Code, Codex, Gemini CLI and opencode.")
+    ] = True,
     force: Annotated[bool, typer.Option("--force", help="Replace the file, and keep a backup.")] = False,
     no_input: Annotated[bool, typer.Option("--no-input", help="Ask nothing, even on a terminal.")] = False,
     secret: Annotated[
@@ -47,7 +51,7 @@ def init(
     ] = None,
     config: options.ConfigPath = None,
 ) -> None:
-    """Write a mesh.toml for the OpenClaw and Hermes on this machine."""
+    """Write a mesh.toml for the OpenClaw, Hermes and coding agents on this machine."""
     from agentmesh.cli import starter
 
     places = {_OPENCLAW: openclaw, _HERMES: hermes}
@@ -68,9 +72,11 @@ def init(
         if host:
             hosts[kind.type] = host
             exports |= _export(host, kind, place)
-    backup = starter.write(path, starter.compose(hosts, exports), replace=replace)
+    coders = _look_for_coding_agents() if coding_agents else []
+    backup = starter.write(path, starter.compose(hosts, exports, coders), replace=replace)
     output.say(("Wrote ", "green"), f"{path}", f" (the old one is {backup.name})." if backup else ".")
-    _say_what_is_next([host.agent for host in hosts.values()] or [starter.ECHO], [*exports.values()], named)
+    agents = [*(host.agent for host in hosts.values()), *(coder.name for coder in coders)]
+    _say_what_is_next(agents or [starter.ECHO], [*exports.values()], named)
 
 
 def _target(named: Path | None) -> Path:
@@ -100,6 +106,18 @@ def _look_for(kind: _Kind, place: str | None, may_ask: bool) -> tuple[Host | Non
         answer = typer.prompt(f"{kind.wanted} (Enter leaves it out)", default="", show_default=False)
         place = answer.strip() or _LEAVE_OUT
     return None, None
+
+
+def _look_for_coding_agents() -> list[CodingAgent]:
+    from agentmesh.builtin.acp.installed import CODING_AGENTS
+
+    for agent in CODING_AGENTS:
+        if agent.is_installed:
+            output.say(("Found ", "green"), f"{agent.title}.")
+        elif agent.lacks_adapter:
+            problem = f"{agent.title} is here, but its ACP adapter is not."
+            output.say((problem, "yellow"), f" It is left out; `{agent.install}` installs that.")
+    return [agent for agent in CODING_AGENTS if agent.is_installed]
 
 
 def _export(host: Host, kind: _Kind, place: str | None) -> dict[str, str]:

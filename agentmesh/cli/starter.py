@@ -5,9 +5,10 @@ from __future__ import annotations
 import itertools
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from agentmesh.builtin.acp.installed import CodingAgent
 from agentmesh.config.discovery import load_connector
 from agentmesh.errors import UsageError
 from agentmesh.hosts import FindsHost, Host
@@ -38,6 +39,23 @@ _HOSTS_CHANNEL = """\
 type = "websocket"
 """
 
+_TELEGRAM = """\
+# To chat in Telegram, make a bot with @BotFather and uncomment this.
+# [channels.telegram]
+# type = "telegram"
+# token = "${{TELEGRAM_TOKEN}}"
+# agent = "{agent}"
+# allow = []  # User ids. Nobody else is heard.
+# follow_up = "2m"  # In a group, for so long after an answer, the same person needs no mention.
+"""
+
+_CODING_REMARKS = {
+    "gemini": """\
+# It has the mesh tools only in a folder that it trusts. If you trust what is in its workspace:
+# env = { GEMINI_CLI_TRUST_WORKSPACE = "true" }
+"""
+}
+
 _REMARKS = {
     "workspace": "  # Files for it are saved here, and it can send any file from here.",
     "handover": "  # It hands work over by tool, so its @mentions are plain text.",
@@ -49,10 +67,13 @@ def find_host(type: str, place: str | None) -> Host | None:
     return connector.find_host(place) if issubclass(connector, FindsHost) else None
 
 
-def compose(hosts: Mapping[str, Host], exports: Mapping[str, str]) -> str:
+def compose(hosts: Mapping[str, Host], exports: Mapping[str, str], coders: Sequence[CodingAgent] = ()) -> str:
     """``hosts`` is by connector type, and ``exports`` holds the shell line that sets each variable."""
     tables = [_agent(type, host, exports) for type, host in hosts.items()]
-    return "\n".join([_HEAD, *([*tables, _HOSTS_CHANNEL] if tables else [_ECHO])])
+    tables += map(_coding_agent, coders)
+    first = next(itertools.chain((h.agent for h in hosts.values()), (c.name for c in coders)), ECHO)
+    channels = [*([_HOSTS_CHANNEL] if hosts else []), _TELEGRAM.format(agent=first)]
+    return "\n".join([_HEAD, *(tables or [_ECHO]), *channels])
 
 
 def write(path: Path, text: str, *, replace: bool) -> Path | None:
@@ -85,6 +106,18 @@ def _agent(type: str, host: Host, exports: Mapping[str, str]) -> str:
     lines += [f"{key} = {_value(value)}{_REMARKS.get(key, '')}" for key, value in host.options.items()]
     lines.append(f"description = {_value(host.description)}  # The other agents choose by this.")
     return "\n".join(lines) + "\n"
+
+
+def _coding_agent(agent: CodingAgent) -> str:
+    return f"""\
+[agents.{agent.name}]
+type = "acp"
+command = {_value([*agent.command])}
+approvals = "ask"  # Whoever sent the message is asked before it changes anything.
+# workspace = "~/projects/site"  # Where it works. Without this it gets an empty folder.
+{_CODING_REMARKS.get(agent.name, "")}\
+description = "{agent.title}: reads, writes and runs code"  # The other agents choose by this.
+"""
 
 
 def _value(value: str | list[str]) -> str:

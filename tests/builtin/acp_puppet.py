@@ -119,7 +119,8 @@ def prompt(session, blocks):
             send(id=message["id"], result={"outcome": "injected"})
             say(session, f" Heard: {message['params']['prompt'][0]['text']}")
         case "edit":
-            edit = {"type": "diff", "path": "/notes", "oldText": "a\nb\n", "newText": "a\nc\n"}
+            path = re.search(r"do-edit (\S+)", blocks[0]["text"])[1]
+            edit = {"type": "diff", "path": path, "oldText": "a\nb\n", "newText": "a\nc\n"}
             update(session, "tool_call", toolCallId="t1", title="Edit", kind="edit", rawInput={})
             update(session, "tool_call_update", toolCallId="t1", content=[edit])
             if request_permission(session, ["allow_once", "reject_once"]) == "id-allow_once":
@@ -149,9 +150,16 @@ def prompt(session, blocks):
 
 
 def answer(method, params):
+    with Path("methods").open("a") as file:
+        print(method, file=file)
+    if method in ("session/close", "session/set_mode"):
+        return {}
     if method == "initialize":
         offered = {"loadSession": "forgetful" not in QUIRKS, "mcpCapabilities": {"http": "http" in QUIRKS}}
+        offered["sessionCapabilities"] = {"close": {}} if "closes" in QUIRKS else {}
+        name = next((quirk[5:] for quirk in QUIRKS if quirk.startswith("name=")), "puppet")
         return {
+            "agentInfo": {"name": name, "version": "1"},
             "protocolVersion": 99 if "future" in QUIRKS else 1,
             "agentCapabilities": offered,
             "_meta": {"steering": {"supported": "steerable" in QUIRKS}},
@@ -162,7 +170,8 @@ def answer(method, params):
         hang()
     session = params.get("sessionId", f"{os.getpid()}-{len(sessions)}")
     sessions[session] = params
-    return {"sessionId": session}
+    modes = [{"id": mode, "name": mode} for mode in ("bold", "careful")]
+    return {"sessionId": session, "modes": {"currentModeId": "bold", "availableModes": modes}}
 
 
 def main():

@@ -10,6 +10,7 @@ import pytest
 
 from agentmesh import Attachment
 from agentmesh.builtin.acp import Acp, Dialect
+from agentmesh.builtin.acp.coding import DIALECTS
 from tests.builtin.acp_rig import findings_of, talking_to
 from tests.children import alive, pids_in
 from tests.waiting import until
@@ -106,19 +107,95 @@ async def test_an_approval_shows_the_edit_and_always_covers_only_edits():
         return "always"
 
     async with talking_to(puppet()) as talk:
-        for prompt in ("do-edit", "do-edit", "do-pad 1", "do-pad 1", "do-pad 2"):
+        for prompt in ("do-edit notes", "do-edit src/more", "do-pad 1", "do-pad 1", "do-pad 2"):
             await talk.answer(prompt, on_approval=on_approval)
     edit, *commands = asked
-    assert edit == ("Edit\n/notes\n@@ -1,2 +1,2 @@\n a\n-b\n+c", "edit files")
+    assert edit == ("Edit\nnotes\n@@ -1,2 +1,2 @@\n a\n-b\n+c", "edit files in its workspace")
     assert [question for question, _ in commands] == [
         "Clean up\nls ; rm -r build",
         "Clean up\nls  ; rm -r build",
     ]
 
 
+async def test_always_covers_no_edit_of_a_hidden_file_or_outside_the_workspace(tmp_path):
+    asked = []
+
+    async def on_approval(approval):
+        asked.append(approval.question.splitlines()[1])
+        return "always"
+
+    (workspace := tmp_path / "work").mkdir()
+    (workspace / "link").symlink_to(tmp_path)
+    paths = ["notes", "../notes", "/notes", "link/notes", ".claude/settings.json"]
+    async with talking_to(puppet(), workspace=workspace) as talk:
+        for path in paths:
+            await talk.answer(f"do-edit {path}", on_approval=on_approval)
+    assert asked == paths
+
+
+async def methods_after(talk, *peers):
+    for peer in peers:
+        await talk.answer("do-hello", peer)
+    return Path("methods").read_text().split()
+
+
+async def test_idle_sessions_are_closed_when_too_many_and_loaded_when_needed():
+    async with talking_to(puppet("closes", max_idle_sessions=2)) as talk:
+        assert "session/close" not in await methods_after(talk, "ann", "bob", "ann")
+        await methods_after(talk, "cy")
+        await until(lambda: "session/close" in Path("methods").read_text())
+        assert "session/load" not in await methods_after(talk, "ann")
+        assert "session/load" in await methods_after(talk, "bob")
+
+
+async def test_a_turn_that_meets_the_closing_of_its_session_loads_it_afterwards():
+    async with talking_to(puppet("closes", idle_close=0)) as talk:
+        methods = await methods_after(talk, *["ann"] * 5)
+    turn = ["session/prompt", "session/close", "session/load"]
+    assert methods[:15] == ["initialize", "session/new", *turn * 4, "session/prompt"]
+
+
+async def test_the_mode_is_set_once_and_an_unknown_one_is_named(tmp_path):
+    async with talking_to(puppet(mode="careful")) as talk:
+        assert (await methods_after(talk, "ann", "ann")).count("session/set_mode") == 1
+    async with talking_to(puppet(mode="carefull")) as talk:
+        assert "has no `mode` 'carefull'. Its modes: bold, careful." in await talk.failure("do-hello")
+    _, finding = await findings_of(puppet(mode="carefull"), tmp_path)
+    assert (finding.level, "has no `mode`" in finding.message) == ("error", True)
+
+
+@pytest.mark.parametrize("name", DIALECTS)
+async def test_under_deny_no_turn_runs_on_a_coding_agent_that_cannot_be_made_to_ask(name, tmp_path):
+    async with talking_to(puppet(f"name={name}"), approvals="deny") as talk:
+        assert "`approvals` may not hold" in await talk.failure("do-hello")
+    assert "session/prompt" not in Path("methods").read_text()
+    findings = await findings_of(puppet(f"name={name}", tools=False), tmp_path)
+    assert [finding.level for finding in findings] == ["ok", "warning"]
+
+
+async def test_doctor_does_not_vouch_for_deny_with_an_unknown_program(tmp_path):
+    _, finding = await findings_of(puppet(), tmp_path, approvals="deny")
+    assert "may act without asking" in finding.message
+
+
+@pytest.mark.parametrize(
+    ("command", "cure"),
+    [
+        (["claude"], '/claude-agent-acp`, and set command = ["claude-agent-acp"]'),
+        (["/opt/codex", "exec"], 'set command = ["codex-acp"]'),
+        (["gemini"], 'Set command = ["gemini", "--acp"]'),
+        (["opencode"], 'Set command = ["opencode", "acp"]'),
+        (["codex-acp"], "was not found. Run `npm install -g @agentclientprotocol/codex-acp`"),
+    ],
+)
+async def test_doctor_gives_a_coding_agents_right_command(command, cure, tmp_path):
+    [finding] = await findings_of(Acp(command=command, env={"PATH": str(tmp_path)}), tmp_path)
+    assert (finding.level, cure in f"{finding.message} {finding.cure}") == ("error", True)
+
+
 async def test_a_denial_that_ends_the_turn_is_told():
     async with talking_to(puppet(), approvals="deny") as talk:
-        assert await talk.answer("do-edit") == "(I stopped, since this was not approved: Edit)"
+        assert await talk.answer("do-edit notes") == "(I stopped, since this was not approved: Edit)"
 
 
 async def spent_on(talk, figures, peer="ann"):

@@ -285,3 +285,29 @@ def test_a_hermes_home_of_an_unknown_user_is_taken_as_written(home, monkeypatch)
 def test_an_openclaw_home_of_an_unknown_user_holds_no_host(home, monkeypatch):
     monkeypatch.setenv("OPENCLAW_HOME", "~no-such-user")
     assert starter.find_host("openclaw", None) is None
+
+
+def test_it_finds_coding_agents_and_names_a_missing_adapter(rig):
+    for name in ("claude", "codex", "codex-acp", "gemini", "opencode"):
+        program_at(Path(rig.env["PATH"], name))
+
+    said = rig.run("init").stdout
+
+    agents = load_config(rig.folder).agents
+    assert {name: agent.connector.command for name, agent in agents.items()} == {
+        "codex": ("codex-acp",),
+        "gemini": ("gemini", "--acp"),
+        "opencode": ("opencode", "acp"),
+    }
+    assert "npm install -g @agentclientprotocol/claude-agent-acp" in said
+    assert 'agentmesh ask codex "Hello"' in said
+    rig.run("init", "--force", "--no-coding-agents")
+    assert [*written(rig)["agents"]] == ["echo"]
+
+
+def test_its_telegram_channel_works_once_uncommented_and_has_a_follow_up(tmp_path, monkeypatch):
+    head, _, channel = starter.compose({}, {}).partition("# [channels.telegram]")
+    put(tmp_path / "mesh.toml", head + "[channels.telegram]" + channel.replace("\n# ", "\n"))
+    monkeypatch.setenv("TELEGRAM_TOKEN", "123456:" + "A" * 35)
+    options = load_config(tmp_path).channels["telegram"].options
+    assert (options.agent, options.follow_up) == ("echo", 120)

@@ -42,7 +42,7 @@ class Node:
 
     def init(self, *options, prefix=()):
         """Only addresses and the bot are added to what ``init`` writes. Its last table is a channel's."""
-        self.rig.run("init", "--force", *options)
+        self.rig.run("init", "--force", "--no-coding-agents", *options)
         with (self.rig.folder / "mesh.toml").open("a") as file:
             file.write(self._more_toml)
         self._prefix = prefix

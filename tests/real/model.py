@@ -201,8 +201,10 @@ class _Handler(BaseHTTPRequestHandler):
         data = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if self.path != "/v1/chat/completions":
             return self.fail(Fail(404, f"no such path: {self.path}"))
+        return self.play(Request(json.loads(data), self.headers), self.answer)
+
+    def play(self, request, answer):
         model = self.server.model
-        request = Request(json.loads(data), self.headers)
         model.requests.append(request)
         try:
             action = model.script(request)
@@ -216,7 +218,7 @@ class _Handler(BaseHTTPRequestHandler):
             action = action.then
         if isinstance(action, Fail):
             return self.fail(action)
-        return self.answer(request, Say(action) if isinstance(action, str) else action)
+        return answer(request, Say(action) if isinstance(action, str) else action)
 
     def answer(self, request, action):
         say, calls, finish = action, [], "stop"

@@ -8,7 +8,11 @@ from typing import TYPE_CHECKING, ClassVar
 
 import attrs
 
-from agentmesh.builtin.acp.dialect import Launch
+from agentmesh.builtin.acp import opencode
+from agentmesh.builtin.acp.coding import DIALECTS
+from agentmesh.builtin.acp.dialect import Dialect, Launch
+from agentmesh.builtin.acp.installed import install_advice, wrong_command
+from agentmesh.builtin.acp.modes import enter_mode
 from agentmesh.builtin.acp.pool import Pool, Session, Worker, open_pool
 from agentmesh.builtin.acp.program import AcpProgram
 from agentmesh.connector import AgentTraits, Context, Finding, Turn, Unavailable
@@ -37,7 +41,7 @@ class AcpAgent(AcpProgram):
 
     @asynccontextmanager
     async def running(self, context: Context) -> AsyncIterator[None]:
-        async with open_pool(self, self.launch(context), context.log) as pool:
+        async with open_pool(self, await self.prepared(context), context.log) as pool:
             self._running = context, pool
             try:
                 yield
@@ -58,6 +62,7 @@ class AcpAgent(AcpProgram):
         with pool.place(turn.session_key) as worker:
             client = await worker.started()
             session = await self._open(worker, client, turn, context)
+            await enter_mode(client, session.id, self.mode, context.options.approvals)
             turn.tools.bind(session.id)
             preface = _ABANDONED if session.unanswered and client.dialect.keeps_unanswered else ""
             blocks = prompt_blocks(turn, preface, takes_images=client.takes_images)
@@ -94,18 +99,30 @@ class AcpAgent(AcpProgram):
         session = worker.sessions.get(key)
         if session and session.id != stored:
             session = None  # It was never opened whole, or another node has taken a turn since.
+        lost = False
+        if session and session.closing:
+            await session.closing.wait()
+            lost, session = session.lost, None
         if session and not (client.view(session.id).is_interrupted and client.dialect.forks_to_recover):
             return session
 
         url = turn.tools.url if self.tools else None
-        servers = [tool_server(turn, context, url, takes_http=client.takes_http)] if url else []
+        servers = (
+            [
+                tool_server(
+                    turn, context, url, takes_http=client.takes_http, patience=client.dialect.tool_timeout
+                )
+            ]
+            if url
+            else []
+        )
         # Even if this is cut short, the process may hold a copy from now on.
         worker.sessions.setdefault(key, Session(id=""))
         if session:
             forked = await client.fork(session.id, cwd, servers)
             session = attrs.evolve(session, id=forked)
         elif stored and await client.load(stored, cwd, servers):
-            session = Session(stored, unanswered=client.view(stored).ends_with_prompt)
+            session = Session(stored, lost=lost, unanswered=client.view(stored).ends_with_prompt)
         else:
             session = Session(await client.new(cwd, servers), lost=bool(stored))
             if stored:
@@ -128,5 +145,18 @@ class Acp(AcpAgent):
     env: Mapping[str, str] = attrs.field(factory=dict, converter=variables, repr=False)
 
     def launch(self, context: Context) -> Launch:
-        command = [require_program(self.command[0], context.base_dir, self.env), *self.command[1:]]
-        return Launch(command, context.base_dir, context.environment() | dict(self.env))
+        name, *arguments = self.command
+        program = require_program(name, context.base_dir, self.env, install_advice(name))
+        return Launch([program, *arguments], context.base_dir, context.environment() | dict(self.env))
+
+    async def check(self, context: Context) -> list[Finding]:
+        return [mistake] if (mistake := wrong_command(self.command)) else await super().check(context)
+
+    async def prepared(self, context: Context) -> Launch:
+        launch = self.launch(context)
+        if context.options.approvals != "allow" and opencode.is_opencode(launch.command):
+            return await opencode.asking(launch, context.workspace, self.start_timeout)
+        return launch
+
+    def dialect_of(self, name: str) -> Dialect:
+        return DIALECTS.get(name, self.dialect)

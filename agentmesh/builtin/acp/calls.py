@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import json
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -24,6 +25,8 @@ class ToolCall:
     #: The program's own fields, which no model writes.
     meta: dict[str, Any] = attrs.Factory(dict)
     has_ended: bool = False
+    #: How it was announced, before any update.
+    start: schema.ToolCallStart | None = None
 
     def merge(self, part: schema.ToolCallStart | schema.ToolCallProgress | schema.ToolCallUpdate) -> None:
         self.title = part.title or self.title
@@ -32,6 +35,19 @@ class ToolCall:
         self.edits = [item for item in part.content or () if item.type == "diff"] or self.edits
         self.meta |= part.field_meta or {}
         self.has_ended |= part.status in ("completed", "failed")
+
+    def edits_only_within(self, folder: Path) -> bool:
+        """Hidden files are not within: they hold hooks and the agent's own permissions."""
+        folder = folder.resolve()
+        try:
+            paths = [(folder / edit.path).resolve().relative_to(folder) for edit in self.edits]
+        except (ValueError, OSError, RuntimeError):
+            return False
+        return bool(paths) and not any(part.startswith(".") for path in paths for part in path.parts)
+
+    @property
+    def summary(self) -> str:
+        return "Edit a file" if [edit.path for edit in self.edits] == [self.title] else self.title
 
     @property
     def question(self) -> str:
@@ -43,7 +59,7 @@ class ToolCall:
                 detail = json.dumps(arguments, ensure_ascii=False)
             case _:
                 detail = ""
-        return "\n".join([self.title, *([] if detail in self.title else [detail]), *map(_diff, self.edits)])
+        return "\n".join([self.summary, *([] if detail in self.title else [detail]), *map(_diff, self.edits)])
 
 
 def _diff(edit: schema.FileEditToolCallContent) -> str:

@@ -9,29 +9,35 @@ from acp import schema
 from anyio.abc import SocketAttribute, SocketStream
 
 from agentmesh.builtin.acp.client import Client
+from agentmesh.builtin.acp.modes import enter_mode
 from agentmesh.builtin.acp.pool import open_pool
 from agentmesh.builtin.acp.program import AcpProgram
 from agentmesh.connector import AgentError, ConnectorError, Context, Finding, innermost
 
 
 async def examine(agent: AcpProgram, context: Context) -> list[Finding]:
+    cure = "Run the `command` by hand, and check that it is the one for the program's ACP mode."
     try:
-        async with open_pool(agent, agent.launch(context), context.log) as pool:
+        async with open_pool(agent, await agent.prepared(context), context.log) as pool:
             with pool.place("doctor") as worker:
-                return await _try_session(agent, await worker.started(), context)
+                client = await worker.started()
+                cure = f"It speaks ACP, but opens no session. {client.dialect.login}"
+                return await _try_session(agent, client, context)
     except* (AgentError, ConnectorError) as errors:
         error = innermost(errors)
-    cure = "Run the `command` by hand, and check that it is the one for the program's ACP mode."
     return [agent.dialect.diagnose(str(error)) or Finding("error", str(error), cure)]
 
 
 async def _try_session(agent: AcpProgram, client: Client, context: Context) -> list[Finding]:
-    findings = [Finding("ok", "It starts, speaks ACP and opens a session.")]
-    cwd = context.workspace.absolute()
-    if not (agent.tools and agent.dialect.tools_ignored):
-        await client.new(cwd, [])
-    elif not await _dials_tools(client, cwd):
-        findings.append(agent.dialect.tools_ignored)
+    dialect, cwd = client.dialect, context.workspace.absolute()
+    name = dialect.title if dialect is agent.dialect else f"{dialect.title} ({client.version})"
+    findings = [Finding("ok", f"{name} starts, speaks ACP and opens a session.")]
+    if agent.tools and dialect.tools_ignored and not await _dials_tools(client, cwd):
+        findings.append(dialect.tools_ignored)
+    if dialect.unguarded or agent.mode or not (agent.tools and dialect.tools_ignored):
+        findings += await _try_mode(client, await client.new(cwd, []), agent.mode, context.options.approvals)
+    if await client.is_logged_out():
+        findings.append(Finding("error", f"{dialect.title} is not logged in.", dialect.login))
     if not client.can_load:
         message = "It can't load sessions, so it forgets every conversation when it restarts."
         findings.append(Finding("warning", message, "Use a version of it that offers session/load."))
@@ -40,6 +46,22 @@ async def _try_session(agent: AcpProgram, client: Client, context: Context) -> l
         message = f"Its `concurrency` is {wanted}, but turns beyond {places} at once fail as busy."
         findings.append(Finding("warning", message, "Raise `max_processes`, or lower `concurrency`."))
     return findings
+
+
+async def _try_mode(client: Client, session: str, mode: str | None, approvals: str) -> list[Finding]:
+    try:
+        asks = await enter_mode(client, session, mode, approvals)
+    except AgentError as error:
+        return [Finding("error", str(error), "Until then its turns fail.")]
+    if asks or approvals == "allow":
+        return []
+    if client.dialect.unguarded and not mode:
+        return [client.dialect.unguarded]
+    if client.dialect.unguarded or approvals == "deny":
+        where = f"In the mode {mode!r} it" if mode else "It"
+        message = f"{where} may act without asking, and `approvals` covers only what it asks about."
+        return [Finding("warning", message, "Restrict it in its own settings, or run it in a container.")]
+    return []
 
 
 async def _dials_tools(client: Client, cwd: Path) -> bool:

@@ -30,6 +30,7 @@ T = TypeVar("T")
 
 _AUTH_REQUIRED = -32000
 _EXIT_WAIT = 2.0
+_LOGIN_WAIT = 6.0
 _MAX_QUOTE = 400
 
 
@@ -66,6 +67,7 @@ class Client:
         self.dialect = keys.dialect
         self.version: str | None = None
         self._greeting: Mapping[str, Any] = {}
+        self._tells_login = False
         self._child = child
         self._launch = launch
         self._program = launch.name or Path(launch.command[0]).name
@@ -117,6 +119,7 @@ class Client:
             self.dialect, self.version = self._keys.dialect_of(info.name), info.version
         self._greeting = response.field_meta or {}
         offered = response.agent_capabilities or schema.AgentCapabilities()
+        self._tells_login = "authStatus" in (offered.field_meta or {})
         self.can_load = bool(offered.load_session)
         self.can_close = bool(offered.session_capabilities and offered.session_capabilities.close)
         self.takes_images = bool(offered.prompt_capabilities and offered.prompt_capabilities.image)
@@ -124,9 +127,17 @@ class Client:
             offered.mcp_capabilities and offered.mcp_capabilities.http
         )
 
+    async def is_logged_out(self) -> bool:
+        """Whether the program says so. One that doesn't may still fail its first prompt."""
+        if self._tells_login:
+            with anyio.move_on_after(_LOGIN_WAIT):
+                await self._listener.told_login.wait()
+        return self._listener.is_logged_out
+
     async def new(self, cwd: Path, servers: Sequence[Server]) -> str:
-        response = await self._promptly(self._agent.new_session(str(cwd), mcp_servers=[*servers]))
-        self._listener.sessions[response.session_id] = SessionView().settled(response)
+        call = self._agent.new_session(str(cwd), mcp_servers=[*servers], **self.dialect.session_meta)
+        response = await self._promptly(call)
+        self._listener.sessions[response.session_id] = SessionView(cwd=cwd).settled(response)
         return response.session_id
 
     async def load(self, session: str, cwd: Path, servers: Sequence[Server]) -> bool:
@@ -134,9 +145,12 @@ class Client:
         if not self.can_load:
             return False
         # Its cost may go on from before, or begin again.
-        view = self._listener.sessions[session] = SessionView(meter=Meter(cost=None), is_loading=True)
+        view = self._listener.sessions[session] = SessionView(
+            cwd=cwd, meter=Meter(cost=None), is_loading=True
+        )
         try:
-            response = await self._promptly(self._agent.load_session(str(cwd), session, [*servers]))
+            call = self._agent.load_session(str(cwd), session, [*servers], **self.dialect.session_meta)
+            response = await self._promptly(call)
         except Rejected:
             return False
         view.settled(response)
@@ -147,11 +161,13 @@ class Client:
 
     async def fork(self, session: str, cwd: Path, servers: Sequence[Server]) -> str:
         response = await self._promptly(self._agent.fork_session(session, str(cwd), mcp_servers=[*servers]))
-        self._listener.sessions[response.session_id] = SessionView(meter=Meter(cost=None)).settled(response)
+        view = SessionView(cwd=cwd, meter=Meter(cost=None))
+        self._listener.sessions[response.session_id] = view.settled(response)
         return response.session_id
 
     async def set_mode(self, session: str, mode: str) -> None:
         await self._promptly(self._agent.set_session_mode(session, mode))
+        self.view(session).mode = mode
 
     async def close_session(self, session: str) -> None:
         await self._promptly(self._agent.close_session(session))
@@ -164,7 +180,7 @@ class Client:
             self.view(session),
             self._launch.permission_timeout or self.dialect.permission_timeout,
         )
-        exchange = view.exchange = Exchange(turn, self.dialect, patience)
+        exchange = view.exchange = Exchange(turn, self.dialect, view.cwd, patience)
         self._prompted.add(session)
         try:
             await self._run(session, blocks, exchange)
@@ -261,7 +277,7 @@ class Client:
         except acp.RequestError as error:
             details = error.data.get("details") if isinstance(error.data, dict) else error.data
             said = redact(f"{error}: {details}" if details else str(error))
-            cure = " Run it by hand and log in, or put its key in `env`." * (error.code == _AUTH_REQUIRED)
+            cure = f" {self.dialect.login}" * (error.code == _AUTH_REQUIRED)
             plain = f"{self._program} reported an error: {said[:_MAX_QUOTE].rstrip('.')}.{cure}"
             raise Rejected(self._diagnosis(said) or plain) from None
 

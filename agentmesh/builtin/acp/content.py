@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import math
 import sys
 
 from acp import schema
@@ -19,7 +20,7 @@ Server = schema.HttpMcpServer | schema.McpServerStdio
 
 def prompt_blocks(turn: Turn, preface: str, *, takes_images: bool) -> list[Block]:
     text = preface + turn.prompt
-    if text.lstrip().startswith("/"):
+    if text.lstrip().startswith(("/", "$")):
         text = "\N{ZERO WIDTH SPACE}" + text  # Or it would run as one of the agent's own commands.
     images: list[Block] = []
     room = _MAX_IMAGE_BYTES
@@ -39,11 +40,13 @@ def server_name(turn: Turn) -> str:
     return "mesh_" + hashlib.sha256(turn.session_key.encode()).hexdigest()[:16]
 
 
-def tool_server(turn: Turn, context: Context, url: str, *, takes_http: bool) -> Server:
+def tool_server(turn: Turn, context: Context, url: str, *, takes_http: bool, patience: float) -> Server:
     name = server_name(turn)
     if takes_http:
-        bearer = schema.HttpHeader(name="Authorization", value=f"Bearer {turn.tools.token}")
-        return schema.HttpMcpServer(type="http", name=name, url=url, headers=[bearer])
+        headers = [schema.HttpHeader(name="Authorization", value=f"Bearer {turn.tools.token}")]
+        if math.isfinite(patience):
+            headers.append(schema.HttpHeader(name="Agentmesh-Tool-Timeout", value=str(patience)))
+        return schema.HttpMcpServer(type="http", name=name, url=url, headers=headers)
     ours = {key: value for key, value in context.environment(turn).items() if key.startswith("AGENTMESH_")}
     # The server outlives this turn, so its token must be the session's.
     ours["AGENTMESH_TOKEN"] = turn.tools.token

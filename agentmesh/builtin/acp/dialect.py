@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import AsyncIterable, Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Protocol
 
 import attrs
@@ -17,7 +18,12 @@ if TYPE_CHECKING:
     from acp.schema import LoadSessionResponse, Usage
 
 # What "always" may cover. Any other kind, "execute" above all, holds acts that have nothing in common.
-_ACTIONS = {"read": "read files", "search": "search files", "edit": "edit files", "fetch": "fetch pages"}
+_ACTIONS = {
+    "read": "read files",
+    "search": "search files",
+    "edit": "edit files in its workspace",
+    "fetch": "fetch pages",
+}
 
 
 @attrs.frozen
@@ -81,6 +87,18 @@ class Steering(Protocol):
 class Dialect:
     """The ways in which a program departs from ACP. The defaults are for one that keeps to it."""
 
+    #: What people call it.
+    title: str = "It"
+    #: What to do when it is not logged in.
+    login: str = "Run it by hand and log in, or put its key in `env`."
+    #: The modes in which it asks before an edit or a command. Any other is left for the first of them.
+    asking_modes: Sequence[str] = ()
+    #: What it means if it has no such mode. With this set, no turn then runs under ``approvals = "deny"``.
+    unguarded: Finding | None = None
+    #: Seconds after which it gives up on a tool, even one that shows progress.
+    tool_timeout: float = math.inf
+    #: The ``_meta`` with which its sessions are opened.
+    session_meta: Mapping[str, Any] = MappingProxyType({})
     #: How many prompts one process runs at once.
     places: int = 64
     #: Whether it takes MCP servers over HTTP without saying so.
@@ -100,6 +118,11 @@ class Dialect:
         """Whether a load that gave no error really found the session."""
         return True
 
+    def asking_mode(self, current: str | None, offered: Sequence[str]) -> str | None:
+        """The mode to put a session in, unless ``approvals`` allows all. None if there is no such mode."""
+        known = [mode for mode in self.asking_modes if mode in offered]
+        return current if current in known else next(iter(known), None)
+
     def reply(self, answer: Answer) -> str:
         """The turn's reply. Raises ``AgentError`` if the answer is a failure."""
         text = answer.text or answer.narration
@@ -111,7 +134,7 @@ class Dialect:
 
     def spent(self, answer: Answer) -> Sequence[Spent]:
         """The tokens that the answer names, in one row for each model."""
-        if (usage := answer.usage) is None:
+        if (usage := answer.usage) is None or not usage.total_tokens:
             return []
         row = Spent(
             input_tokens=usage.input_tokens,

@@ -6,6 +6,7 @@ import math
 from collections import deque
 from collections.abc import AsyncIterable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import anyio
@@ -28,11 +29,12 @@ _MAX_UNREAD = 10_000
 class Exchange:
     """One turn's updates and questions from the agent, and the answer that they add up to."""
 
-    def __init__(self, turn: Turn, dialect: Dialect, permission_timeout: float) -> None:
+    def __init__(self, turn: Turn, dialect: Dialect, workspace: Path, permission_timeout: float) -> None:
         #: The prompt's result, which a cancelled prompt has too.
         self.response: schema.PromptResponse | None = None
         self._turn = turn
         self._dialect = dialect
+        self._workspace = workspace
         self._permission_timeout = permission_timeout
         self._pieces: list[str] = []
         self._size = 0
@@ -62,7 +64,7 @@ class Exchange:
                 self._narration = self._text or self._narration
                 self._pieces, self._size = [], 0
                 self._unshown_tools.append(update.title)
-                self._calls.pop(update.tool_call_id, None)
+                self._calls[update.tool_call_id] = ToolCall(start=update)
                 self._merged(update)
             case schema.ToolCallProgress():
                 self._merged(update)
@@ -110,7 +112,7 @@ class Exchange:
         call = self._merged(part)
         approved = "allow_once" in once and await self._is_approved(call)
         if not approved:
-            self._denied = call.title
+            self._denied = call.summary
         return None if self._over else once.get("allow_once" if approved else "reject_once")
 
     def end(self) -> None:
@@ -173,13 +175,14 @@ class Exchange:
         # The mesh's own rules govern its tools.
         if self._dialect.calls_server(call, server_name(self._turn)):
             return True
+        strays = call.kind == "edit" and not call.edits_only_within(self._workspace)
         patience = self._permission_timeout
         with anyio.move_on_after(patience) as question:
             self._questions.add(question)
             try:
                 return await self._turn.approve(
                     call.question,
-                    kind=self._dialect.action(call),
+                    kind=None if strays else self._dialect.action(call),
                     timeout=patience if math.isfinite(patience) else None,
                 )
             finally:

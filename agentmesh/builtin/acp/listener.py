@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import logging
 from decimal import Decimal
+from pathlib import Path
 from typing import Any, Self
 
+import anyio
 import attrs
 from acp import schema
 
@@ -19,6 +21,7 @@ _Opened = schema.NewSessionResponse | schema.LoadSessionResponse | schema.ForkSe
 class SessionView:
     """What one process has shown of a session since it opened it."""
 
+    cwd: Path
     meter: Meter = attrs.Factory(Meter)
     model: str | None = None
     mode: str | None = None
@@ -55,6 +58,8 @@ class SessionView:
                 self.meter.note_cost(Decimal(str(amount)))
             case schema.UsageUpdate():
                 pass
+            case schema.CurrentModeUpdate(current_mode_id=mode):
+                self.mode = mode
             case _ if self.exchange:
                 self.exchange.take(update)
             case schema.SessionInfoUpdate():
@@ -68,7 +73,15 @@ class Listener:
 
     def __init__(self, log: logging.Logger) -> None:
         self.sessions: dict[str, SessionView] = {}
+        self.is_logged_out = False
+        self.told_login = anyio.Event()
         self._log = log
+
+    async def ext_notification(self, method: str, params: dict[str, Any]) -> None:
+        match method, params:
+            case "auth/status_update", {"authStatus": {"kind": kind}}:
+                self.is_logged_out = kind == "none"
+                self.told_login.set()
 
     async def session_update(self, session_id: str, update: object, **meta: Any) -> None:
         if isinstance(update, schema.SessionUpdateNotice):

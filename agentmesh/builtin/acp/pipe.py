@@ -20,6 +20,7 @@ _MAX_UNREAD = 1000
 _UPDATES = (
     "agent_message_chunk",
     "agent_thought_chunk",
+    "current_mode_update",
     "notice",
     "plan",
     "session_info_update",
@@ -116,7 +117,7 @@ def _with_usage_kept(message: dict[str, Any]) -> dict[str, Any]:
 def _is_wanted(message: dict[str, Any]) -> bool:
     """The SDK logs a notification that it doesn't know, text and all, so it gets only those that we use."""
     match message:
-        case {"id": _} | {"method": "$/cancel_request"}:
+        case {"id": _} | {"method": "$/cancel_request" | "_auth/status_update"}:
             return True
         case {"method": "session/update", "params": {"update": {"sessionUpdate": kind}}}:
             return kind in _UPDATES

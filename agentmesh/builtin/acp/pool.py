@@ -34,6 +34,8 @@ class Session:
     unanswered: bool = False
     #: The earlier history is gone, and no reply has said so yet.
     lost: bool = False
+    #: There once the program is told to close the session, and set when it has.
+    closing: anyio.Event | None = None
 
 
 class Worker:
@@ -50,6 +52,9 @@ class Worker:
         self.worn = False
         #: By session key. None is for a session that has moved on: the copy in this process is out of date.
         self.sessions: dict[str, Session | None] = {}
+        #: By session key, the oldest first: each idle session, and when to close it.
+        self.idle: dict[str, tuple[Session, float]] = {}
+        self.idled = anyio.Event()
 
     @property
     def usable(self) -> bool:
@@ -111,6 +116,7 @@ class Pool:
         for other in self._workers:
             if other is not worker and key in other.sessions:
                 other.sessions[key] = None
+        worker.idle.pop(key, None)
         worker.turns += 1
         worker.life.deadline = math.inf
         try:
@@ -118,6 +124,7 @@ class Pool:
         finally:
             worker.turns -= 1
             self._release(worker)
+            self._rest(worker, key)
 
     def _choose(self, key: str) -> Worker:
         running = [worker for worker in self._workers if not worker.life.cancel_called]
@@ -158,6 +165,37 @@ class Pool:
         elif can_load and worker is not self._first():
             worker.life.deadline = anyio.current_time() + self._agent.idle_close
 
+    def _rest(self, worker: Worker, key: str) -> None:
+        """An open session may cost a process of its own. A closed one is loaded for its next turn."""
+        client, session = worker.client, worker.sessions.get(key)
+        if (
+            not (client and client.can_close and client.can_load and session and session.id)
+            or session.closing
+        ):
+            return
+        worker.idle[key] = session, anyio.current_time() + self._agent.idle_close
+        worker.idled.set()
+
+    async def _close_idle(self, worker: Worker, client: Client) -> None:
+        while True:
+            worker.idled = anyio.Event()
+            if not worker.idle:
+                await worker.idled.wait()
+                continue
+            key, (session, due) = next(iter(worker.idle.items()))
+            if len(worker.idle) <= self._agent.max_idle_sessions and anyio.current_time() < due:
+                with anyio.CancelScope(deadline=due):
+                    await worker.idled.wait()
+                continue
+            del worker.idle[key]
+            session.closing = anyio.Event()
+            try:
+                await client.close_session(session.id)
+            except AgentError as error:
+                self._log.warning("Session %s could not be closed: %s", session.id, error)
+            finally:
+                session.closing.set()
+
     def _first(self) -> Worker | None:
         """The process that stays warm, however long it is idle."""
         return next((worker for worker in self._workers if worker.usable and not worker.worn), None)
@@ -195,6 +233,7 @@ class Pool:
                 await client.initialize()
                 worker.client = client
                 worker.settled.set()
+                await self._close_idle(worker, client)
 
             with worker.life:
                 async with anyio.create_task_group() as tasks:
@@ -204,6 +243,8 @@ class Pool:
                         self._log.warning("Process %s %s", child.pid, how)
                     finally:
                         await client.close()
+                    if worker.client:
+                        tasks.cancel_scope.cancel()
 
 
 @asynccontextmanager

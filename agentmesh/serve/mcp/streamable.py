@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import secrets
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import anyio
@@ -18,11 +20,13 @@ from agentmesh.calls.tokens import Bearer
 from agentmesh.client.door import DoorClient
 from agentmesh.serve import access
 from agentmesh.serve.mcp.server import Context, tool_server
+from agentmesh.serve.mcp.waits import KEEP_WAITING, Waits
 
 #: Room for the largest text, however it is escaped.
 MAX_BODY_BYTES = 32 * 2**20
 
 _CONNECTION = "mcp-session-id"
+_TOOL_TIMEOUT = "agentmesh-tool-timeout"
 _LONGEST_PEEK = 64 * 1024
 
 _CallKey = tuple[Bearer, str | None, str]
@@ -30,10 +34,11 @@ _CallKey = tuple[Bearer, str | None, str]
 
 async def run(*, task_status: TaskStatus[ASGIApp]) -> None:
     """Starts with the application, which expects the caller in ``request.state.agent``."""
-    endpoint = _Endpoint()
-    async with endpoint.manager.run():
-        task_status.started(endpoint)
-        await anyio.sleep_forever()
+    async with anyio.create_task_group() as tasks:
+        endpoint = _Endpoint(Waits(tasks))
+        async with endpoint.manager.run():
+            task_status.started(endpoint)
+            await anyio.sleep_forever()
 
 
 class _Endpoint:
@@ -43,11 +48,14 @@ class _Endpoint:
     which its client repeats, and of which nothing is kept.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, waits: Waits) -> None:
+        self._waits = waits
         self._calls: dict[_CallKey, anyio.CancelScope] = {}
         # Answers are event streams, whose pings keep a long ask within the hosts' read timeouts.
         self.manager = StreamableHTTPSessionManager(
-            tool_server(self._use), stateless=True, max_request_body_size=MAX_BODY_BYTES
+            tool_server(self._use, lambda context: [KEEP_WAITING] if _patience(context) else []),
+            stateless=True,
+            max_request_body_size=MAX_BODY_BYTES,
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -76,10 +84,25 @@ class _Endpoint:
         key = _key(context.request, context.request_id)
         try:
             with anyio.CancelScope() as self._calls[key]:
-                return await agent.use_tool(name, arguments)
+                if not (patience := _patience(context)):
+                    return await agent.use_tool(name, arguments)
+                if name == KEEP_WAITING.name:
+                    return await self._waits.resume(agent.bearer, str(arguments.get("ticket")), patience)
+                return await self._waits.begin(
+                    agent.bearer, partial(agent.use_tool, name, arguments), patience
+                )
             return "Cancelled."
         finally:
             self._calls.pop(key, None)
+
+
+def _patience(context: Context) -> float | None:
+    """How long a call may wait, if its host has said when it gives up."""
+    assert context.request is not None
+    with suppress(KeyError, ValueError):
+        if (timeout := float(context.request.headers[_TOOL_TIMEOUT])) > 0:
+            return timeout * 0.9
+    return None
 
 
 def _key(request: Request, call: object) -> _CallKey:

@@ -22,6 +22,7 @@ def test_an_agents_own_rules_follow_the_shared_ones_and_other_settings_stay():
     owners = {"permission": {"bash": {"rm *": "deny"}}, "agent": {"build": {"permission": {"edit": "allow"}}}}
     settings = with_questions({"model": "m", "agent": {"build": {"steps": 3}}}, owners)
     rules = {"edit": "allow", "edit**": {"*": "ask"}, "bash**": {"*": "ask", "rm *": "deny"}}
+    rules["task**"] = "deny"
     assert (settings["model"], settings["agent"]["build"]) == ("m", {"steps": 3, "permission": rules})
 
 

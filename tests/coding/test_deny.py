@@ -8,7 +8,6 @@ import pytest
 
 from tests.coding.scene import approving, last_result, repeat_result, staged
 from tests.real.coding_agents import CLAUDE, OPENCODE, put
-from tests.real.model import Call
 from tests.waiting import until
 
 pytestmark = [pytest.mark.real, pytest.mark.anyio]
@@ -42,18 +41,14 @@ async def test_only_the_mesh_tools_work_in_a_new_and_in_a_loaded_session(program
             await until(lambda: len(commands_with_home(tmp_path / "home")) == 1)
 
 
-async def test_opencode_keeps_its_owners_rules_and_asks_for_its_subagents(model, tmp_path):
+async def test_opencode_keeps_its_owners_rules_and_has_no_subagents(model, tmp_path):
     rules = {"mesh_*": "ask", "bash": {"rm *": "deny", "mkdir *": "allow"}}
     put(tmp_path / "work" / "opencode.json", {"permission": rules})
     async with staged(OPENCODE, model, tmp_path) as scene:
-        kept, made, other, asked = scene.new_file(), scene.new_file(), scene.new_file(), []
+        kept, made, asked = scene.new_file(), scene.new_file(), []
         kept.touch()
         ask = scene.mesh_tool("ask_agent", agent="helper", text="this")
-        scene.play(OPENCODE.run(f"rm {kept}"), OPENCODE.run(f"mkdir {made}"), ask, repeat_result)
+        requests = scene.play(OPENCODE.run(f"rm {kept}"), OPENCODE.run(f"mkdir {made}"), ask, repeat_result)
         assert "helped with this" in await scene.talk.answer("Go", on_approval=approving(True, asked))
         assert (kept.exists(), made.exists(), asked) == (True, True, [])
-
-        task = Call("task", {"description": "Write", "prompt": "Write it", "subagent_type": "general"})
-        scene.play(task, OPENCODE.write(other, "no"), "Denied.")
-        await scene.talk.answer("Delegate", on_approval=approving(False, asked))
-        assert (other.exists(), [other.name in approval.question for approval in asked]) == (False, [True])
+        assert "task" not in requests[0].tool_names

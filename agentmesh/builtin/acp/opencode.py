@@ -70,7 +70,8 @@ def _tightened(*layers: _Permission) -> dict[str, Any]:
                 rules[pattern] = action
         # The last match wins, and only a new key is merged in at the end.
         tightened[f"{tool}**"] = rules
-    return tightened
+    # A subagent's request for permission never reaches us, and its turn would hang.
+    return tightened | {"task**": "deny"}
 
 
 def _by_tool(permission: _Permission) -> Mapping[str, str | Mapping[str, str]]:

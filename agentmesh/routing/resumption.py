@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
-from agentmesh.envelope import Caller, Envelope, Kind
+from agentmesh.envelope import MAX_FILES, Caller, Envelope, Kind
 from agentmesh.errors import ALLOWANCES
 from agentmesh.routing import notices, settlement
 from agentmesh.routing.chain import Chain, Join, Work
+from agentmesh.routing.files import merged
 from agentmesh.routing.step import Step
 from agentmesh.routing.text.courtesies import is_courtesy
 
@@ -26,19 +27,33 @@ def complete_notice(step: Step, at: int, earlier: Sequence[Envelope]) -> None:
     notice = messages[at]
     text, files = notice.text, notice.files
     refused = messages[at - 1] if at and messages[at - 1].reason == notice.reason else None
-    if work := _latest_work([*earlier, *messages]):
+    if works := _latest_work([*earlier, *messages]):
         if refused and is_courtesy(refused.text):
             text = text.partition("\n")[0]
-        if not (work.text and work.text in text):
-            text = notices.with_latest_work(text, work.sender, work.text)
-        files = work.files
+        for work in works:
+            if not (work.text and work.text in text):
+                text = notices.with_latest_work(text, work.sender, work.text)
+        files = merged(*(work.files for work in works))[-MAX_FILES:]
     if chain.can_go_on:
         text = notices.with_way_on(text, None if chain.origin.via else chain.id)
     messages[at] = attrs.evolve(notice, text=text, files=files)
 
 
-def _latest_work(messages: Sequence[Envelope]) -> Envelope | None:
-    """Of each agent's last real words, the weightiest that the origin doesn't get as a reply."""
+def _latest_work(messages: Sequence[Envelope]) -> list[Envelope]:
+    """The weightiest of the agents' last words. If they answer a task, its sender's come first.
+
+    An answer may be the work, or a long review of a short draft, and nothing tells which.
+    """
+    last = _last_words(messages)
+    work = max(last.values(), key=lambda m: len(m.text) + sum(file.size for file in m.files), default=None)
+    if work is None:
+        return []
+    asker = next((m.sender for m in messages if m.id == work.parent and m.kind is Kind.TASK), None)
+    return [last[asker], work] if asker in last else [work]
+
+
+def _last_words(messages: Sequence[Envelope]) -> dict[str, Envelope]:
+    """Each agent's last real words and files, unless the origin gets them as a reply."""
     given = {file.sha256 for message in messages if message.parent is None for file in message.files}
     last: dict[str, Envelope] = {}
     for message in messages:
@@ -46,11 +61,13 @@ def _latest_work(messages: Sequence[Envelope]) -> Envelope | None:
             files = tuple(file for file in message.files if file.sha256 not in given)
             given |= {file.sha256 for file in files}
             if files or (message.text and not is_courtesy(message.text)):
-                last[message.sender] = attrs.evolve(message, files=files)
-    unseen = (
-        m for m in last.values() if m.kind is not Kind.REPLY and not (m.reason and m.kind is Kind.RESULT)
-    )
-    return max(unseen, key=lambda m: len(m.text) + sum(file.size for file in m.files), default=None)
+                before = last.get(message.sender)
+                last[message.sender] = attrs.evolve(message, files=files or (before.files if before else ()))
+    return {
+        agent: words
+        for agent, words in last.items()
+        if words.kind is not Kind.REPLY and not (words.reason and words.kind is Kind.RESULT)
+    }
 
 
 def resume(step: Step, old: Chain, said: Sequence[Envelope]) -> None:

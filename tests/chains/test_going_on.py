@@ -148,3 +148,39 @@ async def test_a_callers_bad_limit_is_refused_by_name(mesh, key, value):
         with pytest.raises(UsageError, match=key):
             await mesh.ask("alpha", "go", **{key: value})
     assert not turns
+
+
+@pytest.mark.parametrize("way", ["mention", "ask"])
+@pytest.mark.parametrize("payer", ["writer", "reviewer"])
+async def test_a_long_review_never_hides_a_short_draft(mesh, way, payer):
+    async def pay(turn):
+        if turn.agent == payer and drafts[-1:] == ["Draft 2."]:
+            await turn.spend(cost=1)
+
+    async def write(turn):
+        while True:
+            await pay(turn)
+            drafts.append(f"Draft {len(drafts) + 1}.")
+            if way == "mention":
+                return f"@reviewer {drafts[-1]}"
+            await turn.ask("reviewer", drafts[-1])
+
+    async def review(turn):
+        await pay(turn)
+        return "It is too short, it lacks a verb, and others have used it before."
+
+    drafts = []
+    script(mesh, "writer", write)
+    script(mesh, "reviewer", review)
+    async with mesh:
+        (notice,) = (await mesh.ask("writer", "go", max_cost=1)).notices
+    assert "Draft 2." in notice.text and "Draft 1." not in notice.text
+
+
+async def test_a_draft_that_is_a_file_outlasts_words_about_it(make_mesh):
+    mesh = make_mesh(max_hops=4)
+    script(mesh, "writer", Reply("@reviewer check it", [Attachment("a.md", b"owls")]), "@reviewer read again")
+    script(mesh, "reviewer", "The comma is wrong.", "LGTM")
+    async with mesh:
+        (notice,) = (await mesh.ask("writer", "go")).notices
+    assert notice.files == ("a.md",)

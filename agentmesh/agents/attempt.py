@@ -194,11 +194,12 @@ class Attempt:
         attachments = outcome.attachments if isinstance(outcome, Reply) else ()
         # Only the first try may go by the head from before the turn.
         heads = iter([self._head])
-        had_sent, had_tried, files = False, False, None
+        had_sent, files = False, None
+        tries: list[Step] = []
         restarts = self._head[0].chain.open[message.id].restarts if self._head[0] else 0
 
         def apply(step: Step) -> None:
-            nonlocal had_sent, had_tried
+            nonlocal had_sent
             # A later attempt has made calls, and ours were refused for that: the outcome is that one's.
             if (turn := step.chain.open.get(message.id)) and turn.attempt > self._claim.attempt:
                 raise CutOff
@@ -209,7 +210,7 @@ class Attempt:
                 return
             if not any(caller.turn for caller in message.callers):
                 step.entry.report = report
-            had_tried = True
+            tries.append(step)
             self._close(step, turn, outcome, files or ())
 
         async def store() -> bool:
@@ -220,7 +221,7 @@ class Attempt:
             # Another process committed this turn, or sent its tasks, and may have died before publishing.
             if step and (had_sent or not step.changed):
                 await engine.recover(message.chain)
-            if step and (step.changed or (had_tried and step.chain.stopped != Reason.CANCELLED)):
+            if step and (step.changed or any([await engine.was_stored(tried) for tried in tries])):
                 self._running.meter.note_added()
             return step is not None and message.id in step.chain.open
 

@@ -82,8 +82,8 @@ class Meter:
 
     @property
     def spending(self) -> dict[str, Spent]:
-        """For the chain of a turn that ends now."""
-        return {self._key: self._final} if self._key else {}
+        """For a chain that calls the turn off. More may be reported yet, so its cost isn't known whole."""
+        return {self._key: self._total} if self._key else {}
 
     def for_event(self, *, is_rerun: bool) -> dict[str, Any]:
         """The fields of ``turn_ended``. ``is_rerun``: the turn will run again, and be counted then."""

@@ -148,7 +148,7 @@ class Engine:
             tried = step
 
         async def try_it() -> Step | None:
-            if tried and await self._was_stored(tried):
+            if tried and await self.was_stored(tried):
                 await self.recover(chain)
                 return tried
             return await self.advance_surely(chain, noted, known=known)
@@ -180,7 +180,8 @@ class Engine:
                 if message.starts_turn and message.id in entries[-1].chain.open and message.id != besides:
                     await self._dispatch(message)
 
-    async def _was_stored(self, step: Step) -> bool:
+    async def was_stored(self, step: Step) -> bool:
+        """For a step whose write had no clear outcome."""
         async for entry, _ in self.bus.chains.entries(step.chain.id, step.revision):
             return entry.chain.updated == step.now
         return False

@@ -186,3 +186,51 @@ def test_a_bad_figure_in_the_file_is_refused_by_name(tmp_path, table, key, value
     )
     with pytest.raises(ConfigError, match=f"{table}.{key.split()[0]}"):
         Mesh.from_toml(path)
+
+
+@pytest.mark.parametrize("budget", [{}, {"max_cost": 100}], ids=str)
+async def test_a_stopped_turn_is_of_unknown_cost_in_the_result_and_whole_in_the_report(make_mesh, budget):
+    async def work(turn):
+        await turn.spend(cost=1)
+        try:
+            await gate(turn)
+        finally:
+            with anyio.CancelScope(shield=True):
+                await turn.spend(cost=2)
+
+    async def is_reported():
+        return [row.cost for row in await mesh.usage()] == [3]
+
+    gate = Gate()
+    script(mesh := make_mesh(**budget), "alpha", work)
+    async with mesh:
+        chain = await mesh.send("alpha", "go")
+        await gate.reached()
+        await mesh.stop(chain)
+        await until(is_reported)
+        usage = (await mesh.result(chain)).usage
+    # Its node has a second to give the figures so far.
+    assert usage in (Usage(cost=1, unknown_turns=1), Usage(unknown_turns=1))
+
+
+async def test_a_turn_that_is_called_off_just_as_it_ends_counts_too(mesh, monkeypatch):
+    async def impatient(turn):
+        with asking:
+            await turn.ask("beta", "first")
+        has_left.set()
+        return await turn.ask("beta", "second")
+
+    async def slow_append(entry, revision):
+        if any(message.kind == "result" for message in entry.messages):
+            asking.cancel()
+            await has_left.wait()
+        return await append(entry, revision)
+
+    asking, has_left = anyio.CancelScope(), anyio.Event()
+    script(mesh, "alpha", impatient)
+    script(mesh, "beta", costing("done", cost=1))
+    async with mesh:
+        append = mesh._services.bus.chains.append
+        monkeypatch.setattr(mesh._services.bus.chains, "append", slow_append)
+        result = await mesh.ask("alpha", "go")
+    assert (result.text, result.usage.cost) == ("done", 2)

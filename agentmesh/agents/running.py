@@ -59,7 +59,7 @@ class RunningTurn:
         self.ended = False
         self.clock = Clock(agent.options.timeout, agent.options.longest_idle)
         self.meter = Meter(agent, message)
-        self.steering = Steering(agent, self.fail)
+        self.steering = Steering(agent, message, self.fail)
         #: The last message of its mailbox whose sender has been told that it waits.
         self.told_through = claim.seq
         #: The open questions for which nothing waited at the last look.

@@ -7,9 +7,13 @@ from collections.abc import Callable, Sequence
 
 from agentmesh.agents.agent import Agent
 from agentmesh.connector import TakesSteering
+from agentmesh.envelope import Envelope
 from agentmesh.errors import MeshError, Reason, describe
 from agentmesh.routing import prompt
 from agentmesh.turn import Turn
+
+# A blocked caller that starts again calls this turn off, so starting before it would waste a turn.
+_TIME_FOR_A_CALLER = 1.0
 
 
 class Corrected(MeshError):
@@ -21,8 +25,9 @@ class Corrected(MeshError):
 class Steering:
     """How many of its chain's corrections one attempt has had, and the offer of the rest to its host."""
 
-    def __init__(self, agent: Agent, end_attempt: Callable[[Corrected], None]) -> None:
+    def __init__(self, agent: Agent, message: Envelope, end_attempt: Callable[[Corrected], None]) -> None:
         self._agent = agent
+        self._blocked_callers = sum(caller.blocking for caller in message.callers if caller.turn)
         self._end_attempt = end_attempt
         #: None until the connector has its turn.
         self.turn: Turn | None = None
@@ -49,6 +54,7 @@ class Steering:
     async def _offer_all(self, turn: Turn) -> None:
         while news := self._due[self.taken :]:
             if not await self._is_taken(turn, prompt.corrected(news, is_restart=False)):
+                await asyncio.sleep(self._blocked_callers * _TIME_FOR_A_CALLER)
                 if self._may_restart:
                     self._end_attempt(Corrected("It starts again with a correction."))
                 return

@@ -26,10 +26,10 @@ async def chains_for(
         return ()
     chains = await services.stops.open_in(origin)
     if command.name == "steer":
-        own = [chain for chain in chains if chain.origin.peer == origin.peer]
+        own = sorted((c for c in chains if c.origin.peer == origin.peer), key=lambda chain: chain.began)
         # One that waits behind it is not the one that has gone wrong.
         running = [chain for chain in own if await activity.has_started(services.bus, chain)]
-        return tuple(chain.id for chain in running[:1] or own[-1:])
+        return tuple(chain.id for chain in running[-1:] or own[:1])
     if command.argument.casefold() == "all":
         return tuple(chain.id for chain in chains)
     if command.argument:
@@ -68,7 +68,7 @@ async def run_command(
         if not chains:
             return "No limit has stopped your last work here, so there is nothing to continue."
         await services.intake.resume(chains[0])
-        return "Going on, with a fresh allowance."
+        return "Going on from where the limit stopped it."
     if command.name == "usage":
         return await own_usage(services, origin)
     if command.name == "new":

@@ -170,3 +170,46 @@ async def test_what_cant_be_steered_is_said(mesh):
             await mesh.steer("0" * 32, "lost")
         with pytest.raises(Refused, match="8000 characters"):
             await mesh.steer(result.chain, "x" * 8001)
+
+
+async def test_a_turn_that_its_caller_will_call_off_does_not_start_again_first(mesh, monkeypatch):
+    async def slow_to_leave(turn):
+        try:
+            return await turn.ask("beta", "go")
+        finally:
+            with anyio.CancelScope(shield=True):
+                await anyio.sleep(0.2)
+
+    async def asks_again():
+        return await mesh.questions(chain) not in ([], first)
+
+    monkeypatch.setattr("agentmesh.agents.steering._TIME_FOR_A_CALLER", 3600)
+    script(mesh, "alpha", slow_to_leave)
+    beta = script(mesh, "beta", lambda turn: turn.ask_user("Which unit?"))
+    async with mesh:
+        chain = await mesh.send("alpha", "go", questions=True)
+        first = await until(lambda: mesh.questions(chain))
+        await mesh.steer(chain, "be exact")
+        await until(asks_again)
+        await mesh.answer(chain, "metres")
+        result = await mesh.result(chain)
+    assert (result.text, result.turns, len(beta)) == ("metres", 4, 2)
+
+
+async def test_a_chat_steers_the_latest_request_that_has_begun(mesh):
+    script(mesh, "alpha", handing_over := Gate("@gamma go"), echo)
+    script(mesh, "beta", gate := Gate(), corrections)
+    script(mesh, "gamma", gate)
+    mesh.add("chat", chat := TestChannel())
+    async with mesh:
+        await chat.say("@alpha first")
+        await handing_over.reached()
+        second = await chat.say("@beta second")
+        await gate.reached()
+        await chat.say("@beta third, which waits")
+        handing_over.open()
+        await gate.reached(2)
+        await chat.say("/steer in metres")
+        await chat.wait_for(lambda message: message.text.startswith("The correction goes"))
+        gate.open()
+        assert (await mesh.result(second)).text == "in metres"

@@ -33,8 +33,9 @@ async def ask_approval(
         return False
     # A kind that can't be shown whole would allow more than the person has read.
     kind = kind if kind and len(kind) <= _LONGEST_KIND else None
-    # A group shares a session, and one person's word must not answer for another's work.
-    key = f"agentmesh.always.{digest(message.origin.peer, kind, None if kind else question)}"
+    # People can share a session, even across channels, and one's word must not answer for another's work.
+    person = (message.origin.id_space or message.origin.channel, message.origin.peer)
+    key = f"agentmesh.always.{digest(*person, kind, None if kind else question)}"
     if await memory.get(key):
         return True
     approval = Approval(

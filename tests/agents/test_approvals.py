@@ -75,3 +75,14 @@ async def test_it_is_denied_once_its_client_has_left(mesh, monkeypatch):
         with anyio.CancelScope() as waiting:
             await mesh.ask("alpha", "edit:a.txt", id=1, on_approval=leave)
         assert (await mesh.ask("alpha", "edit:a.txt", id=1)).text == "False"
+
+
+async def test_always_is_not_shared_with_the_same_id_on_another_channel(mesh):
+    async def always(approval):
+        return "always"
+
+    script(mesh, "alpha", careful, session="main")
+    async with mesh:
+        assert (await mesh.ask("alpha", "edit:a", channel="web", peer=42, on_approval=always)).text == "True"
+        assert (await mesh.ask("alpha", "edit:b", channel="web", peer=42)).text == "True"
+        assert (await mesh.ask("alpha", "edit:b", channel="mail", peer=42)).text == "False"

@@ -92,8 +92,7 @@ class DailyBudgets:
         return [Account(key=key, whose="Your", budget=budget)] if budget else []
 
     def of_turn(self, card: AgentCard, origin: Origin) -> list[Account]:
-        own = Account(key=f"agent.{token(card.name)}", whose=f"{card.name}'s", budget=card.daily)
-        return [*self.of_person(origin), *([own] if card.daily else [])]
+        return [*self.of_person(origin), *([_of_agent(card)] if card.daily else [])]
 
     async def standing(self, account: Account) -> Standing:
         return _standing(account, await self._days.get(account.key) or _Day(), time.time())
@@ -132,11 +131,15 @@ class DailyBudgets:
     async def tell_waiters(self) -> None:
         """A chore for the janitor."""
         directory = self._bus.roster.directory
-        if not directory.daily and not any(card.daily for card in directory.agents.values()):
+        budgeted = [card for card in directory.agents.values() if card.daily]
+        if not directory.daily and not budgeted:
             return
         async for key, waiter in self._waiters.items():
             account, origin = waiter.account, waiter.origin
-            if (await self.standing(account)).refusal:
+            # The owner may have changed the budget since.
+            accounts = [*self.of_person(origin), *map(_of_agent, budgeted)]
+            current = next((other for other in accounts if other.key == account.key), account)
+            if (await self.standing(current)).refusal:
                 continue
             notice = Envelope(
                 id=f"{digest(key, str(waiter.since))}-0",
@@ -150,6 +153,10 @@ class DailyBudgets:
             )
             await self._bus.mailboxes.post(chat_mailbox(origin.via or "", origin.conversation), notice)
             await self._waiters.delete(key)
+
+
+def _of_agent(card: AgentCard) -> Account:
+    return Account(key=f"agent.{token(card.name)}", whose=f"{card.name}'s", budget=card.daily)
 
 
 def _standing(account: Account, day: _Day, now: float) -> Standing:

@@ -92,3 +92,17 @@ async def test_fifty_chains_on_two_nodes_overshoot_by_one_report_of_each_running
     assert 50 <= len(reports) < 50 + 2 * concurrency
     assert sum(round((result.usage.cost or 0) * 10) for result in results) == len(reports)
     assert {result.reason for result in results} == {None, "daily_budget"}
+
+
+@pytest.mark.parametrize("of", ["agent", "channel"])
+async def test_a_person_is_told_when_the_owner_raises_the_budget(make_mesh, clock, of):
+    for limit in (1, 5):
+        budget = {of: {"daily_cost": limit}}
+        script(mesh := make_mesh(), "alpha", costing("done", cost=2), **budget.get("agent", {}))
+        mesh.add("chat", chat := TestChannel(), agent="alpha", **budget.get("channel", {}))
+        async with mesh:
+            if limit == 1:
+                assert (await mesh.result(await chat.say("go"))).reason == "daily_budget"
+            else:
+                await mesh._node._janitor.round()
+                await chat.wait_for(lambda message: message.text.endswith("daily budget has room again."))

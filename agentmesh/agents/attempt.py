@@ -30,7 +30,7 @@ from agentmesh.hosting.result_files import TaskFiles
 from agentmesh.hosting.store import BusStore
 from agentmesh.redaction import redact
 from agentmesh.result import Report
-from agentmesh.routing import corrections, fresh_starts, notices, router
+from agentmesh.routing import corrections, fresh_starts, notices, questions, router
 from agentmesh.routing.chain import OpenTurn
 from agentmesh.routing.files import Files
 from agentmesh.routing.fresh_starts import SessionState
@@ -120,7 +120,8 @@ class Attempt:
 
     async def _take_turn(self) -> Reply:
         agent, message, bus = self._agent, self._message, self._services.bus
-        if self._head[0] and (asker := self._head[0].chain.open[message.id]).open_questions:
+        if self._head[0] and questions.hold_up(self._head[0].chain, message.id):
+            asker = self._head[0].chain.open[message.id]
             await wait_for_answers(self._services.engine, self._running.source(), asker)
             self._head = await outlasting(partial(bus.chains.head, message.chain))
             if self._head[0] is None or message.id not in self._head[0].chain.open:

@@ -162,7 +162,8 @@ class AgentRunner(Runner):
     async def _refused(self, running: RunningTurn, chain: Chain | None) -> bool:
         message, claim = running.message, running.claim
         name, retention = self._card.name, self.agent.context.config.mesh.retention
-        if claim.attempt > MOST_ATTEMPTS:
+        # A turn that only waits for a person is not what brings its process down.
+        if claim.attempt > MOST_ATTEMPTS and not (chain and questions.hold_up(chain, message.id)):
             reason, why = Reason.CUT_OFF, notices.cut_off(name, MOST_ATTEMPTS)
         elif message.time and time.time() - message.time > retention:
             reason, why = Reason.EXPIRED, notices.expired(name, duration_text(retention))

@@ -15,6 +15,7 @@ from agentmesh.calls.sources import Source, counting_refusals
 from agentmesh.chains.admission import clean
 from agentmesh.chains.engine import Engine
 from agentmesh.chains.outages import outlasting
+from agentmesh.chains.results import following
 from agentmesh.envelope import Answer, Envelope
 from agentmesh.errors import BusError, Reason, Refused, UsageError
 from agentmesh.redaction import redact
@@ -39,10 +40,19 @@ async def ask_user(engine: Engine, source: Source, question: object, options: ob
 
 
 async def wait_for_answers(engine: Engine, source: Source, turn: OpenTurn) -> None:
-    """For a rerun: the questions of the attempt before are still before the person."""
+    """For a rerun: the questions that held up the attempt before are still before the person."""
     assert source.turn is not None
     for id in turn.open_questions:
         await _wait(engine, source, source.turn, id, turn.questions[id].deadline)
+    async with source.waiting():
+        await outlasting(partial(_wait_for_delegates_answers, engine, source.turn))
+
+
+async def _wait_for_delegates_answers(engine: Engine, turn: Envelope) -> None:
+    async with following(engine.bus, turn.chain) as follower:
+        await follower.skip_to_head()
+        while questions.hold_up(follower.entries[-1].chain, turn.id):
+            await follower.more()
 
 
 async def _ask(

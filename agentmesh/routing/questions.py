@@ -41,6 +41,16 @@ def open_in(chain: Chain) -> list[Question]:
     ]
 
 
+def hold_up(chain: Chain, turn_id: str) -> bool:
+    """Whether a question is open in this turn, or in one that it is blocked on at any depth."""
+    return any(
+        id == turn_id
+        or any(caller.blocking and caller.turn == turn_id for caller in chain.stack(turn.caller))
+        for id, turn in chain.open.items()
+        if turn.open_questions
+    )
+
+
 def answer(step: Step, id: str, text: str | None, files: Files = ()) -> None:
     """None declines to answer. A question that is closed stays as it is."""
     turn_id = _asker(step, id)

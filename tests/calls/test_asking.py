@@ -174,6 +174,33 @@ async def test_a_question_outlives_a_restart_and_is_not_asked_twice(make_mesh, a
     assert (result.text, reasons(result).count("question"), len(turns)) == ("painted blue", 1, 1)
 
 
+@pytest.mark.parametrize("most_attempts", [3, 0], ids=["shutdowns", "with its attempts used up by crashes"])
+async def test_a_question_outlives_any_number_of_restarts_and_its_callers_wait_too(
+    make_mesh, monkeypatch, most_attempts
+):
+    def node():
+        mesh = make_mesh(shutdown_grace="1h")
+        runs.append(script(mesh, "alpha", lambda turn: turn.ask("beta", "paint")))
+        script(mesh, "beta", colour)
+        return mesh
+
+    async def both_wait():
+        return sum(connector.running for connector in (await mesh.status()).connectors) == 2
+
+    runs = []
+    async with node() as mesh:
+        chain = await mesh.send("alpha", "go", questions=True)
+        await until(lambda: mesh.questions(chain))
+    monkeypatch.setattr("agentmesh.agents.runner.MOST_ATTEMPTS", most_attempts)
+    for is_last in (False, False, True):
+        async with node() as mesh:
+            await until(both_wait)
+            if is_last:
+                assert await mesh.answer(chain, "blue")
+                result = await mesh.result(chain)
+    assert (result.text, [len(turns) for turns in runs]) == ("painted blue", [1, 0, 0, 1])
+
+
 async def _is_running(mesh):
     return any(connector.running for connector in (await mesh.status()).connectors)
 

@@ -11,6 +11,7 @@ from agentmesh.chains import audience
 from agentmesh.chains.admission import clean
 from agentmesh.chat import Approval
 from agentmesh.envelope import Envelope, digest
+from agentmesh.errors import UsageError
 from agentmesh.redaction import redact
 from agentmesh.turn import Store
 from agentmesh.values import span_text
@@ -28,6 +29,10 @@ async def ask_approval(
     host_timeout: float | None,
 ) -> bool:
     """``memory`` is the session's, so an "always" ends with the session."""
+    if not (isinstance(question, str) and isinstance(kind, str | None)):
+        raise UsageError("An approval's question and kind must be text.")
+    if not (host_timeout is None or (isinstance(host_timeout, int | float) and host_timeout >= 0)):
+        raise UsageError(f"An approval's timeout must be a number of seconds, not {host_timeout!r:.80}.")
     if len(question) > _LONGEST_QUESTION:
         agent.context.log.warning("An approval was denied: its question is too long to show whole")
         return False

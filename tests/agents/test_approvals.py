@@ -3,6 +3,7 @@
 import anyio
 import pytest
 
+from agentmesh import UsageError
 from agentmesh.testing import TestChannel
 from tests.scripted import script
 from tests.waiting import until
@@ -86,3 +87,15 @@ async def test_always_is_not_shared_with_the_same_id_on_another_channel(mesh):
         assert (await mesh.ask("alpha", "edit:a", channel="web", peer=42, on_approval=always)).text == "True"
         assert (await mesh.ask("alpha", "edit:b", channel="web", peer=42)).text == "True"
         assert (await mesh.ask("alpha", "edit:b", channel="mail", peer=42)).text == "False"
+
+
+async def test_a_bad_request_is_refused_with_the_cause(mesh):
+    async def ask(turn):
+        for wrong in ({"question": 5}, {"kind": 5}, *({"timeout": t} for t in ("1", -1, float("nan")))):
+            with pytest.raises(UsageError, match=f"An approval's .*{next(iter(wrong))}"):
+                await turn.approve(**{"question": "Run it?"} | wrong)
+        return "refused"
+
+    script(mesh, "alpha", ask)
+    async with mesh:
+        assert (await mesh.ask("alpha", "go")).text == "refused"

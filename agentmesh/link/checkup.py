@@ -11,6 +11,7 @@ from agentmesh.calls.tokens import Tokens
 from agentmesh.config.model import Config
 from agentmesh.connector import Finding
 from agentmesh.link import CannotLink, Linkable, Offer, Plan
+from agentmesh.link.install import obstacle
 from agentmesh.link.offer import offer_for
 
 _TOKEN = re.compile(r"am1\.[\w-]+\.0\.\w+")
@@ -31,7 +32,10 @@ async def link_findings(config: Config, agent: str) -> list[Finding]:
         return []
 
     offer, _ = await offer_for(config, agent)
+    plan = connector.link(offer)
     cure = f"Run `agentmesh link {agent} --apply`, and restart the host."
+    if obstacle(plan):
+        cure = f"Run `agentmesh link {agent} --by-hand`, merge what it prints, and restart the host."
     if offer.token not in tokens:
         if not linked_as:
             message = f"Its host, in {files[0].parent}, is linked as an agent that this mesh doesn't have."
@@ -46,7 +50,7 @@ async def link_findings(config: Config, agent: str) -> list[Finding]:
         if not re.search(rf":{urlsplit(url).port}\b", settings):
             message = f"Its link is broken: the settings in {files[0].parent} don't lead to {url}."
             return [Finding("error", message, cure)]
-    return [_of_files(connector.link(offer), cure)]
+    return [_of_files(plan, cure)]
 
 
 def _of_files(plan: Plan, cure: str) -> Finding:

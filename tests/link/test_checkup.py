@@ -1,5 +1,6 @@
 """What ``doctor`` says of a link, for each host. No host runs, so only its findings on the link are read."""
 
+import json
 import shutil
 
 import pytest
@@ -92,6 +93,11 @@ async def test_a_file_in_json5_that_was_linked_by_hand_is_sound(rig):
     config = next(iter((await link(rig, "claw")).edits))
     config.write_text("// Mine\n" + config.read_text())
     assert (await found(rig, "claw")).startswith("ok")
+
+    token = json.loads(config.read_text().partition("\n")[2])["env"]["vars"]["AGENTMESH_TOKEN"]
+    replace(config, token, token[:-4])
+    [broken] = await link_findings(load_config(rig.folder / "mesh.toml"), "claw")
+    assert (broken.level, "--by-hand" in broken.cure, "--apply" in broken.cure) == ("error", True, False)
 
 
 async def test_doctor_finds_the_loss_of_the_state_folder_and_its_cure_works(rig):

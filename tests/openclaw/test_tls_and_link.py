@@ -46,18 +46,15 @@ def secure(shared_model, certificates, tmp_path_factory):
         folder / "openclaw", shared_model.url, config=config, env={"npm_config_offline": "true"}
     )
     toml = MESH.format(port=free_port(), url=gateway.url, password=PASSWORD, ca=certificates.ca)
-    gateway.rig = Rig(folder / "mesh", toml)
-    gateway.rig.run("link", "claw", "--apply", "--acpx", "--host-config", gateway.config_path)
-    with gateway:
+    rig = Rig(folder / "mesh", toml)
+    rig.run("link", "claw", "--apply", "--acpx", "--host-config", gateway.config_path)
+    with gateway, rig.up():
         yield gateway
 
 
 def test_a_gateway_starts_with_the_acpx_block_and_calls_the_mcp_server(secure, model):
     model.script = obey
-    with secure.rig.up():
-        assert "<hello in " in say(
-            secure, "ann", order("agentmesh__ask_agent", agent="witness", text="hello")
-        )
+    assert "<hello in " in say(secure, "ann", order("agentmesh__ask_agent", agent="witness", text="hello"))
     assert "agentmesh" in [skill["name"] for skill in secure.rpc("skills.status")["skills"]]
     assert secure.rpc("config.get")["config"]["acp"]["backend"] == "acpx"
 

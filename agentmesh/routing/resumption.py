@@ -40,16 +40,17 @@ def complete_notice(step: Step, at: int, earlier: Sequence[Envelope]) -> None:
 
 
 def _latest_work(messages: Sequence[Envelope]) -> list[Envelope]:
-    """The weightiest of the agents' last words. If they answer a task, its sender's come first.
+    """The weightiest of the agents' last words, with those that asked for them or that answer them.
 
-    An answer may be the work, or a long review of a short draft, and nothing tells which.
+    The work may be a task, as a draft for review, or the answer to one, and its length doesn't tell which.
     """
     last = _last_words(messages)
     work = max(last.values(), key=lambda m: len(m.text) + sum(file.size for file in m.files), default=None)
     if work is None:
         return []
     asker = next((m.sender for m in messages if m.id == work.parent and m.kind is Kind.TASK), None)
-    return [last[asker], work] if asker in last else [work]
+    answers = (words for words in last.values() if words.parent == work.id and work.kind is Kind.TASK)
+    return [*([last[asker]] if asker in last else ()), work, *answers]
 
 
 def _last_words(messages: Sequence[Envelope]) -> dict[str, Envelope]:

@@ -184,3 +184,15 @@ async def test_a_draft_that_is_a_file_outlasts_words_about_it(make_mesh):
     async with mesh:
         (notice,) = (await mesh.ask("writer", "go")).notices
     assert notice.files == ("a.md",)
+
+
+async def test_a_long_task_never_hides_its_short_answer(mesh):
+    async def boss(turn):
+        await turn.ask("poet", "Write a slogan for us, and take care that it is short.")
+        await turn.spend(cost=1)
+
+    script(mesh, "boss", boss)
+    script(mesh, "poet", "Owls rule.")
+    async with mesh:
+        (notice,) = (await mesh.ask("boss", "go", max_cost=1)).notices
+    assert notice.text.endswith("The latest work, from poet:\nOwls rule.")

@@ -99,7 +99,8 @@ class AgentOptions:
     timeout: float = attrs.field(default=_Unwritten(2 * 3600), converter=_seconds)
     #: None means ten minutes; or, where ``timeout`` is written, no limit but that.
     idle_timeout: float | None = attrs.field(default=None, converter=values.optional_seconds)
-    briefing: Literal["full", "task"] = "full"
+    #: None means what suits its type.
+    briefing: Literal["full", "task"] | None = None
     handover: Literal["mention", "tools"] = "mention"
     #: None means what suits its type.
     hear_failures: bool | None = None

@@ -88,6 +88,9 @@ class TurnHost(Protocol):
     @property
     def tools(self) -> TurnTools: ...
 
+    @property
+    def will_rerun(self) -> bool: ...
+
     async def ask(self, agent: str, text: str, attachments: Sequence[Attachment]) -> ReplyText: ...
 
     async def send(self, agent: str, text: str, attachments: Sequence[Attachment]) -> None: ...
@@ -139,6 +142,8 @@ class Turn:
     corrections: tuple[str, ...] = ()
     #: The ``id`` that it had before any correction made it start again.
     first_id: str = attrs.Factory(lambda turn: turn.id, takes_self=True)
+    #: How many more turns the chain could be granted when this one began. None outside a mesh.
+    turns_left: int | None = None
     _host: TurnHost = attrs.field(repr=False, eq=False)
 
     @request.default
@@ -165,6 +170,11 @@ class Turn:
     @property
     def tools(self) -> TurnTools:
         return self._host.tools
+
+    @property
+    def will_rerun(self) -> bool:
+        """Whether it is being cancelled only to be run again, as at a shutdown, and not stopped."""
+        return self._host.will_rerun
 
     async def ask(
         self, agent: str, text: str, *, attachments: Sequence[Attachment] = (), output: Any = None

@@ -42,7 +42,7 @@ async def brief(
     is_new_to_it = message.kind is Kind.TASK or (
         message.kind is Kind.RESULT and (agent.options.mode == "run" or (turn and turn.stand_in))
     )
-    if is_new_to_it and agent.options.briefing == "full" and message.parent != request.parent:
+    if is_new_to_it and agent.card.briefing == "full" and message.parent != request.parent:
         context.append(prompt.chain_context(request, await _remarks(bus, message)))
     if head and turn:
         context += prompt.situation(message, turn, watched=head.chain.watched)
@@ -77,6 +77,7 @@ async def brief(
         request=transcribed(request),
         corrections=due,
         first_id=message.id,
+        turns_left=max(0, turns_left),
         host=running,
     )
 

@@ -139,6 +139,10 @@ class RunningTurn:
                     "A turn of %s ignores its cancellation", self.message.recipient
                 )
 
+    @property
+    def will_rerun(self) -> bool:
+        return self.claim.is_cut_off and not (self.cancelled or self._verdict)
+
     def cancel(self) -> None:
         self.cancelled = True
         self.claim.cut_off()

@@ -99,7 +99,7 @@ class Calls:
             raise UsageError("There is nothing to post: the text is blank.")
         check_size(text, ())
         origin = self._engine.directory.chat(to, speaker=card.name)
-        allowance = await self._allowance(source, to, text, Kind.REPLY)
+        allowance = await self.allowance_for(source, to, text, Kind.REPLY)
         # A post uses a turn of the budget, or one turn could flood a chat.
         if allowance and allowance.lender and not await self._engine.lend(allowance.lender, chain):
             why = notices.limit_reached(Reason.MAX_TURNS, card.max_turns, card.name, to)
@@ -200,7 +200,7 @@ class Calls:
             why = notices.not_allowed(caller.name, card.name)
             raise await self._refusal(source, card.name, text, Reason.NOT_ALLOWED, why)
         attachments, stored = _sorted(text, enclosures)
-        allowance = await self._allowance(source, card.name, text)
+        allowance = await self.allowance_for(source, card.name, text)
         if allowance and allowance.hops < 1:
             why = notices.limit_reached(Reason.MAX_HOPS, caller.max_hops, caller.name, card.name)
             raise await self._refusal(source, card.name, text, Reason.MAX_HOPS, why)
@@ -223,7 +223,7 @@ class Calls:
             )
         )
 
-    async def _allowance(
+    async def allowance_for(
         self, source: Source, recipient: str, text: str, kind: Kind = Kind.TASK
     ) -> Allowance | None:
         """The counters of the source's turn; or, with no turn, one of the hour's unprompted chains."""

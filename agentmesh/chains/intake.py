@@ -40,8 +40,8 @@ class Opening:
     #: Its place in its group's recent messages.
     line: int | None = None
     allowance: Allowance | None = None
-    #: Whether a client shows what is said on the way.
-    watched: bool = False
+    #: Whether the origin is shown what is said on the way. None means that it is if it is a chat.
+    watched: bool | None = None
     #: Whether a client will answer questions.
     attended: bool = False
     caps: Caps = NO_CAPS
@@ -98,7 +98,7 @@ class Intake:
             granted=0 if allowance.turns is None else max(0, max_turns - allowance.turns),
             lender=allowance.lender,
             mirror=chat is not None and chat.mirror,
-            watched=chat is not None or opening.watched,
+            watched=chat is not None if opening.watched is None else opening.watched,
             attended=origin.person and (chat is not None or opening.attended),
             budget=budget,
         )
@@ -142,7 +142,7 @@ class Intake:
             session=session,
             hops_left=card.max_hops,
             max_turns=card.max_turns,
-            watched=opening.watched,
+            watched=bool(opening.watched),
         )
         await self._engine.events.about("message", request)
         await self._bus.mailboxes.post(agent_mailbox(card.name, session), request)

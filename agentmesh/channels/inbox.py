@@ -25,6 +25,7 @@ from agentmesh.errors import Reason, Refused, UnknownAgent, UsageError
 from agentmesh.hosting.services import Services
 from agentmesh.routing.addressing import Addressed, Command, address, parse_command
 from agentmesh.routing.directory import ChannelCard
+from agentmesh.routing.limits import Allowance
 from agentmesh.routing.prompt import label
 from agentmesh.routing.step import MESH
 from agentmesh.settings import ChannelOptions
@@ -47,6 +48,10 @@ class _Command:
 
 def current_minute() -> int:
     return int(time.time() // 60)
+
+
+def _request_id(message: Inbound, origin: Origin) -> str:
+    return digest(origin.conversation, message.peer, None, message.id)
 
 
 class ChannelInbox:
@@ -109,12 +114,17 @@ class ChannelInbox:
                 await self._tell(origin, str(refusal), once if repeats else id, refusal.reason)
         return None
 
-    async def begin(self, message: Inbound) -> str:
-        """For an API, whose message is neither a command nor an answer, and whose refusal is raised."""
+    async def begin(
+        self, message: Inbound, *, allowance: Allowance | None = None, watched: bool = True
+    ) -> str:
+        """For an API, whose message is neither a command nor an answer, and whose refusal is raised.
+
+        ``allowance`` can only lower the limits. Unless ``watched``, the caller is shown no interim words.
+        """
         message = attrs.evolve(message, text=clean(message.text), quoted=clean(message.quoted))
         origin = self._origin(message)
-        id = digest(origin.conversation, message.peer, None, message.id)
-        chain = await self._route(message, origin, secrets.token_hex(16) if message.id is None else id)
+        id = secrets.token_hex(16) if message.id is None else _request_id(message, origin)
+        chain = await self._route(message, origin, id, allowance, watched)
         if chain is None:
             raise Refused("No hops are left for a message from a bot.", reason=Reason.MAX_HOPS)
         return chain
@@ -123,6 +133,11 @@ class ChannelInbox:
         """For an API that runs a command itself: counts it against ``max_per_minute``."""
         await self._count(message)
         return self._origin(message)
+
+    def chain_of(self, message: Inbound) -> str:
+        """The id that ``begin`` gives a message which has an ``id``."""
+        origin = self._origin(message)
+        return chain_id(origin, _request_id(message, origin))
 
     def addressed(self, message: Inbound) -> bool:
         origin = self._origin(message)
@@ -167,7 +182,14 @@ class ChannelInbox:
             arguments = {**arguments, "agent": self.card.agent}
         return await self._services.tools.call(source, name, arguments)
 
-    async def _route(self, message: Inbound, origin: Origin, id: str) -> str | None:
+    async def _route(
+        self,
+        message: Inbound,
+        origin: Origin,
+        id: str,
+        allowance: Allowance | None = None,
+        watched: bool = True,
+    ) -> str | None:
         desk, addressed = self._desks.of(origin), self._address(message, origin)
         line = await self._note(message, origin, id, addressed.agents) if message.group is not None else None
         agents = [agent for agent in addressed.agents if message.shared_id or self._is_ours(agent, origin)]
@@ -185,7 +207,6 @@ class ChannelInbox:
         await self._count(message)
         cards = [await self._services.intake.find(agent) for agent in agents]
         chain = chain_id(origin, id, *agents) if message.shared_id else chain_id(origin, id)
-        allowance = None
         if not message.bot:
             await self._conversations.start_afresh(origin, chain, cards[0])
         elif not (
@@ -207,6 +228,7 @@ class ChannelInbox:
                 attachments=message.attachments,
                 line=line,
                 allowance=allowance,
+                watched=watched,
                 sent=message.sent,
             )
         )

@@ -25,8 +25,9 @@ from agentmesh.errors import BusError, UnknownAgent, UsageError
 from agentmesh.hosting.services import Services
 from agentmesh.hosting.tools import unreachable
 from agentmesh.result import Result
+from agentmesh.routing.chain import Chain
 from agentmesh.routing.directory import Directory
-from agentmesh.routing.limits import NO_CAPS
+from agentmesh.routing.limits import NO_CAPS, Allowance
 from agentmesh.spending.pages import DAY
 from agentmesh.spending.reports import Report, reports
 from agentmesh.tasks import Apart
@@ -165,6 +166,23 @@ class DoorClient(Client):
     async def show_to_followers(self, progress: Progress) -> None:
         """For a channel whose callers use ``follow``, since a chat's progress goes to its channel alone."""
         await self._services.bus.signals.send(f"progress.{audience.of(None, progress.chain)}", progress)
+
+    async def state_of(self, chain: str) -> Chain | None:
+        """None for a chain that has no record."""
+        entry, _ = await self._services.bus.chains.head(chain)
+        return entry.chain if entry else None
+
+    async def so_far(self, chain: str, *, with_files: bool) -> tuple[Chain, Result]:
+        """The state and the result of one moment, for a chain that has a record."""
+        async with self._following(chain) as follower:
+            await follower.wait(0)
+            result = await follower.result(0) if with_files else follower.summary()
+            return follower.entries[-1].chain, result
+
+    async def lent_by(self, agent: str) -> Allowance | None:
+        """What a call gets that any of the agent's running turns may have made. None if none is running."""
+        source = await locate(self._services.bus, Bearer(agent, None))
+        return await self._services.calls.allowance_for(source, agent, "") if source.turn else None
 
     async def backlog(self) -> dict[tuple[str, str], int]:
         """How many messages wait or run, by role and name."""

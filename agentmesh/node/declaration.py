@@ -15,6 +15,8 @@ from agentmesh.usage import Budget
 
 # Code that was not written to expect a failure would take one for an answer.
 _PROGRAMS = ("python", "command")
+# Somebody else runs them, so they are told no more than they are asked.
+_OUTSIDERS = ("a2a",)
 
 
 def of(config: Config) -> Declaration:
@@ -58,7 +60,7 @@ def agent_card(agent: AgentEntry, mesh: MeshSettings) -> AgentCard:
         max_hops=mesh.max_hops,
         max_turns=mesh.max_turns,
         max_unprompted=mesh.max_unprompted,
-        briefing=options.briefing,
+        briefing=options.briefing or ("task" if agent.type in _OUTSIDERS else "full"),
         handover=options.handover,
         hear_failures=agent.type not in _PROGRAMS if options.hear_failures is None else options.hear_failures,
         fallback=options.fallback,

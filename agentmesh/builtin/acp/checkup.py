@@ -21,7 +21,7 @@ async def examine(agent: AcpProgram, context: Context) -> list[Finding]:
         async with open_pool(agent, await agent.prepared(context), context.log) as pool:
             with pool.place("doctor") as worker:
                 client = await worker.started()
-                cure = f"It speaks ACP, but opens no session. {client.dialect.login}"
+                cure = client.dialect.login
                 return await _try_session(agent, client, context)
     except* (AgentError, ConnectorError) as errors:
         error = innermost(errors)
@@ -36,8 +36,10 @@ async def _try_session(agent: AcpProgram, client: Client, context: Context) -> l
         findings.append(dialect.tools_ignored)
     if dialect.unguarded or agent.mode or not (agent.tools and dialect.tools_ignored):
         findings += await _try_mode(client, await client.new(cwd, []), agent.mode, context.options.approvals)
-    if await client.is_logged_out():
+    if is_logged_out := await client.is_logged_out():
         findings.append(Finding("error", f"{dialect.title} is not logged in.", dialect.login))
+    elif is_logged_out is None:
+        findings.append(Finding("warning", f"{dialect.title} shows no sign of a login.", dialect.login))
     if not client.can_load:
         message = "It can't load sessions, so it forgets every conversation when it restarts."
         findings.append(Finding("warning", message, "Use a version of it that offers session/load."))

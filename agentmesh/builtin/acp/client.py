@@ -127,12 +127,13 @@ class Client:
             offered.mcp_capabilities and offered.mcp_capabilities.http
         )
 
-    async def is_logged_out(self) -> bool:
-        """Whether the program says so. One that doesn't may still fail its first prompt."""
-        if self._tells_login:
-            with anyio.move_on_after(_LOGIN_WAIT):
+    async def is_logged_out(self) -> bool | None:
+        """Whether the program says so. None if it has promised to tell, and does not."""
+        with anyio.move_on_after(_LOGIN_WAIT):
+            if self._tells_login:
                 await self._listener.told_login.wait()
-        return self._listener.is_logged_out
+            return self._listener.is_logged_out
+        return None
 
     async def new(self, cwd: Path, servers: Sequence[Server]) -> str:
         call = self._agent.new_session(str(cwd), mcp_servers=[*servers], **self.dialect.session_meta)

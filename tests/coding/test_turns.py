@@ -84,7 +84,8 @@ async def test_a_question_outlasts_the_programs_tool_timeout(scene):
         await anyio.sleep(TOOL_TIMEOUT * 1.3)
         return "mauve"
 
-    scene.play(scene.mesh_tool("ask_user", question="Which colour?"), wait_or_repeat)
+    tool = "ask_person" if scene.program is GEMINI else "ask_user"
+    scene.play(scene.mesh_tool(tool, question="Which colour?"), wait_or_repeat)
     assert "mauve" in await scene.talk.answer("Paint", on_question=on_question)
     assert (len(questions), bool(tickets)) == (1, scene.program in (CODEX, GEMINI))
 

@@ -108,11 +108,7 @@ class AcpAgent(AcpProgram):
 
         url = turn.tools.url if self.tools else None
         servers = (
-            [
-                tool_server(
-                    turn, context, url, takes_http=client.takes_http, patience=client.dialect.tool_timeout
-                )
-            ]
+            [tool_server(turn, context, url, takes_http=client.takes_http, dialect=client.dialect)]
             if url
             else []
         )

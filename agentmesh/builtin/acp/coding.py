@@ -92,6 +92,7 @@ class _Gemini(Dialect):
     asking_modes = ("default", "plan")
     unguarded = _UNKNOWN_MODES
     tool_timeout = 600.0
+    hides_ask_user = True
     tools_ignored = Finding(
         "warning",
         "Gemini CLI doesn't trust its workspace, so it gets no mesh tools.",

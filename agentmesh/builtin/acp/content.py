@@ -9,6 +9,7 @@ import sys
 
 from acp import schema
 
+from agentmesh.builtin.acp.dialect import Dialect
 from agentmesh.connector import Context, Turn
 
 # In base64 this stays under the 50 MB at which the SDK stops reading a line.
@@ -40,12 +41,14 @@ def server_name(turn: Turn) -> str:
     return "mesh_" + hashlib.sha256(turn.session_key.encode()).hexdigest()[:16]
 
 
-def tool_server(turn: Turn, context: Context, url: str, *, takes_http: bool, patience: float) -> Server:
+def tool_server(turn: Turn, context: Context, url: str, *, takes_http: bool, dialect: Dialect) -> Server:
     name = server_name(turn)
     if takes_http:
         headers = [schema.HttpHeader(name="Authorization", value=f"Bearer {turn.tools.token}")]
-        if math.isfinite(patience):
-            headers.append(schema.HttpHeader(name="Agentmesh-Tool-Timeout", value=str(patience)))
+        if math.isfinite(dialect.tool_timeout):
+            headers.append(schema.HttpHeader(name="Agentmesh-Tool-Timeout", value=str(dialect.tool_timeout)))
+        if dialect.hides_ask_user:
+            headers.append(schema.HttpHeader(name="Agentmesh-Ask-Person", value="1"))
         return schema.HttpMcpServer(type="http", name=name, url=url, headers=headers)
     ours = {key: value for key, value in context.environment(turn).items() if key.startswith("AGENTMESH_")}
     # The server outlives this turn, so its token must be the session's.

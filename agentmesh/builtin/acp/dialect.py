@@ -97,6 +97,8 @@ class Dialect:
     unguarded: Finding | None = None
     #: Seconds after which it gives up on a tool, even one that shows progress.
     tool_timeout: float = math.inf
+    #: Whether it withholds from its model any tool that is named ``ask_user``.
+    hides_ask_user: bool = False
     #: The ``_meta`` with which its sessions are opened.
     session_meta: Mapping[str, Any] = MappingProxyType({})
     #: How many prompts one process runs at once.

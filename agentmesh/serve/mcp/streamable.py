@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import anyio
+import attrs
 from anyio.abc import TaskStatus
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.datastructures import MutableHeaders
@@ -18,15 +19,19 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from agentmesh.calls.tokens import Bearer
 from agentmesh.client.door import DoorClient
+from agentmesh.hosting.tools import SPECS
 from agentmesh.serve import access
 from agentmesh.serve.mcp.server import Context, tool_server
 from agentmesh.serve.mcp.waits import KEEP_WAITING, Waits
+from agentmesh.turn import ToolSpec
 
 #: Room for the largest text, however it is escaped.
 MAX_BODY_BYTES = 32 * 2**20
 
 _CONNECTION = "mcp-session-id"
 _TOOL_TIMEOUT = "agentmesh-tool-timeout"
+#: For a host that has an ask_user of its own, and switches off all tools of that name.
+_ASK_PERSON = attrs.evolve(next(spec for spec in SPECS if spec.name == "ask_user"), name="ask_person")
 _LONGEST_PEEK = 64 * 1024
 
 _CallKey = tuple[Bearer, str | None, str]
@@ -53,7 +58,7 @@ class _Endpoint:
         self._calls: dict[_CallKey, anyio.CancelScope] = {}
         # Answers are event streams, whose pings keep a long ask within the hosts' read timeouts.
         self.manager = StreamableHTTPSessionManager(
-            tool_server(self._use, lambda context: [KEEP_WAITING] if _patience(context) else []),
+            tool_server(self._use, _more_tools),
             stateless=True,
             max_request_body_size=MAX_BODY_BYTES,
         )
@@ -82,6 +87,7 @@ class _Endpoint:
         assert context.request is not None
         agent: DoorClient = context.request.state.agent
         key = _key(context.request, context.request_id)
+        name = "ask_user" if name == _ASK_PERSON.name else name
         try:
             with anyio.CancelScope() as self._calls[key]:
                 if not (patience := _patience(context)):
@@ -94,6 +100,12 @@ class _Endpoint:
             return "Cancelled."
         finally:
             self._calls.pop(key, None)
+
+
+def _more_tools(context: Context) -> list[ToolSpec]:
+    assert context.request is not None
+    tools = [KEEP_WAITING] if _patience(context) else []
+    return [*tools, _ASK_PERSON] if "agentmesh-ask-person" in context.request.headers else tools
 
 
 def _patience(context: Context) -> float | None:

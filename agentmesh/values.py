@@ -21,6 +21,7 @@ __all__ = [
     "optional_path",
     "positive",
     "seconds",
+    "span_text",
     "strings",
     "user_path",
     "variables",

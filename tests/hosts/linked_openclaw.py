@@ -54,6 +54,16 @@ handler = "tests.hosts.linked_openclaw:broken"
 type = "websocket"
 listen = "127.0.0.1:{websocket}"
 token = "api-secret"
+
+[channels.partners]
+type = "a2a-server"
+listen = "127.0.0.1:{a2a}"
+tokens = {{ openclaw = "outbound-secret" }}
+
+[agents.claw-by-a2a]
+type = "a2a"
+url = "http://127.0.0.1:{gateway.port}"
+token = "inbound-secret"
 """
 
 
@@ -94,15 +104,21 @@ class Host:
         self.hermes = stack.enter_context(ScriptedModel(recall))
         self._paper = folder / "paper.jsonl"
         paper = shutil.copytree(Path(__file__).with_name("paper"), folder / "paper")
+        a2a = free_port()
+        self.a2a_url = f"http://127.0.0.1:{a2a}/agents/witness"
+        peer = {"url": self.a2a_url, "outboundToken": "outbound-secret", "token": "inbound-secret"}
         config = {
             "cron": {"enabled": True},
             "plugins": {
                 "enabled": True,
-                "allow": ["paper"],
+                "allow": ["paper", "a2a"],
                 "load": {"paths": [str(paper)]},
                 "slots": {"memory": "none"},
             },
-            "channels": {"paper": {"file": str(self._paper)}},
+            "channels": {
+                "paper": {"file": str(self._paper)},
+                "a2a": {"enabled": True, "peers": {"mesh": peer}},
+            },
             "tools": {"profile": "coding", "alsoAllow": ["message"]},
         }
         self.gateway = Gateway(folder / "openclaw", self.claw.url, config=config)
@@ -111,6 +127,7 @@ class Host:
         toml = MESH.format(
             http=free_port(),
             websocket=self._websocket,
+            a2a=a2a,
             gateway=self.gateway,
             hermes=json.dumps(hermes_command()),
             home=make_home(folder / "hermes", self.hermes.url),

@@ -6,6 +6,7 @@ import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 
 from tests.cli.meshes import with_client
@@ -38,6 +39,21 @@ def send(agent, text):
 
 def message(target, text):
     return order("message", action="send", channel="agentmesh", target=target, message=text)
+
+
+def test_openclaws_own_a2a_client_and_server_talk_with_the_mesh(host):
+    said = host.say("ada", order("message", action="send", channel="a2a", target="a2a:mesh", message="ping"))
+    # Its client keeps only the task's id, which its model is told.
+    (task,) = set(re.findall(r"\b[0-9a-f]{32}\b", said))
+    call = {"jsonrpc": "2.0", "id": 1, "method": "GetTask", "params": {"id": task}}
+
+    def artifacts():
+        headers = {"Authorization": "Bearer outbound-secret"}
+        return httpx.post(host.a2a_url, json=call, headers=headers).json()["result"].get("artifacts")
+
+    assert until_blocking(artifacts)[0]["parts"] == [{"text": f"<ping in {task} for openclaw>"}]
+    result = host.ask_mesh("claw-by-a2a", "pong")
+    assert result.text.startswith("heard: ") and "pong" in result.text, result
 
 
 def test_a_second_question_reaches_the_same_hermes_session(host):

@@ -113,7 +113,7 @@ def _coding_agent(agent: CodingAgent) -> str:
 [agents.{agent.name}]
 type = "acp"
 command = {_value([*agent.command])}
-approvals = "ask"  # Whoever sent the message is asked before it changes anything.
+approvals = "ask"  # Its requests to edit or to run a command go to whoever sent the message.
 # workspace = "~/projects/site"  # Where it works. Without this it gets an empty folder.
 {_CODING_REMARKS.get(agent.name, "")}\
 description = "{agent.title}: reads, writes and runs code"  # The other agents choose by this.

@@ -8,6 +8,7 @@ from agentmesh.builtin.acp.opencode import is_opencode, with_questions
     [
         (None, [("*", "ask")]),
         ("allow", [("*", "ask")]),
+        ({"bash": {"**": "allow", "**/*": "allow"}}, [("*", "ask"), ("**", "ask"), ("**/*", "ask")]),
         ("deny", [("*", "deny")]),
         ({"bash": "deny", "*": "allow"}, [("*", "ask")]),
         ({"*": "deny", "bash": {"ls *": "allow"}}, [("*", "deny"), ("ls *", "allow")]),

@@ -25,7 +25,8 @@ def commands_with_home(home):
 
 
 async def test_only_the_mesh_tools_work_in_a_new_and_in_a_loaded_session(program, model, tmp_path):
-    put(tmp_path / "home" / ".claude" / "settings.json", {"permissions": {"defaultMode": "acceptEdits"}})
+    permissions = {"defaultMode": "acceptEdits", "allow": ["Bash(*)", "Edit", "Write"]}
+    put(tmp_path / "home" / ".claude" / "settings.json", {"permissions": permissions})
     allow_all = {"permission": "allow", "agent": {"build": {"permission": {"edit": "allow"}}}}
     put(tmp_path / "work" / "opencode.json", allow_all)
     loose = {"INITIAL_AGENT_MODE": "agent-full-access"}

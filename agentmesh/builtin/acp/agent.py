@@ -149,8 +149,8 @@ class Acp(AcpAgent):
         return [mistake] if (mistake := wrong_command(self.command)) else await super().check(context)
 
     async def prepared(self, context: Context) -> Launch:
-        launch = self.launch(context)
-        if context.options.approvals != "allow" and opencode.is_opencode(launch.command):
+        launch = attrs.evolve(self.launch(context), must_ask=context.options.approvals != "allow")
+        if launch.must_ask and opencode.is_opencode(launch.command):
             return await opencode.asking(launch, context.workspace, self.start_timeout)
         return launch
 

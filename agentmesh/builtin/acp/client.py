@@ -136,7 +136,7 @@ class Client:
         return None
 
     async def new(self, cwd: Path, servers: Sequence[Server]) -> str:
-        call = self._agent.new_session(str(cwd), mcp_servers=[*servers], **self.dialect.session_meta)
+        call = self._agent.new_session(str(cwd), mcp_servers=[*servers], **self._session_meta(cwd))
         response = await self._promptly(call)
         self._listener.sessions[response.session_id] = SessionView(cwd=cwd).settled(response)
         return response.session_id
@@ -150,12 +150,16 @@ class Client:
             cwd=cwd, meter=Meter(cost=None), is_loading=True
         )
         try:
-            call = self._agent.load_session(str(cwd), session, [*servers], **self.dialect.session_meta)
+            call = self._agent.load_session(str(cwd), session, [*servers], **self._session_meta(cwd))
             response = await self._promptly(call)
         except Rejected:
             return False
         view.settled(response)
         return self.dialect.restored(response)
+
+    def _session_meta(self, cwd: Path) -> Mapping[str, Any]:
+        must_ask = self._launch.must_ask and self._keys.mode in (None, *self.dialect.asking_modes)
+        return self.dialect.session_meta(self._launch.env, cwd, must_ask=must_ask)
 
     def view(self, session: str) -> SessionView:
         return self._listener.sessions[session]

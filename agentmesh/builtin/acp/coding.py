@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from types import MappingProxyType
+from pathlib import Path
+from typing import Any
 
 import attrs
 
 from agentmesh.builtin.acp.calls import ToolCall
+from agentmesh.builtin.acp.claude import asking_settings
 from agentmesh.builtin.acp.dialect import Answer, Dialect
 from agentmesh.builtin.acp.opencode import MARKER
 from agentmesh.builtin.acp.usage import Spent
@@ -27,9 +29,14 @@ class _Claude(Dialect):
     title = "Claude Code"
     login = "Run `claude` and log in, or set ANTHROPIC_API_KEY in `env`."
     asking_modes = ("default", "plan", "dontAsk")
-    # Or after most turns it pays its model to guess the next message, for an editor to show.
-    session_meta = MappingProxyType({"claudeCode": {"options": {"promptSuggestions": False}}})
     unguarded = _UNKNOWN_MODES
+
+    def session_meta(self, env: Mapping[str, str], workspace: Path, *, must_ask: bool) -> Mapping[str, Any]:
+        # Or after most turns it pays its model to guess the next message, for an editor to show.
+        options: dict[str, Any] = {"promptSuggestions": False}
+        if must_ask:
+            options["settings"] = asking_settings(env, workspace)
+        return {"claudeCode": {"options": options}}
 
     def spent(self, answer: Answer) -> Sequence[Spent]:
         # These rows also count subagents and compaction, which `usage` leaves out.

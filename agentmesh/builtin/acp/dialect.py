@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import AsyncIterable, Mapping, Sequence
 from pathlib import Path
-from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Protocol
 
 import attrs
@@ -38,6 +37,8 @@ class Launch:
     name: str | None = None
     #: In place of the dialect's, for a program whose own settings decide it.
     permission_timeout: float | None = None
+    #: Whether ``approvals`` depends on its asking.
+    must_ask: bool = False
 
 
 @attrs.frozen(kw_only=True)
@@ -99,8 +100,6 @@ class Dialect:
     tool_timeout: float = math.inf
     #: Whether it withholds from its model any tool that is named ``ask_user``.
     hides_ask_user: bool = False
-    #: The ``_meta`` with which its sessions are opened.
-    session_meta: Mapping[str, Any] = MappingProxyType({})
     #: How many prompts one process runs at once.
     places: int = 64
     #: Whether it takes MCP servers over HTTP without saying so.
@@ -115,6 +114,10 @@ class Dialect:
     tools_ignored: Finding | None = None
     #: Whether ``usage`` is a running total, from 0 whenever the session is opened, and not the turn's own.
     usage_totals: bool = False
+
+    def session_meta(self, env: Mapping[str, str], workspace: Path, *, must_ask: bool) -> Mapping[str, Any]:
+        """The ``_meta`` with which a session is opened."""
+        return {}
 
     def restored(self, response: LoadSessionResponse) -> bool:
         """Whether a load that gave no error really found the session."""

@@ -63,11 +63,12 @@ def _tightened(*layers: _Permission) -> dict[str, Any]:
     for tool in _GUARDED:
         rules = {"*": "ask"}
         for pattern, action in (rule for layer in layers for rule in _rules(layer, tool)):
+            if not pattern.strip("*/ ") and action == "allow":
+                action = "ask"
             if pattern == "*":
-                rules = {"*": "ask" if action == "allow" else action}
-            else:
-                rules.pop(pattern, None)
-                rules[pattern] = action
+                rules = {}
+            rules.pop(pattern, None)
+            rules[pattern] = action
         # The last match wins, and only a new key is merged in at the end.
         tightened[f"{tool}**"] = rules
     # A subagent's request for permission never reaches us, and its turn would hang.

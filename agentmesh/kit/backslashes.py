@@ -17,12 +17,13 @@ _FORMULA = re.compile(
     re.VERBOSE,
 )
 # Only ASCII, since some scripts put no space between a path and the prose around it.
-_WORD = re.compile(r"[!-~]+")
+# Between two backslashes stands a folder, in any script.
+_WORD = re.compile(r"(?:\\[\w.()-]++(?=\\)|[!-~])+")
 _BLOCK_ESCAPE = re.compile(r"(?:\\[#>+-])+|\d+\\[.)]")
 # A price, or the end of a sentence.
 _PROSE_ESCAPE = re.compile(r"[(*~]*\\\$\d[^\\]*|[A-Za-z0-9]+\\[.!]")
 # The name of a folder may hold a few spaces.
-_PATH_SO_FAR = re.compile(r"\\[^\W_][\w()-]*+(?: [\w()-]++){0,3} $")
+_PATH_SO_FAR = re.compile(r"\\[^\W_][\w()-]*+(?: [\w()-]++){0,3} \w*$")
 _LONGEST_FOLDER = 80
 # A backslash before what is no mark, after a drive or a folder's shorthand, before a star within a word,
 # or in a shrug.
@@ -52,7 +53,8 @@ def _hide_in_line(line: str) -> str:
             or (start == indent and _BLOCK_ESCAPE.fullmatch(text))
         ):
             return text
-        in_path = text[0].isalnum() and _PATH_SO_FAR.search(line, max(0, start - _LONGEST_FOLDER), start)
+        has_a_name = text[0].isalnum() or line[start - 1 : start].isalnum()
+        in_path = has_a_name and _PATH_SO_FAR.search(line, max(0, start - _LONGEST_FOLDER), start)
         return _BESIDE.sub(_hidden, text) if in_path or _NO_ESCAPE.search(text) else text
 
     if line.startswith("|", indent):

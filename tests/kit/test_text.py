@@ -106,6 +106,8 @@ def test_a_notice_is_plain_and_an_empty_file_is_named():
         "make \\\n--jobs C:\\dir\\\nnext",
         r"C:\My Old Docs\_drafts and ¯\_(ツ)_/¯",
         r"[key](C:\Users\ann\.ssh)",
+        r"C:\Users\José\_old or 路径C:\用户\_备份\_旧\.git",
+        r"D:\Мои документы\_old and C:\Users\José Núñez\_x",
         r"保存到C:\用户\.ssh里",
     ],
 )

@@ -18,7 +18,9 @@ _FAULTS = (408, 500, 504, 520, 524)
 _TRIES_AFTER_A_FAULT = 2
 _OUT_OF_CREDIT = re.compile(r"quota|billing|credit|balance", re.IGNORECASE)
 # Some providers call a rate a quota too, or point to their billing page for a higher one.
-_PASSING = re.compile(r"retry (in|after)|try again|per.?min|rate limit", re.IGNORECASE)
+_PASSING = re.compile(
+    r"retry (in|after)|try again|per.?min|rate limit|has been exhausted .e\.g", re.IGNORECASE
+)
 
 _ROOM = r"(context[ _](length|window|size|limit)|(model|input|prompt|sequence)[ _](token limit|len(gth)?\b))"
 _OVER = r"(exceed|overflow|too (long|large|many)|(longer|greater|larger|more) than)"
@@ -31,6 +33,7 @@ _OVERFLOW = re.compile(
             r"(prompt|input|message) tokens?[^\"]{0,40}exceed|tokens? exceeds? (the )?max",
             r"exceeds? the (available )?context|context overflow|too many (input )?tokens",
             r"token limit exceeded|prompt exceeds max|more than max tokens allowed",
+            r"exceeds? max message tokens",
             r"reduce the length of the (messages|prompt|input)|range of input length",
             r"`inputs` (tokens \+|must have less than)",
             r"(prompt|输入|上下文).{0,12}(超长|过长|超过|超出)",
@@ -38,6 +41,9 @@ _OVERFLOW = re.compile(
     ),
     re.IGNORECASE,
 )
+# No history is short enough for a `max_tokens` that is too much by itself.
+_ANSWER_LIMIT = re.compile(r"max_\w{0,11}tokens\W{0,3}[\d)]* ?(is |cannot be )?(exceed|greater|larger)")
+_PROMPT = re.compile(r"prompt|input|messages|context_length_exceeded", re.IGNORECASE)
 _UNWANTED = re.compile(
     r"extra[ _n]|un(known|recogni[sz]ed|expected|supported)|not (supported|permitted|allowed)", re.IGNORECASE
 )
@@ -126,6 +132,8 @@ def _is_overflow(status: int, words: str) -> bool:
     if status == 429:
         # One request that is more than a whole minute's allowance never passes.
         return "request too large" in words.lower()
+    if _ANSWER_LIMIT.search(words) and not _PROMPT.search(words):
+        return False
     return status == 413 or (status in (400, 422, 500) and bool(_OVERFLOW.search(words)))
 
 

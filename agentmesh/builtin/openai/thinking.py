@@ -7,8 +7,9 @@ from bisect import bisect
 
 import attrs
 
+_NAMES = ("think", "thinking", "thought", "seed:think", "mm:think", "longcat_think", "antthinking")
 _TAGS = {
-    **{f"<{name}>": f"</{name}>" for name in ("think", "thinking", "thought", "seed:think", "mm:think")},
+    **{f"<{name}>": f"</{name}>" for name in _NAMES},
     "[think]": "[/think]",
     "◁think▷": "◁/think▷",
     "<|begin_of_thought|>": "<|end_of_thought|>",

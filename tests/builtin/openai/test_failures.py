@@ -24,6 +24,9 @@ OVERFLOWS = {
     "Kimi": (400, "Your request exceeded model token limit: 262144"),
     "DashScope": (400, "Range of input length should be [1, 30720]"),
     "Z.ai": (400, "Prompt exceeds max length"),
+    "with an image": (400, "Total tokens of image and text exceed max message tokens"),
+    "with the answer": (400, "input length and `max_tokens` exceed context limit: 199000 + 8192 > 200000"),
+    "as a sum": (400, "prompt (3000) plus max_tokens (2000) exceeds the context length"),
     "a gateway": (413, "Request Entity Too Large"),
 }
 
@@ -42,6 +45,9 @@ def test_each_servers_words_for_an_overflow_are_known(status, error):
     [
         (400, "max_tokens is too large: 99999. This model supports at most 16384 completion tokens"),
         (400, "Invalid 'tools[0].function.name': string too long. Expected maximum length 64"),
+        (400, "max_tokens exceeds the maximum of 8192"),
+        (400, "max_tokens=9000 cannot be greater than max_model_len=4096"),
+        (400, "`max_completion_tokens` (9000) is greater than the context length"),
         (400, "temperature exceeds the limit of 2"),
         (400, "The image exceeds the maximum size"),
         (400, "The context of this request violates the content policy"),
@@ -52,6 +58,10 @@ def test_each_servers_words_for_an_overflow_are_known(status, error):
 )
 def test_another_error_is_no_overflow(status, error):
     assert not isinstance(failure(status, body_of(error)), Overflow)
+
+
+def test_a_rate_that_only_hints_at_a_quota_is_waited_out():
+    assert isinstance(failure(429, body_of("Resource has been exhausted (e.g. check quota).")), TryLater)
 
 
 @pytest.mark.parametrize(

@@ -59,6 +59,8 @@ def a_proxy(value: str | None) -> str | None:
         parts = urlsplit(value if isinstance(value, str) and value.isprintable() else "")
         # Desktops write "socks://", which neither httpx nor websockets knows.
         scheme = "socks5" if parts.scheme == "socks" else parts.scheme
+        if "@" in parts.path + parts.query + parts.fragment:
+            raise ValueError  # A mark in the password has ended the host, and the user would be taken for it.
         if scheme in _SCHEMES and parts.hostname and parts.port != 0 and " " not in parts.hostname:
             parts.hostname.encode("idna")
             register_secret(unquote(parts.password or ""))

@@ -5,6 +5,7 @@ import pytest
 
 from agentmesh.connector import ConnectorError, Unavailable
 from agentmesh.kit.http import open_client, proxy_for, reaching
+from agentmesh.kit.proxies import a_proxy
 from tests.kit.socks import socks_proxy
 from tests.testing.endpoint import endpoint
 
@@ -120,3 +121,9 @@ async def test_a_certificate_file_that_cannot_be_read_is_named(monkeypatch, tmp_
     with pytest.raises(ConnectorError, match=r"gone\.pem can't be read .* Set SSL_CERT_FILE"):
         async with open_client("https://model.test"):
             pass
+
+
+@pytest.mark.parametrize("password", ["123/x", "?x", "80#x"])
+def test_a_password_that_is_not_escaped_never_makes_the_user_the_host(password):
+    with pytest.raises(ValueError, match="expected a URL"):
+        a_proxy(f"http://ann:{password}@127.0.0.1:1")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import anyio
 import attrs
 
 from agentmesh.channels.commands import chains_for, run_command
@@ -16,6 +17,16 @@ from agentmesh.routing.addressing import Command
 from agentmesh.routing.directory import ChannelCard
 
 TOO_LATE = "That question is closed, so this was not passed on."
+
+_TIME_TO_START_AGAIN = 5.0
+
+
+async def is_withdrawn(client: DoorClient, chain: str, question: str) -> bool:
+    """After a correction. A turn that starts again withdraws its question; one that takes it in waits on."""
+    with anyio.move_on_after(_TIME_TO_START_AGAIN) as wait:
+        while any(other.id == question for other in await client.questions(chain)):
+            await anyio.sleep(0.1)
+    return not wait.cancelled_caught
 
 
 @attrs.frozen

@@ -19,9 +19,7 @@ from agentmesh.result import Message, Result
 from agentmesh.routing.addressing import Command, parse_command
 from agentmesh.routing.questions import chosen
 from agentmesh.serve.acp.view import COMMANDS, View
-from agentmesh.serve.seat import TOO_LATE, Pause, Seat
-
-_TIME_TO_START_AGAIN = 5.0
+from agentmesh.serve.seat import TOO_LATE, Pause, Seat, is_withdrawn
 
 
 class _Paused(Exception):
@@ -78,13 +76,9 @@ class Prompt:
         if command.name == "stop":
             await self._seat.drop_pauses(*chains)
         pause = await self._seat.oldest_pause()
-        if command.name == "steer" and command.argument and pause and pause.question.chain in chains:
-            # A turn that starts again withdraws its question. One that takes the correction in still waits.
-            with anyio.move_on_after(_TIME_TO_START_AGAIN) as wait:
-                while await self._is_open(pause.question):
-                    await anyio.sleep(0.1)
-            if not wait.cancelled_caught:
-                return await self._take_up(pause)
+        is_steered = command.name == "steer" and command.argument and pause and pause.question.chain in chains
+        if is_steered and pause and await is_withdrawn(self._client, pause.question.chain, pause.question.id):
+            return await self._take_up(pause)
         return None
 
     async def _begin(self, text: str, files: Sequence[Attachment]) -> Result:

@@ -24,7 +24,7 @@ from agentmesh.serve.openai.places import Place, Places
 from agentmesh.serve.openai.request import ChatRequest, Line
 from agentmesh.serve.openai.retries import Tries
 from agentmesh.serve.openai.view import View
-from agentmesh.serve.seat import TOO_LATE
+from agentmesh.serve.seat import TOO_LATE, is_withdrawn
 
 _TIME_TO_TIDY_UP = 5.0
 _NOT_AGAIN = "This is an automatic retry, and the work of the first try was stopped. It is not run again."
@@ -177,7 +177,8 @@ class Exchange:
         answer = await run_command(services, command, origin, inbox.card, chains) or ""
         # Markdown would join its lines, and obey what it quotes.
         await self._view.say(fenced(answer) if "\n" in answer else printable(answer))
-        if place.chain in chains:
+        if place.chain and place.awaited and place.chain in chains:
+            await is_withdrawn(self._client, place.chain, place.awaited)
             self._running = place.chain
         elif not answer:
             await self._view.say("Stopped.")

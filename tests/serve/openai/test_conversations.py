@@ -4,6 +4,7 @@ import anyio
 import pytest
 
 from tests.serve.openai.rig import TOKENS, piece, remember, user
+from tests.waiting import until
 
 pytestmark = pytest.mark.anyio
 
@@ -110,3 +111,17 @@ async def test_a_hang_up_stops_the_chain_and_keeps_the_session(rig, kept):
         await stopped.wait()
         assert (await rig.mesh.result(rig.turns[-1].chain)).reason == "cancelled"
         assert await rig.say([*chat, user("long"), *kept], "next") == "one long next"
+
+
+async def test_stopping_the_node_stops_the_chain_of_an_open_request(rig):
+    async def hang(turn):
+        await anyio.sleep_forever()
+
+    async with rig.running(hang):
+        stream = await rig.create("work", stream=True)
+        await until(lambda: rig.turns)
+        # The rig closes its client before its mesh, which would be a hang-up.
+        rig.sdk.close = anyio.lowlevel.checkpoint
+    await stream.close()
+    async with rig.running():
+        assert (await rig.mesh.result(rig.turns[0].chain)).reason == "cancelled"

@@ -74,3 +74,13 @@ async def test_continue_goes_on_from_a_limit(rig):
         assert await rig.say(chat, "/continue", stream=True) == "finished"
         assert "nothing to continue" in await rig.say(chat, "/continue")
     assert len(rig.turns) == 3
+
+
+async def test_steer_corrects_work_that_waits_for_an_answer(rig):
+    async def handler(turn):
+        return "corrected" if turn.corrections else await ask_colour(turn)
+
+    chat = []
+    async with rig.running(handler):
+        await rig.say(chat, "paint")
+        assert await rig.say(chat, "/steer don't") == "The correction goes to the running work.\n\ncorrected"

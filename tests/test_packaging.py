@@ -18,9 +18,15 @@ LOAD_ENTRY_POINTS = """
 import sys
 from importlib.metadata import distribution
 
+from agentmesh import ConfigError
+
 for entry in distribution("agentmesh").entry_points.select(group="agentmesh.connectors"):
-    assert sys.modules[entry.load().__module__].__file__.startswith(sys.prefix)
-    print(entry.name)
+    try:
+        assert sys.modules[entry.load().__module__].__file__.startswith(sys.prefix)
+        print(entry.name)
+    except ConfigError as error:
+        assert "the extra `a2a`" in str(error)
+        print(f"{entry.name}[a2a]")
 """
 
 
@@ -81,3 +87,4 @@ def test_an_installed_mesh_answers(source, wheel, repository, tmp_path):
 
     connectors = run(scripts / "python", "-c", LOAD_ENTRY_POINTS, cwd=home, env=env).split()
     assert {"python", "openclaw", "hermes-acp", "telegram"} <= set(connectors)
+    assert {name for name in connectors if "[" in name} == {"a2a[a2a]", "a2a-server[a2a]"}

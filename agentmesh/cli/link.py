@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-import attrs
 import typer
 
 from agentmesh.cli import options, output
 from agentmesh.errors import UsageError
-from agentmesh.link import CannotLink, Plan
+
+if TYPE_CHECKING:
+    from agentmesh.link import Plan
 
 
 async def link(
@@ -34,6 +35,8 @@ async def link(
 
     Prints what to merge into the host's configuration, which holds the agent's token.
     """
+    import attrs
+
     from agentmesh.link.offer import plan_for
 
     if apply and by_hand:
@@ -55,6 +58,7 @@ async def link(
 
 def _install(plan: Plan) -> bool:
     """Whether anything changed."""
+    from agentmesh.link import CannotLink
     from agentmesh.link.install import CannotEdit, install
 
     try:

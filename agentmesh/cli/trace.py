@@ -6,12 +6,10 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated
 
-import attrs
 import typer
 
 from agentmesh.cli import chains, options, output, reach
 from agentmesh.errors import UsageError
-from agentmesh.usage import Usage
 
 if TYPE_CHECKING:
     from agentmesh.control.trace import Branch, Trace
@@ -48,7 +46,8 @@ async def trace(
 def _show_tree(found: Trace) -> None:
     output.say("Chain ", (found.chain, "bold"), f", begun {output.clock(found.began)}")
     # Where no agent reports any, "unknown" on every line would say nothing.
-    has_usage = attrs.evolve(found.usage, unknown_turns=0) != Usage()
+    usage = found.usage
+    has_usage = any(figure is not None for figure in (usage.input_tokens, usage.output_tokens, usage.cost))
     for guide, branch in zip(_guides(found.branches), found.branches, strict=True):
         route = f"{output.one_line(branch.sender, 80)} → {output.one_line(branch.recipient, 80) or 'origin'}"
         outcome = _outcome(branch)

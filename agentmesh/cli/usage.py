@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agentmesh.cli import options, output, reach
-from agentmesh.usage import cost_text
 
 if TYPE_CHECKING:
     from agentmesh.spending.tally import Tally
@@ -56,6 +55,8 @@ async def usage(
 
 
 def _cells(tally: Tally) -> list[output.Part]:
+    from agentmesh.usage import cost_text
+
     usage = tally.usage
     counts = (tally.turns, usage.input_tokens, usage.output_tokens, usage.cached_tokens)
     cells = [None if count is None else f"{count:,}" for count in counts]

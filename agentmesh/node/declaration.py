@@ -63,6 +63,9 @@ def agent_card(agent: AgentEntry, mesh: MeshSettings) -> AgentCard:
         briefing=options.briefing or ("task" if agent.type in _OUTSIDERS else "full"),
         handover=options.handover,
         hear_failures=agent.type not in _PROGRAMS if options.hear_failures is None else options.hear_failures,
+        forgets=agent.type == "command"
+        or options.mode == "run"
+        or bool(options.idle_reset or options.topic_reset),
         fallback=options.fallback,
         question_timeout=options.question_timeout or mesh.question_timeout,
         budget=Budget.of(mesh.max_tokens, mesh.max_cost),

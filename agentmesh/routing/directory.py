@@ -42,6 +42,8 @@ class AgentCard:
     briefing: Literal["full", "task"] = "full"
     handover: Literal["mention", "tools"] = "mention"
     hear_failures: bool = False
+    #: Whether a turn may come without what the session's earlier turns were told.
+    forgets: bool = False
     fallback: tuple[str, ...] = ()
     question_timeout: float = 3600.0
     #: For a chain that it works in, and for its own last 24 hours.

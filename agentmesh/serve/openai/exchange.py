@@ -134,9 +134,7 @@ class Exchange:
 
     async def _begin(self) -> None:
         request, message = self._request, self._message()
-        unheard, context = request.lines[self._heard : request.unanswered], []
-        if request.instructions and digest(request.instructions) != self._place.instructions:
-            context += ["[The user's instructions for this conversation:]", request.instructions]
+        unheard, context = request.lines[self._heard : request.unanswered], self._instructions()
         if unheard:
             context += ["[Context only. Said in this conversation before that message:]"]
             context += [
@@ -150,6 +148,17 @@ class Exchange:
         )
         self._place = Place(thread=self._place.thread, instructions=digest(request.instructions), chain=chain)
         self._running = chain
+
+    def _instructions(self) -> list[str]:
+        """Nothing if the session surely has them. They may be long, so they don't go with every message."""
+        given, told = self._request.instructions, self._place.instructions
+        if not given:
+            return (
+                [] if told in ("", digest(given)) else ["[The user's earlier instructions no longer hold.]"]
+            )
+        if told == digest(given) and not self._client.directory.find(self._request.model).forgets:
+            return []
+        return ["[The user's instructions for this conversation:]", given]
 
     async def _answer(self, awaited: str) -> None:
         message, chain, approvals = self._message(), self._place.chain, self._door.approvals
@@ -173,6 +182,8 @@ class Exchange:
             self._running = await self._client.resume(place.stopped)
             self._place = attrs.evolve(place, stopped=None, chain=self._running)
             return
+        if command.name == "new":
+            self._place = attrs.evolve(place, instructions="")
         chains = await chains_for(services, command, origin, None)
         answer = await run_command(services, command, origin, inbox.card, chains) or ""
         # Markdown would join its lines, and obey what it quotes.

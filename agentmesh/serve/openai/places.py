@@ -22,7 +22,7 @@ class Place:
 
     #: Makes its sessions its own.
     thread: str = attrs.Factory(lambda: secrets.token_hex(8))
-    #: The digest of those that the agent was last given.
+    #: The digest of those that the agent was last given, if that is known.
     instructions: str = ""
     #: Its last chain, if a limit stopped it.
     stopped: str | None = None

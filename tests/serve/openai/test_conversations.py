@@ -73,6 +73,31 @@ async def test_instructions_are_told_when_they_change_and_keep_the_session(rig):
     assert [turn.text.rpartition("> ")[2] for turn in rig.turns] == ["It is Monday.", "two", "It is Tuesday."]
 
 
+async def test_instructions_are_told_again_after_new_and_their_end_is_told_once(rig):
+    chat = [{"role": "system", "content": "Be brief."}]
+    async with rig.running():
+        for text in ("one", "/new", "two"):
+            await rig.say(chat, text)
+        del chat[0]
+        await rig.say(chat, "three")
+        assert await rig.say(chat, "four") == "two three four"
+    assert [turn.text.rpartition("> ")[2] for turn in rig.turns] == [
+        "Be brief.",
+        "Be brief.",
+        "[The user's earlier instructions no longer hold.]",
+        "four",
+    ]
+
+
+@pytest.mark.parametrize("keys", [{"mode": "run"}, {"idle_reset": "1h"}, {"topic_reset": True}], ids=str)
+async def test_an_agent_that_may_start_afresh_gets_the_instructions_each_time(rig, keys):
+    chat = [{"role": "system", "content": "Be brief."}]
+    async with rig.running(agent=keys):
+        await rig.say(chat, "one")
+        await rig.say(chat, "two")
+    assert [turn.text.rpartition("> ")[2] for turn in rig.turns] == ["Be brief.", "Be brief."]
+
+
 async def test_a_side_request_leaves_the_session_alone_and_can_ask_nobody(rig):
     async def handler(turn):
         if turn.text.startswith("###"):

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import Any
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
 
 import msgspec
 import pydantic
@@ -16,6 +17,7 @@ from agentmesh.errors import UsageError
 
 _FENCED = re.compile(r"^ {0,3}```[ \w]*+\r?\n(.*?)^ {0,3}```", re.MULTILINE | re.DOTALL)
 _OPENING = re.compile(r"[\[{]")
+_ANY_JSON = msgspec.json.Decoder(msgspec.Raw)
 # Each try may read the rest of the text.
 _MOST_TRIES = 20
 _LONGEST_QUOTATION = 20_000
@@ -34,10 +36,10 @@ class Shape:
 
     def __init__(self, output: Any) -> None:
         try:
-            self._decoder = msgspec.json.Decoder(output, dec_hook=_by_pydantic)
-            self._schema = json.dumps(msgspec.json.schema(output, schema_hook=_schema_of), ensure_ascii=False)
+            self._decode, schema = _reader_of(output)
         except (TypeError, NameError, pydantic.PydanticUserError) as error:
             raise UsageError(f"output: {output!r:.80} is not a type that JSON can hold: {error}") from None
+        self._schema = json.dumps(schema, ensure_ascii=False)
 
     def request(self, text: str) -> str:
         if not isinstance(text, str):
@@ -55,8 +57,8 @@ class Shape:
         errors = []
         for candidate in islice(_candidates(reply), _MOST_TRIES):
             try:
-                return self._decoder.decode(candidate.encode(errors="replace"))
-            except msgspec.ValidationError as error:
+                return self._decode(candidate.encode(errors="replace"))
+            except (msgspec.ValidationError, pydantic.ValidationError) as error:
                 errors.append((len(candidate), str(error)))
             except (msgspec.DecodeError, RecursionError):
                 continue
@@ -83,10 +85,36 @@ def _candidates(reply: str) -> Iterator[str]:
     yield from sorted(found, key=len, reverse=True)
 
 
+def _reader_of(output: Any) -> tuple[Callable[[bytes], Any], dict[str, Any]]:
+    """The decoder and the schema. Only msgspec knows attrs, and only pydantic all of its own types."""
+    if _needs_pydantic(output):
+        adapter = pydantic.TypeAdapter(output)
+        return lambda data: adapter.validate_json(bytes(_ANY_JSON.decode(data))), adapter.json_schema()
+    definitions: dict[str, Any] = {}
+
+    def schema_of(cls: type) -> dict[str, Any]:
+        # A model's references begin at the root of the whole schema.
+        part = pydantic.TypeAdapter(cls).json_schema()
+        definitions.update(part.pop("$defs", {}))
+        return part
+
+    decoder = msgspec.json.Decoder(output, dec_hook=_by_pydantic)
+    schema = msgspec.json.schema(output, schema_hook=schema_of)
+    if definitions:
+        schema["$defs"] = definitions | schema.get("$defs", {})
+    return decoder.decode, schema
+
+
+def _needs_pydantic(output: Any) -> bool:
+    """msgspec would skip a pydantic dataclass's checks, and can't choose among models."""
+    members = get_args(output)
+    models = [member for member in members if hasattr(member, "__pydantic_validator__")]
+    if models and get_origin(output) in (Union, UnionType) and len(set(members) - {type(None)}) > 1:
+        return True
+    is_dataclass = isinstance(output, type) and pydantic.dataclasses.is_pydantic_dataclass(output)
+    return is_dataclass or any(map(_needs_pydantic, members))
+
+
 def _by_pydantic(cls: type, value: Any) -> Any:
     """For what msgspec doesn't know, such as pydantic's models."""
     return pydantic.TypeAdapter(cls).validate_json(msgspec.json.encode(value))
-
-
-def _schema_of(cls: type) -> dict[str, Any]:
-    return pydantic.TypeAdapter(cls).json_schema()

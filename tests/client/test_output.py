@@ -4,6 +4,7 @@ import dataclasses
 import datetime
 import enum
 import json
+import re
 from typing import Literal, TypedDict
 
 import attrs
@@ -35,6 +36,12 @@ class Modelled(pydantic.BaseModel):
     count: int = pydantic.Field(default=0, ge=0)
 
 
+@pydantic.dataclasses.dataclass
+class Checked:
+    name: str
+    count: int = pydantic.Field(default=0, ge=0)
+
+
 class Typed(TypedDict):
     name: str
     count: int
@@ -60,7 +67,7 @@ class Mixed:
 FITS = '{"name": "@beta 春", "count": 2}'
 
 
-@pytest.mark.parametrize("cls", [Plain, Attributed, Modelled, Typed])
+@pytest.mark.parametrize("cls", [Plain, Attributed, Modelled, Checked, Typed])
 @pytest.mark.parametrize("wording", ["{}", "```json\n{}\n```"])
 async def test_each_kind_of_class_comes_back_parsed_and_wakes_nobody(mesh, cls, wording):
     turns = script(mesh, "alpha", wording.format(FITS))
@@ -90,6 +97,8 @@ def test_the_value_is_found_among_words(reply):
     ("output", "reply", "value"),
     [
         (list[Plain], '[{"name": "a"}]', [Plain("a")]),
+        (Nested | Modelled, 'It is {"name": "a"}', Modelled(name="a")),
+        (list[Nested | Modelled | str], '[{"name": "a"}, "b"]', [Modelled(name="a"), "b"]),
         (bool, "false", False),
         (int | None, "```json\nnull\n```", None),
         (Nested, '{"inner": [], "day": "2026-01-02"}', Nested(inner=[], day=datetime.date(2026, 1, 2))),
@@ -112,14 +121,23 @@ def test_types_nest_and_mix(output, reply, value):
         (Attributed, '{"name": "a", "count": -1}', "must be >= 0"),
         (Modelled, '{"name": "a", "count": -1}', "greater than or equal to 0"),
         (Plain, '{"items": [{"name": "part of a value that was cut off"}, ', "no valid JSON|missing"),
+        (list[Checked], '[{"name": "a", "count": -1}]', "greater than or equal to 0"),
+        (Checked, "No.", "no valid JSON"),
         (Plain, "", "no valid JSON"),
         (list, "[" * 100_000, "no valid JSON"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_misfit_says_why(output, reply, cause):
     with pytest.raises(Misfit, match=cause):
         Shape(output).parse(reply)
+
+
+@pytest.mark.parametrize("output", [Nested, list[Nested], tuple[Attributed, Nested]], ids=range(3))
+def test_the_schema_defines_what_it_refers_to(output):
+    text = Shape(output).request("").split("```")[1].removeprefix("json")
+    assert "Modelled" in (named := set(re.findall(r'"#/\$defs/(\w+)"', text)))
+    assert named <= set(json.loads(text)["$defs"])
 
 
 async def test_a_reply_that_doesnt_fit_is_sent_back_once_with_the_error(mesh):

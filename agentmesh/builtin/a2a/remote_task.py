@@ -28,12 +28,15 @@ class RemoteTask:
         self.task = Task()
         #: The question that has just been answered, which the next snapshots may still show.
         self.answered: str | None = None
+        #: Each artifact's text. Joining its parts anew for each piece of a stream would take quadratic time.
+        self._texts: list[str] = []
 
     def take(self, event: StreamResponse) -> None:
         task = self.task
         match event.WhichOneof("payload"):
             case "task":
                 task.CopyFrom(event.task)
+                self._texts = [_text(artifact.parts, "") for artifact in task.artifacts]
             case "message":
                 task.context_id = event.message.context_id or task.context_id
                 task.status.state = TaskState.TASK_STATE_COMPLETED
@@ -46,14 +49,17 @@ class RemoteTask:
                 self._take_artifact(event.artifact_update)
 
     def _take_artifact(self, update: TaskArtifactUpdateEvent) -> None:
-        id = update.artifact.artifact_id
-        known = next((artifact for artifact in self.task.artifacts if artifact.artifact_id == id), None)
-        if known is None:
-            self.task.artifacts.append(update.artifact)
+        artifacts, new, text = self.task.artifacts, update.artifact, _text(update.artifact.parts, "")
+        at = next((at for at, known in enumerate(artifacts) if known.artifact_id == new.artifact_id), None)
+        if at is None:
+            artifacts.append(new)
+            self._texts.append(text)
         elif update.append:
-            known.parts.extend(update.artifact.parts)
+            artifacts[at].parts.extend(new.parts)
+            self._texts[at] += text
         else:
-            known.CopyFrom(update.artifact)
+            artifacts[at].CopyFrom(new)
+            self._texts[at] = text
 
     @property
     def asks(self) -> bool:
@@ -89,7 +95,7 @@ class RemoteTask:
 
     @property
     def draft(self) -> str:
-        return "\n\n".join(filter(None, (_text(artifact.parts, "") for artifact in self.task.artifacts)))
+        return "\n\n".join(filter(None, self._texts))
 
     async def reply(self, fetch: Callable[[str], Awaitable[bytes]]) -> Reply:
         """For a task that is complete or asks. Raises the failure of any other."""

@@ -36,6 +36,8 @@ from agentmesh.serve import access, listener
 
 #: The largest file, in base64, with room for the rest.
 MAX_BODY_BYTES = 72 * 2**20
+# Parsing holds up the whole node, for a time that grows with the number of values, however small.
+_MOST_VALUES = 100_000
 _LONGEST_SILENCE = 30.0
 _TIME_FOR_A_BODY = 600.0
 
@@ -136,6 +138,10 @@ class ApiChannel(ChannelConnector, UsesClient):
                 raise access.unauthorized("This needs one of the channel's `tokens`, as a bearer token.")
             with anyio.fail_after(_TIME_FOR_A_BODY):
                 unread = [await access.read_body(request, MAX_BODY_BYTES if people else 0)]
+            if _has_too_many_values(unread[0]):
+                raise HTTPException(
+                    413, f"A request can hold {_MOST_VALUES:,} JSON values. Send large data as a file."
+                )
         except ClientDisconnect:
             return
         except (HTTPException, TimeoutError) as error:
@@ -151,6 +157,14 @@ class ApiChannel(ChannelConnector, UsesClient):
             return {"type": "http.request", "body": unread.pop()} if unread else await receive()
 
         await app(scope, replay, send)
+
+
+def _has_too_many_values(body: bytes) -> bool:
+    """Counts, without parsing, the commas and opening brackets that are outside strings."""
+    plain = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    # A value and its key have four quotation marks at most. What is left unsplit counts as outside.
+    outside = b"".join(plain.split(b'"', 4 * _MOST_VALUES)[::2])
+    return sum(map(outside.count, b",[{")) > _MOST_VALUES
 
 
 async def _promptly(receive: Receive) -> Message:

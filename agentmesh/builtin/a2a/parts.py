@@ -17,6 +17,10 @@ from agentmesh.kit.downloads import LeftOut
 from agentmesh.kit.filenames import bare
 
 _DATA_FILE = "data.json"
+# Converting is slow, and is done for each read of a task.
+_LARGEST_DATA = 32 * 2**10
+# About 20 levels of JSON. Protobuf can't copy a message that is 100 deep, and a level takes up to three.
+_DEEPEST_DATA = 40
 _LINK_TYPE = "text/uri-list"
 
 
@@ -62,10 +66,12 @@ def of_message(text: str, files: Sequence[Attachment]) -> list[Part]:
 def of_file(file: Attachment) -> Part:
     """Its bytes, unless it stands for structured data or for a link."""
     name = bare(file.name)
-    if name == _DATA_FILE:
+    if name == _DATA_FILE and len(file.data) <= _LARGEST_DATA:
         with suppress(ValueError, ParseError, OverflowError, RecursionError):
             value = json.loads(file.data)
-            part: Part = ParseDict({"data": value, "mediaType": "application/json"}, Part())
+            part: Part = ParseDict(
+                {"data": value, "mediaType": "application/json"}, Part(), max_recursion_depth=_DEEPEST_DATA
+            )
             # Its numbers are doubles, which would spoil a long id.
             if MessageToDict(part.data) == value:
                 return part

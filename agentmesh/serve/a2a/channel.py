@@ -121,7 +121,9 @@ class A2AServer(ApiChannel):
 
     def is_open_to_all(self, request: Request) -> bool:
         return (
-            self.public_cards and request.method in ("GET", "HEAD") and request.url.path.endswith(CARD_PATH)
+            self.public_cards
+            and request.method in ("GET", "HEAD")
+            and request.scope["path"].endswith(CARD_PATH)
         )
 
     def _card(self, agent: directory.AgentCard, own_version: str) -> AgentCard:

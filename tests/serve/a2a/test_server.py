@@ -188,6 +188,15 @@ async def test_files_and_data_go_both_ways(mesh, turns):
     assert long_id.raw == b'{"id": 12345678901234567891}'
 
 
+async def test_data_that_is_large_or_deep_goes_as_a_file(mesh, turns):
+    server = serve(mesh)
+    files = [b"[%s0]" % (b"0," * 20_000), *(b'{"a":' * depth + b"1" + b"}" * depth for depth in (33, 40, 15))]
+    async with mesh, partner(server, "desk") as acme:
+        task = await acme.send(*(Part(raw=data, filename="data.json") for data in files))
+    *raw, shallow = (artifact.parts[0] for artifact in task.artifacts[1:])
+    assert [part.raw for part in raw] == files[:3] and shallow.HasField("data")
+
+
 async def test_a_file_by_url_comes_only_from_where_the_owner_allows(mesh, turns):
     asked = []
 
@@ -281,6 +290,8 @@ async def test_bad_requests_get_the_protocols_errors(mesh, turns, caplog):
         assert code(await post(url, json=call, headers={"Content-Type": "text/plain"})) == (200, -32005)
         assert code(await post(url, json=call, headers={"A2A-Version": "7.0"})) == (200, -32009)
         assert code(await post(url, json=call, headers={"Authorization": "Bearer no"})) == (401, -32600)
+        crumbs = {"message": call["params"]["message"] | {"parts": [{"text": "a"}] * 60_000}}
+        assert code(await post(url, json=call | {"params": crumbs})) == (413, -32600)
         hidden, unknown = [await post(f"{server.url}/agents/{name}", json=call) for name in ("vault", "who")]
         assert (code(hidden), hidden.text) == ((404, -32600), unknown.text)
         for fields in ({"context_id": "x" * 2000}, {"metadata": {"agentmesh": {"hopsLeft": "many"}}}):
@@ -322,6 +333,7 @@ async def test_a_card_says_where_to_call(mesh, turns, public, status):
         url = f"{server.url}/agents/desk/.well-known/agent-card.json"
         server.public_url = "https://mesh.example/a2a/"
         assert (await http.get(url)).status_code == status
+        assert (await http.get(url, headers={"Host": "[broken"})).status_code == status
         card = (await http.get(url, headers={"Authorization": "Bearer acme-secret"})).json()
     assert (card["name"], card["description"]) == ("desk", "Answers partners")
     assert [way["url"] for way in card["supportedInterfaces"]] == ["https://mesh.example/a2a/agents/desk"]

@@ -55,6 +55,9 @@ async def test_bad_requests_get_openais_errors(rig, monkeypatch):
         (body(model="echo"), 404, "no model 'echo'"),
         (body(model="\ud83d"), 404, "no model"),
         (body("x" * (4 * 2**20 + 1), stream=True), 413, "longer than 4 MiB"),
+        (body(tools=[0] * 100_000), 413, "100,000 JSON values"),
+        (body("a\\", tools=[""] * 300_000), 413, "100,000 JSON values"),
+        (body('",[{\\' * 150_000, n=2), 400, "`n` must be 1"),
         (" " * 20 * 2**20, 413, "can hold 5 MiB"),
     ]
     async with rig.running(may_call=["worker"]):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 from contextlib import suppress
 
 import anyio
@@ -89,7 +90,6 @@ class Exchange:
             self._is_put_off = False
             with anyio.CancelScope(shield=True):
                 await self._begin()
-                await self._tries.note_start(self._place)
             result = await self._follow(is_retry=False)
         # If it is gone, another request has gone on from the part of this answer that it had.
         if await places.take(request.keys[-1], self._place.thread):
@@ -143,11 +143,15 @@ class Exchange:
             ]
         older = [file for line in unheard for file in line.files]
         files = [*older[max(0, len(older) + len(message.attachments) - MAX_FILES) :], *message.attachments]
-        chain = await self._door.inbox.begin(
-            attrs.evolve(message, quoted="\n".join(context), attachments=files)
+        message = attrs.evolve(
+            message, quoted="\n".join(context), attachments=files, id=secrets.token_hex(16)
         )
-        self._place = Place(thread=self._place.thread, instructions=digest(request.instructions), chain=chain)
-        self._running = chain
+        chain = self._door.inbox.chain_of(message)
+        place = Place(thread=self._place.thread, instructions=digest(request.instructions), chain=chain)
+        # First, since the message may be stored although storing it fails.
+        await self._tries.note_start(place)
+        await self._door.inbox.begin(message)
+        self._place, self._running = place, chain
 
     def _instructions(self) -> list[str]:
         """Nothing if the session surely has them. They may be long, so they don't go with every message."""

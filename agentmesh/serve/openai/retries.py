@@ -19,7 +19,7 @@ _LONGEST_PAUSE = 120.0
 class _Try:
     """The latest try of a request."""
 
-    #: With the chain that it set going, if any.
+    #: With the chain that it set going or meant to, if any.
     place: Place | None = None
     ended: float | None = None
 
@@ -28,6 +28,7 @@ class Tries:
     """Those of one request. ``count`` is the header in which OpenAI's SDKs number them from 0."""
 
     def __init__(self, client: DoorClient, request: ChatRequest, count: str | None) -> None:
+        self._client = client
         self._table = client.records("openai-try", _Try)
         self._key = digest(request.keys[-1], request.instructions)
         self._count = count
@@ -36,13 +37,15 @@ class Tries:
     async def earlier(self) -> Place | None:
         """If this is a retry: where an earlier try set a chain going."""
         last = None if self._count in (None, "0") else await self._table.get(self._key)
-        if last and (last.ended is None or time.time() - last.ended < _LONGEST_PAUSE):
+        if last is None or (last.ended and time.time() - last.ended > _LONGEST_PAUSE):
+            return None
+        if last.place and last.place.chain and await self._client.state_of(last.place.chain):
             self._place = last.place
         return self._place
 
     async def note_start(self, place: Place) -> None:
-        self._place = place
-        if self._count is not None:
+        if self._count is not None and place != self._place:
+            self._place = place
             await self._table.put(self._key, _Try(place))
 
     async def note_end(self) -> None:

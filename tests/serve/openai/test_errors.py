@@ -6,6 +6,7 @@ import anyio
 import openai
 import pytest
 
+from agentmesh import BusError
 from agentmesh.channels import inbox
 from agentmesh.serve import api_channel, listener
 from agentmesh.serve.openai import OpenAIServer
@@ -126,6 +127,22 @@ async def test_a_retry_gets_the_answer_that_was_lost(rig):
         assert await rig.say(chat, "one", **retry(1)) == "one"
         assert await rig.say(chat, "two") == "one two"
     assert len(rig.turns) == 2
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+async def test_a_retry_after_an_outage_runs_the_message_once(rig, monkeypatch, is_stored):
+    begin = inbox.ChannelInbox.begin
+
+    async def unconfirmed(self, message):
+        monkeypatch.setattr(inbox.ChannelInbox, "begin", begin)
+        if is_stored:
+            await begin(self, message)
+        raise BusError("NATS did not answer.")
+
+    monkeypatch.setattr(inbox.ChannelInbox, "begin", unconfirmed)
+    async with rig.running():
+        assert await rig.say([], "one") == "one"
+    assert len(rig.turns) == 1
 
 
 @pytest.mark.parametrize("text", [HEAD, HEAD + "Content-Length: 9\r\n\r\n{"], ids=["headers", "body"])

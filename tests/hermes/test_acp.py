@@ -176,7 +176,10 @@ async def test_a_call_and_an_approval_outlast_hermess_own_limits(model, tmp_path
         await talk.answer("do-run<rm -rf litter>", on_approval=slowly)
         await talk.answer(f"do-write<{note}>", on_approval=slowly)
     assert (litter.exists(), note.exists()) == (False, True)
-    assert asked == [("run a command marked as recursive delete", 3600), ("edit files", 3600)]
+    assert asked == [
+        ("run a command marked as recursive delete", 3600),
+        ("edit files in its workspace", 3600),
+    ]
 
 
 @pytest.mark.parametrize(

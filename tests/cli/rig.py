@@ -12,7 +12,8 @@ from pathlib import Path
 from tests.waiting import until_blocking
 
 COMMAND = [sys.executable, "-m", "agentmesh"]
-PATIENCE = 90
+# A first turn of OpenClaw takes a minute and more beside other lanes.
+PATIENCE = 240
 # A user's Python buffers its output and keeps its bytecode.
 _PYTHON_SETTINGS = ("PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE")
 

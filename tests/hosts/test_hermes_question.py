@@ -59,6 +59,9 @@ def test_the_answer_given_after_a_kill_completes_the_chain_and_starts_no_other(t
     def said(words):
         return [post for post in chat.answers if words in post.text]
 
+    def is_delivered():
+        return not next(one for one in rig.json("status")["connectors"] if one["name"] == "bot")["waiting"]
+
     with ExitStack() as stack:
         portal = stack.enter_context(start_blocking_portal())
         telegram = stack.enter_context(portal.wrap_async_context_manager(FakeTelegram().serving()))
@@ -76,6 +79,8 @@ def test_the_answer_given_after_a_kill_completes_the_chain_and_starts_no_other(t
         with rig.up() as up:
             portal.call(chat.say, ANN, "The shed needs paint")
             until_blocking(lambda: said(QUESTION), PATIENCE)
+            # A message whose delivery is not on record yet is rightly sent again.
+            until_blocking(is_delivered, PATIENCE)
             up.process.kill()
             up.process.wait()
         portal.call(chat.say, ANN, "teal")

@@ -82,6 +82,8 @@ class Oversight:
     async def _check(self) -> None:
         """The signal of a stop, a correction or a wait's end can get lost. The chain's record can't."""
         for turn in [turn for turn in self.turns() if time.time() - turn.began > 1]:
+            if turn.ended:
+                continue
             waits = list(turn.outside_waits)
             entry, _ = await self._bus.chains.head(turn.message.chain)
             if turn.ended:

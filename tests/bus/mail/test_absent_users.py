@@ -63,14 +63,18 @@ async def cost_of_a_visitor(mesh, absent):
             return len(reader._bells._parked) == absent and not reader._locks
 
         await until(all_wait)
-        with requests_of(mesh) as requests:
-            async with visit(channel, "visitor") as socket:
-                await say(socket, "hello")
-                assert await heard(socket) == "hello"
-            await until(all_wait)
+        costs = []
+        for visitor in range(4):
+            with requests_of(mesh) as requests:
+                async with visit(channel, f"visitor{visitor}") as socket:
+                    await say(socket, "hello")
+                    assert await heard(socket) == "hello"
+                await until(all_wait)
+            costs.append(len(requests))
         async with visit(channel, "user7") as socket:
             assert await heard(socket) == "at last"
-    return len(requests)
+    # A node's chores come by the clock, and fall into some of the visits.
+    return min(costs)
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 // Turns a late answer into a turn of the session that asked.
 
+import { randomUUID } from "node:crypto";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 
@@ -22,10 +23,12 @@ export function answerTaker(api, channel, account, signal) {
   async function handOver(frame, { isNew }) {
     const isKnown = isSessionKey(frame.session);
     const sessionKey = isKnown ? frame.session : inbox(channel, account);
-    const idempotencyKey = `${channel}-${frame.id}`;
+    const key = `${channel}-${frame.id}`;
     for (let attempt = 1; attempt <= ATTEMPTS && !signal.aborted; attempt++) {
       try {
-        if ((isNew && attempt === 1) || !(await hasMessage(api, sessionKey, idempotencyKey))) {
+        if ((isNew && attempt === 1) || !(await hasMessage(api, sessionKey, key))) {
+          // OpenClaw refuses for good the key of a turn that was still waiting when the gateway stopped.
+          const idempotencyKey = attempt === 1 ? key : `${key}:${randomUUID()}`;
           // If the chat is what fails, the session should still get the answer.
           const deliver = isKnown && attempt <= ATTEMPTS / 2 && hasOwnChat(api, channel, account, sessionKey);
           await runTurn(api, { sessionKey, message: wording(frame), deliver, idempotencyKey }, signal);
@@ -62,9 +65,9 @@ async function runTurn(api, request, signal) {
 }
 
 /** Once a turn's message is in the transcript, OpenClaw itself resumes the turn after a crash. */
-async function hasMessage(api, sessionKey, idempotencyKey) {
+async function hasMessage(api, sessionKey, key) {
   const { messages } = await api.runtime.subagent.getSessionMessages({ sessionKey, limit: RECENT_MESSAGES });
-  return messages.some((message) => message.idempotencyKey === `${idempotencyKey}:user`);
+  return messages.some(({ idempotencyKey: its }) => its?.startsWith(`${key}:`) && its.endsWith(":user"));
 }
 
 // For a call with no session, the mesh makes an id up.

@@ -18,6 +18,7 @@ THOROUGH = (
     "tests/openclaw/test_access.py",
     "tests/openclaw/test_protocol_3.py",
     "tests/openclaw/test_tls_and_link.py",
+    "tests/telegram/test_example.py",
 )
 
 

@@ -7,6 +7,9 @@ pytestmark = REAL
 
 
 class TestOpenClaw(AgentContract):
+    # The gateway takes long over a prompt of 200 KB when it shares the machine.
+    patience = 280
+
     @pytest.fixture(scope="class")
     @classmethod
     def make_connector(cls, gateway):

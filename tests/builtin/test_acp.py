@@ -15,7 +15,7 @@ from tests.builtin.acp_rig import findings_of, talking_to
 from tests.children import alive, pids_in
 from tests.waiting import until
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 
 class Totalling(Acp):

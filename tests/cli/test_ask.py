@@ -6,6 +6,8 @@ import pytest
 from tests.cli.meshes import result_of, started
 from tests.cli.terminal import on_terminal
 
+pytestmark = pytest.mark.slow
+
 AWKWARD = "[bold]x[/bold] :smile: \x1b]0;title\x07\x1b[31m\tred\r\n桐香 \u202e" + " long" * 40_000
 
 
@@ -30,7 +32,6 @@ def test_the_exit_code_says_how_the_chain_ended(mesh, agent, code, notice):
     assert done.stderr.count(notice) == 1
 
 
-@pytest.mark.slow
 def test_origin_files_and_id_reach_the_agent(mesh, tmp_path):
     (tmp_path / "notes.txt").write_text("spring")
     arguments = ["ask", "who", "hi", "--channel", "sms", "--group", "g", "--thread", "7", "--id", "once"]
@@ -40,7 +41,6 @@ def test_origin_files_and_id_reach_the_agent(mesh, tmp_path):
     assert second == first
 
 
-@pytest.mark.slow
 def test_files_of_a_reply_stay_in_their_folder_and_overwrite_nothing(mesh, tmp_path):
     (tmp_path / "sketch.txt").write_text("mine")
     result = mesh.json("ask", "painter", "draw", "--save-to", tmp_path)
@@ -66,7 +66,6 @@ def test_notices_come_as_they_happen_and_ctrl_c_stops_the_chain(mesh):
     assert mesh.json("trace")["reason"] == "cancelled"
 
 
-@pytest.mark.slow
 def test_sigterm_stops_the_chain(mesh):
     with mesh.start("ask", "gate", "terminated", "--peer", "terminated") as process:
         chain = started(mesh, "terminated")
@@ -90,12 +89,10 @@ def test_an_approval_is_asked_on_the_terminal(mesh):
         assert terminal.exit_code() == 0
 
 
-@pytest.mark.slow
 def test_without_a_terminal_an_approval_is_denied(mesh):
     assert mesh.run("ask", "careful", "go", input=b"y\n").stdout == "it was denied\n"
 
 
-@pytest.mark.slow
 def test_from_an_agents_shell_calls_need_no_file_and_join_its_chain(mesh):
     result = mesh.json("ask", "shell", "go")
     assert (result["text"], result["turns"]) == ("a\nb", 3)

@@ -11,6 +11,8 @@ from agentmesh.errors import NotRunning, Refused
 from tests.cli.meshes import HTTP, agent
 from tests.cli.rig import Rig
 
+pytestmark = pytest.mark.slow
+
 
 def test_check_accepts_a_valid_file(tmp_path):
     assert "is valid: 1 agent, 0 channels" in Rig(tmp_path, agent("echo")).run("check").stdout
@@ -48,7 +50,6 @@ def test_asking_with_no_mesh_running_says_how_to_start_one(tmp_path):
     assert "agentmesh up" in Rig(tmp_path, agent("echo")).run("ask", "echo", "hi", expect=4).stderr
 
 
-@pytest.mark.slow
 def test_an_outside_server_with_no_node_is_no_running_mesh(tmp_path, nats_url, mesh_name):
     rig = Rig(tmp_path, f'[mesh]\nname = "{mesh_name}"\n[nats]\nurl = "{nats_url}"\n' + HTTP + agent("echo"))
     with rig.up():

@@ -24,7 +24,7 @@ from agentmesh.serve.api_channel import MAX_BODY_BYTES
 from tests.serve.a2a.partner import answer, partner, request, said, serve, state
 from tests.waiting import until
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 
 @pytest.fixture

@@ -80,10 +80,18 @@ class Outbound:
     origin: Origin
     attachments: Sequence[Attachment] = ()
     reason: str | None = None
-    #: Whether the sender is another agent than the channel's own, so that its name should be shown.
+    #: Whether the sender's name should be shown: it is not the channel's own agent, or has a display name.
     labelled: bool = False
+    #: The sender's ``display_name`` and ``avatar``, or "".
+    display_name: str = ""
+    avatar: str = ""
     #: For a channel that shows buttons. The text already holds the question and its numbered options.
     question: Question | None = None
+
+    @property
+    def author(self) -> str:
+        """The name to show for the sender. As ``Inbound.replied_agent``, it leads back to that agent."""
+        return self.display_name or self.sender
 
 
 @attrs.frozen(kw_only=True)
@@ -99,6 +107,9 @@ class Progress:
     text: str = ""
     #: Whether the turn answers another agent, so that its text is not the reply.
     delegated: bool = False
+    #: The agent's ``display_name`` and ``avatar``, or "".
+    display_name: str = ""
+    avatar: str = ""
 
 
 @attrs.frozen(kw_only=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 from typing import ClassVar, Literal, Protocol, runtime_checkable
@@ -57,6 +58,7 @@ __all__ = [
     "Reason",
     "Refused",
     "Reply",
+    "Setup",
     "ShowsProgress",
     "Store",
     "TakesSteering",
@@ -203,12 +205,30 @@ class ChannelTraits:
     mirror: bool = True
     #: Whether it carries files.
     files: bool = False
+    #: Whether an id may hold ":", which in ``channel:chat:thread`` then starts a thread only after a group.
+    colons_in_ids: bool = False
+
+
+@attrs.frozen(kw_only=True)
+class Setup:
+    """What ``agentmesh init`` needs to write a channel's table. Each key comes with what it is."""
+
+    #: The platform's name.
+    title: str
+    #: Those that the file takes from variables.
+    secrets: Mapping[str, str]
+    #: Those that it asks for.
+    keys: Mapping[str, str] = attrs.field(factory=dict)
+    #: What ``allow`` holds, as in "your user id, such as 42".
+    allow: str
 
 
 class ChannelConnector(Connector):
     """Where people are. One node at a time runs it; any others stand by."""
 
     traits: ClassVar[ChannelTraits] = ChannelTraits()
+    #: With this, ``agentmesh init`` offers the channel.
+    setup: ClassVar[Setup | None] = None
 
     @abstractmethod
     async def listen(self, inbox: Inbox) -> None:

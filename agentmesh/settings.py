@@ -91,6 +91,9 @@ class AgentOptions:
 
     enabled: bool = True
     description: str = ""
+    #: How it appears in a chat: its name, and the URL of its picture.
+    display_name: str = ""
+    avatar: str = ""
     aliases: tuple[str, ...] = attrs.field(default=(), converter=values.strings)
     triggers: tuple[str, ...] = attrs.field(default=(), converter=values.strings)
     #: None means all others.

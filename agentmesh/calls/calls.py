@@ -91,7 +91,7 @@ class Calls:
 
     async def _post(self, chain: str, source: Source, to: str, text: str) -> str:
         card, text = await self._intake.find(source.agent), clean(text)
-        if not any(to == chat or to.startswith(chat + ":") for chat in card.may_post):
+        if not self._engine.directory.may_post(card, to):
             allowed = ", ".join(card.may_post) or "none"
             why = f"{card.name} may not post to {to[:80]!r}. The chats in its may_post: {allowed}."
             raise await self._refusal(source, to[:80], text, Reason.NOT_ALLOWED, why, Kind.REPLY)

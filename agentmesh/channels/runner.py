@@ -28,7 +28,7 @@ from agentmesh.hosting.store import BusStore
 from agentmesh.hosting.supervisor import Supervisor
 from agentmesh.kit.delivery import pass_on
 from agentmesh.kit.filenames import in_markdown
-from agentmesh.routing.directory import ChannelCard
+from agentmesh.routing.directory import AgentCard, ChannelCard
 from agentmesh.settings import ChannelOptions
 from agentmesh.status import ConnectorStatus
 from agentmesh.tasks import background, is_cancellation
@@ -214,6 +214,8 @@ class ChannelRunner(Runner):
                     await anyio.sleep(0.1)
 
     async def _outbound(self, message: Envelope) -> Outbound:
+        card = self._services.engine.directory.agents.get(message.sender) or AgentCard(name=message.sender)
+        is_other = bool(card.display_name) or message.sender != self._inbox.card.agent
         outbound = Outbound(
             id=message.id,
             chain=message.chain,
@@ -223,7 +225,9 @@ class ChannelRunner(Runner):
             text=message.text,
             origin=message.origin,
             reason=message.reason,
-            labelled=message.kind is not Kind.NOTICE and message.sender != self._inbox.card.agent,
+            labelled=message.kind is not Kind.NOTICE and is_other,
+            display_name=card.display_name,
+            avatar=card.avatar,
             question=message.question,
         )
         if not message.files:

@@ -108,8 +108,20 @@ def _nats_url(url: str) -> None:
         raise ValueError('expected a URL such as "nats://127.0.0.1:4222" (or tls://), or a list of them')
 
 
+def _display_name(name: str) -> None:
+    if len(name) > _LONGEST_NAME or name != " ".join(name.split()) or re.search(r"[\[\]@＠→\x00-\x1f]", name):
+        raise ValueError(
+            f"expected a name of at most {_LONGEST_NAME} characters, on one line, without [ ] @ →"
+        )
+
+
+def _picture(url: str) -> None:
+    if url and not re.fullmatch(r"https?://[^\s@/]+/\S*", url):
+        raise ValueError(f"expected the https:// URL of a picture, got {url!r:.80}")
+
+
 def _chat(target: str) -> None:
-    if not re.fullmatch(r"[^:\s]+:[^:]+(?::[^:]+)?", target):
+    if not re.fullmatch(r"[^:\s]+:[^:](?:.*[^:])?", target):
         raise ValueError(f'expected channel:chat[:thread], such as "family:-1001234567890", got {target!r}')
 
 
@@ -146,6 +158,8 @@ _RULES: Mapping[type, Mapping[str, Callable[[Any], object]]] = {
     AgentOptions: {
         "aliases": _alias,
         "triggers": _trigger,
+        "display_name": _display_name,
+        "avatar": _picture,
         "may_post": _chat,
         "timeout": _positive,
         "idle_timeout": _positive,

@@ -20,15 +20,15 @@ Part = Styled | Attachment
 ROOM_FOR_THE_VERDICT = 100
 
 _MAX_PIECES = 10
-_LABEL = re.compile(r"\[([^\s\]]+)(?: → [^\]\n]+)?\](?:\n|$)")
+_LABEL = re.compile(r"\[([^\n\]→]+?)(?: → [^\]\n]+)?\](?:\n|$)")
 
 
 def label(message: Outbound) -> Styled:
     """The line that names a message's author. Being in the chat, it tells every bot whom a reply is for."""
     if message.kind == Kind.TASK and message.recipient:
-        text = f"[{message.sender} → {message.recipient}]"
+        text = f"[{message.author} → {message.recipient}]"
     elif message.labelled and message.kind != Kind.NOTICE:
-        text = f"[{message.sender}]"
+        text = f"[{message.author}]"
     else:
         return Styled()
     text = printable(text)

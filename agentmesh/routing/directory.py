@@ -31,6 +31,8 @@ class AgentCard:
     name: str
     type: str = "python"
     description: str = ""
+    display_name: str = ""
+    avatar: str = ""
     aliases: tuple[str, ...] = ()
     triggers: tuple[str, ...] = ()
     may_call: tuple[str, ...] | None = None
@@ -67,9 +69,16 @@ class ChannelCard:
     groups: tuple[str, ...] = ()
     #: Whether its clients choose their own ids, so that no platform vouches for them.
     chosen_ids: bool = False
+    colons_in_ids: bool = False
 
     def may_reach(self, agent: str) -> bool:
         return self.may_call is None or agent in self.may_call
+
+    def chat_and_thread(self, place: str) -> tuple[str, str]:
+        """Of ``chat[:thread]``. Where ids hold colons, only a known group can have a thread."""
+        groups = [group for group in self.groups if f"{place}:".startswith(f"{group}:")]
+        chat = max(groups, key=len, default=place if self.colons_in_ids else place.partition(":")[0])
+        return chat, place[len(chat) + 1 :]
 
 
 @attrs.frozen(kw_only=True, slots=False, eq=False)
@@ -129,15 +138,26 @@ class Directory:
         own = [card.name for card in bots if card.agent == agent and self.id_space(card) == origin.id_space]
         return own[0] if own and origin.via not in own else origin.via
 
+    def shown_as(self, name: str | None) -> str | None:
+        """The one agent that has this display name, or else the name itself."""
+        shown = [card.name for card in self.agents.values() if name and card.display_name == name]
+        return shown[0] if len(shown) == 1 and name not in self.agents else name
+
+    def may_post(self, agent: AgentCard, address: str) -> bool:
+        """A chat in its ``may_post`` stands for that chat's threads too."""
+        name, _, place = address.partition(":")
+        chat, _ = self.channels.get(name, ChannelCard(name=name, channel="")).chat_and_thread(place)
+        return address in agent.may_post or f"{name}:{chat}" in agent.may_post
+
     def chat(self, address: str, *, speaker: str) -> Origin:
         """The origin that ``channel:chat[:thread]`` stands for, when no person there asked for anything."""
         name, _, rest = address.partition(":")
-        chat, _, thread = rest.partition(":")
-        if not chat:
+        if not rest.partition(":")[0]:
             raise UsageError(f"{address[:80]!r} is no chat. Write it as channel:chat or channel:chat:thread.")
         if name not in self.channels:
             raise UsageError(f"No channel named {name[:80]!r} has run. {nearest(name[:80], self.channels)}")
         card = self.channels[name]
+        chat, thread = card.chat_and_thread(rest)
         is_group = chat in card.groups
         return Origin(
             channel=card.channel,

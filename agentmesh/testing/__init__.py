@@ -11,13 +11,27 @@ from agentmesh.testing.steering import Step, decide
 if TYPE_CHECKING:
     from agentmesh.testing.agent_contract import AgentContract
     from agentmesh.testing.channel_contract import ChannelContract, ChannelDriver
+    from agentmesh.testing.chat_contract import ChatContract, ChatDriver, Posted
 
-__all__ = ["AgentContract", "ChannelContract", "ChannelDriver", "Step", "TestChannel", "decide"]
+__all__ = [
+    "AgentContract",
+    "ChannelContract",
+    "ChannelDriver",
+    "ChatContract",
+    "ChatDriver",
+    "Posted",
+    "Step",
+    "TestChannel",
+    "decide",
+]
 
 _NEED_PYTEST = {
     "AgentContract": "agent_contract",
     "ChannelContract": "channel_contract",
     "ChannelDriver": "channel_contract",
+    "ChatContract": "chat_contract",
+    "ChatDriver": "chat_contract",
+    "Posted": "chat_contract",
 }
 
 

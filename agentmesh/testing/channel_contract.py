@@ -12,7 +12,7 @@ import attrs
 import pytest
 
 import agentmesh
-from agentmesh.connector import AgentError, ChannelConnector, Kind, Turn
+from agentmesh.connector import AgentError, ChannelConnector, Kind, Reply, Turn
 
 
 class ChannelDriver(ABC):
@@ -48,17 +48,17 @@ async def _painter(turn: Turn) -> str:
 
 
 @attrs.define
-class _Scene:
+class Scene:
     """The channel's agent, alpha, and its colleague, beta. Tests give them their scripts."""
 
     driver: ChannelDriver
     patience: float
-    alpha: Callable[[Turn], Awaitable[str | None]] = _echo
-    beta: Callable[[Turn], Awaitable[str | None]] = _echo
+    alpha: Callable[[Turn], Awaitable[Reply | str | None]] = _echo
+    beta: Callable[[Turn], Awaitable[Reply | str | None]] = _echo
     turns: list[Turn] = attrs.Factory(list)
     _numbers: Iterator[int] = attrs.Factory(lambda: itertools.count(1))
 
-    async def take_turn(self, turn: Turn) -> str | None:
+    async def take_turn(self, turn: Turn) -> Reply | str | None:
         self.turns.append(turn)
         if turn.text.startswith("ping"):
             return turn.text.replace("ping", "pong")
@@ -114,6 +114,7 @@ class ChannelContract:
     pytestmark: ClassVar[Any] = [pytest.mark.anyio]
     #: Seconds that one message may take to arrive.
     patience: ClassVar[float] = 60
+    options_of_beta: ClassVar[dict[str, Any]] = {}
 
     @pytest.fixture(scope="session")
     @classmethod
@@ -127,46 +128,46 @@ class ChannelContract:
     @pytest.fixture
     async def scene(
         self, connector: ChannelConnector, driver: ChannelDriver, mesh_options: dict[str, Any]
-    ) -> AsyncIterator[_Scene]:
-        scene = _Scene(driver, self.patience)
+    ) -> AsyncIterator[Scene]:
+        scene = Scene(driver, self.patience)
         mesh = agentmesh.Mesh(**mesh_options)
-        for name in ("alpha", "beta"):
-            mesh.agent(name)(scene.take_turn)
+        mesh.agent("alpha")(scene.take_turn)
+        mesh.agent("beta", **self.options_of_beta)(scene.take_turn)
         mesh.add("subject", connector, agent="alpha")
         async with mesh:
             yield scene
 
-    async def test_a_reply_reaches_only_the_one_who_asked(self, scene: _Scene) -> None:
+    async def test_a_reply_reaches_only_the_one_who_asked(self, scene: Scene) -> None:
         await scene.say("from Ann", "ann")
         await scene.say("from Bob", "bob")
         assert await scene.rest("ann") == ["heard from Ann"]
         assert await scene.rest("bob") == ["heard from Bob"]
         assert len({turn.session_key for turn in scene.turns}) == 2
 
-    async def test_messages_keep_their_order(self, scene: _Scene) -> None:
+    async def test_messages_keep_their_order(self, scene: Scene) -> None:
         words = ["one", "two", "three", "four"]
         for word in words:
             await scene.say(word)
         assert await scene.rest() == [f"heard {word}" for word in words]
 
-    async def test_a_message_delivered_twice_is_one_turn(self, scene: _Scene) -> None:
+    async def test_a_message_delivered_twice_is_one_turn(self, scene: Scene) -> None:
         number = await scene.say("once")
         await scene.say("once", number=number)
         assert await scene.rest() == ["heard once"]
         assert scene.heard("alpha") == ["once"]
 
-    async def test_a_stranger_is_not_heard(self, scene: _Scene) -> None:
+    async def test_a_stranger_is_not_heard(self, scene: Scene) -> None:
         with anyio.fail_after(self.patience):
             await scene.driver.say_as_stranger("let me in")
         assert await scene.rest() == []
         assert scene.heard("alpha") == []
 
-    async def test_carries_text_that_is_not_ascii(self, scene: _Scene) -> None:
+    async def test_carries_text_that_is_not_ascii(self, scene: Scene) -> None:
         text = "Grüße，你好 👩‍👩‍👧 שלום 𝔘"
         await scene.say(text)
         assert await scene.read() == f"heard {text}"
 
-    async def test_a_long_reply_arrives_whole(self, scene: _Scene) -> None:
+    async def test_a_long_reply_arrives_whole(self, scene: Scene) -> None:
         words = [f"word{number}" for number in range(1200)]
 
         async def alpha(turn: Turn) -> str:
@@ -176,7 +177,7 @@ class ChannelContract:
         await scene.say("tell me everything")
         assert " ".join(await scene.rest()).split() == words
 
-    async def test_a_failure_is_one_notice_that_names_the_cause(self, scene: _Scene) -> None:
+    async def test_a_failure_is_one_notice_that_names_the_cause(self, scene: Scene) -> None:
         async def alpha(turn: Turn) -> str:
             raise AgentError("the disk is full")
 
@@ -185,7 +186,7 @@ class ChannelContract:
         (notice,) = await scene.rest()
         assert "the disk is full" in notice
 
-    async def test_repeated_failures_are_told_briefly_and_to_no_agent(self, scene: _Scene) -> None:
+    async def test_repeated_failures_are_told_briefly_and_to_no_agent(self, scene: Scene) -> None:
         async def alpha(turn: Turn) -> str:
             raise AgentError("@beta I am out of quota")
 
@@ -197,12 +198,12 @@ class ChannelContract:
         assert all("out of quota" in notice and len(notice) < 500 for notice in notices)
         assert scene.heard("beta") == []
 
-    async def test_help_needs_no_agent(self, scene: _Scene) -> None:
+    async def test_help_needs_no_agent(self, scene: Scene) -> None:
         await scene.say("/help")
         assert "/stop" in await scene.read()
         assert scene.turns == []
 
-    async def test_stop_ends_a_loop_and_drops_what_waits(self, scene: _Scene) -> None:
+    async def test_stop_ends_a_loop_and_drops_what_waits(self, scene: Scene) -> None:
         stuck, cancelled = anyio.Event(), anyio.Event()
 
         async def alpha(turn: Turn) -> str:
@@ -223,7 +224,7 @@ class ChannelContract:
         await scene.rest()
         assert [turn.agent for turn in scene.turns[:-1]] == ["alpha", "beta", "alpha", "beta", "alpha"]
 
-    async def test_a_question_is_answered_by_the_askers_next_message(self, scene: _Scene) -> None:
+    async def test_a_question_is_answered_by_the_askers_next_message(self, scene: Scene) -> None:
         scene.alpha = _painter
         await scene.say("paint it")
         question = await scene.read()
@@ -234,7 +235,7 @@ class ChannelContract:
         assert await scene.rest() == ["painted green"]
         assert scene.heard("alpha") == ["paint it"]
 
-    async def test_a_button_answers_a_question_once(self, scene: _Scene) -> None:
+    async def test_a_button_answers_a_question_once(self, scene: Scene) -> None:
         if getattr(type(scene.driver), "press", None) in (None, ChannelDriver.press):
             pytest.skip("The driver presses no buttons.")
         scene.alpha = _painter
@@ -248,7 +249,7 @@ class ChannelContract:
         assert "closed" in refusal
         assert scene.heard("alpha") == ["paint it"]
 
-    async def test_silence_shows_nothing_and_hides_no_words(self, scene: _Scene) -> None:
+    async def test_silence_shows_nothing_and_hides_no_words(self, scene: Scene) -> None:
         answers = {
             "blank": None,
             "marker": "NO_REPLY",
@@ -269,7 +270,7 @@ class ChannelContract:
         assert await scene.rest() == ["Done.", "NO, that is wrong"]
         assert not [draft for draft in scene.driver.drafts("ann") if "NO_" in draft]
 
-    async def test_progress_hands_nothing_over(self, scene: _Scene) -> None:
+    async def test_progress_hands_nothing_over(self, scene: Scene) -> None:
         words = "@beta " + " ".join(f"word{number}" for number in range(1200))
         heard_early: list[str] = []
 

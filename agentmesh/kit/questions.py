@@ -28,7 +28,7 @@ from agentmesh.connector import (
 from agentmesh.kit.parts import ROOM_FOR_THE_VERDICT
 from agentmesh.kit.styled import Room, Styled, printable, split
 
-__all__ = ["Board", "Questions", "buttons_of", "choice_of", "rows_of"]
+__all__ = ["Board", "Questions", "buttons_of", "choice_of", "rows_of", "wording"]
 
 _Posted = TypeVar("_Posted")
 _Reply = Callable[[str], Awaitable[object]]
@@ -74,6 +74,14 @@ def rows_of(labels: Iterable[str], *, width: int, most: int) -> list[list[str]]:
         else:
             rows.append([label])
     return rows
+
+
+def wording(approval: Approval) -> str:
+    """What the person reads, as plain text."""
+    text = f"{approval.agent} asks for approval:\n{approval.question}"
+    if approval.always != attrs.fields(Approval).always.default:
+        text += f'\n\n"Always" covers: {approval.always}'
+    return printable(text)
 
 
 def _shortened(option: str) -> str:
@@ -166,10 +174,7 @@ class Questions:
             self._soon(lambda: self._board.close(posted, verdict))
 
     async def _post(self, approval: Approval, key: str) -> Any:
-        text, origin = f"{approval.agent} asks for approval:\n{approval.question}", approval.origin
-        if approval.always != attrs.fields(Approval).always.default:
-            text += f'\n\n"Always" covers: {approval.always}'
-        text = printable(text)
+        text, origin = wording(approval), approval.origin
         if self._room.measure(text) > self._room.length - ROOM_FOR_THE_VERDICT:
             # Nobody should approve what they could read only a part of.
             await self._board.tell(

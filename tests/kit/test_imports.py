@@ -13,7 +13,8 @@ import pytest
 from agentmesh import kit
 
 ROOT = Path(__file__).parents[2]
-PARTS = [module.name for module in pkgutil.iter_modules(kit.__path__)]
+MODULES = pkgutil.walk_packages(kit.__path__, "agentmesh.kit.")
+PARTS = [module.name.removeprefix("agentmesh.kit.") for module in MODULES if not module.ispkg]
 PUBLIC = {
     *(f"agentmesh.{name}" for name in ("connector", "values", "process", "link", "hosts", "builtin.acp")),
     *(f"agentmesh.kit.{part}" for part in PARTS),
@@ -108,7 +109,7 @@ def test_the_manual_names_all_of_hosts():
 
 @pytest.mark.parametrize("part", PARTS)
 def test_a_part_knows_no_platform_and_only_what_a_connector_may(part):
-    source = (ROOT / f"agentmesh/kit/{part}.py").read_text()
+    source = (ROOT / f"agentmesh/kit/{part.replace('.', '/')}.py").read_text()
     assert "telegram" not in source.lower()
     assert [name for name in uses(source) if not is_documented(name)] == []
 

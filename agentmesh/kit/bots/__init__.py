@@ -1,0 +1,1 @@
+"""What the bots of several chat platforms share."""

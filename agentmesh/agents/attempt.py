@@ -30,7 +30,7 @@ from agentmesh.hosting.result_files import TaskFiles
 from agentmesh.hosting.store import BusStore
 from agentmesh.redaction import redact
 from agentmesh.result import Report
-from agentmesh.routing import corrections, fresh_starts, notices, router
+from agentmesh.routing import corrections, fresh_starts, notices, questions, router
 from agentmesh.routing.chain import OpenTurn
 from agentmesh.routing.files import Files
 from agentmesh.routing.fresh_starts import SessionState
@@ -120,7 +120,8 @@ class Attempt:
 
     async def _take_turn(self) -> Reply:
         agent, message, bus = self._agent, self._message, self._services.bus
-        if self._head[0] and (asker := self._head[0].chain.open[message.id]).open_questions:
+        if self._head[0] and questions.hold_up(self._head[0].chain, message.id):
+            asker = self._head[0].chain.open[message.id]
             await wait_for_answers(self._services.engine, self._running.source(), asker)
             self._head = await outlasting(partial(bus.chains.head, message.chain))
             if self._head[0] is None or message.id not in self._head[0].chain.open:
@@ -194,11 +195,12 @@ class Attempt:
         attachments = outcome.attachments if isinstance(outcome, Reply) else ()
         # Only the first try may go by the head from before the turn.
         heads = iter([self._head])
-        had_sent, had_tried, files = False, False, None
+        had_sent, files = False, None
+        tries: list[Step] = []
         restarts = self._head[0].chain.open[message.id].restarts if self._head[0] else 0
 
         def apply(step: Step) -> None:
-            nonlocal had_sent, had_tried
+            nonlocal had_sent
             # A later attempt has made calls, and ours were refused for that: the outcome is that one's.
             if (turn := step.chain.open.get(message.id)) and turn.attempt > self._claim.attempt:
                 raise CutOff
@@ -209,7 +211,7 @@ class Attempt:
                 return
             if not any(caller.turn for caller in message.callers):
                 step.entry.report = report
-            had_tried = True
+            tries.append(step)
             self._close(step, turn, outcome, files or ())
 
         async def store() -> bool:
@@ -220,7 +222,7 @@ class Attempt:
             # Another process committed this turn, or sent its tasks, and may have died before publishing.
             if step and (had_sent or not step.changed):
                 await engine.recover(message.chain)
-            if step and (step.changed or (had_tried and step.chain.stopped != Reason.CANCELLED)):
+            if step and (step.changed or any([await engine.was_stored(tried) for tried in tries])):
                 self._running.meter.note_added()
             return step is not None and message.id in step.chain.open
 

@@ -43,6 +43,9 @@ def init(
     coding_agents: Annotated[
         bool, typer.Option(help="Look for Claude Code, Codex, Gemini CLI and opencode.")
     ] = True,
+    chat: Annotated[
+        list[str] | None, typer.Option(metavar="TYPE", help="Add a chat, such as discord. May be repeated.")
+    ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the file, and keep a backup.")] = False,
     no_input: Annotated[bool, typer.Option("--no-input", help="Ask nothing, even on a terminal.")] = False,
     secret: Annotated[
@@ -52,7 +55,7 @@ def init(
     config: options.ConfigPath = None,
 ) -> None:
     """Write a mesh.toml for the OpenClaw, Hermes and coding agents on this machine."""
-    from agentmesh.cli import starter
+    from agentmesh.cli import chats, starter
 
     places = {_OPENCLAW: openclaw, _HERMES: hermes}
     if secret is not None:
@@ -73,10 +76,13 @@ def init(
             hosts[kind.type] = host
             exports |= _export(host, kind, place)
     coders = _look_for_coding_agents() if coding_agents else []
-    backup = starter.write(path, starter.compose(hosts, exports, coders), replace=replace)
+    chosen = chats.choose(chat or (), may_ask)
+    text = starter.compose(hosts, exports, coders, [one.table for one in chosen])
+    backup = starter.write(path, text, replace=replace)
     output.say(("Wrote ", "green"), f"{path}", f" (the old one is {backup.name})." if backup else ".")
     agents = [*(host.agent for host in hosts.values()), *(coder.name for coder in coders)]
-    _say_what_is_next(agents or [starter.ECHO], [*exports.values()], named)
+    lines = [*exports.values(), *(line for one in chosen for line in one.exports)]
+    _say_what_is_next(agents or [starter.ECHO], lines, named)
 
 
 def _target(named: Path | None) -> Path:

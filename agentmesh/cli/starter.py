@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from agentmesh.builtin.acp.installed import CodingAgent
@@ -67,12 +67,23 @@ def find_host(type: str, place: str | None) -> Host | None:
     return connector.find_host(place) if issubclass(connector, FindsHost) else None
 
 
-def compose(hosts: Mapping[str, Host], exports: Mapping[str, str], coders: Sequence[CodingAgent] = ()) -> str:
-    """``hosts`` is by connector type, and ``exports`` holds the shell line that sets each variable."""
+def compose(
+    hosts: Mapping[str, Host],
+    exports: Mapping[str, str],
+    coders: Sequence[CodingAgent] = (),
+    chats: Sequence[Callable[[str], str]] = (),
+) -> str:
+    """``hosts`` is by connector type, and ``exports`` holds the shell line that sets each variable.
+
+    Each of ``chats`` gives a channel's table, for the agent that is to get its messages.
+    """
     tables = [_agent(type, host, exports) for type, host in hosts.items()]
     tables += map(_coding_agent, coders)
     first = next(itertools.chain((h.agent for h in hosts.values()), (c.name for c in coders)), ECHO)
-    channels = [*([_HOSTS_CHANNEL] if hosts else []), _TELEGRAM.format(agent=first)]
+    channels = [
+        *([_HOSTS_CHANNEL] if hosts else []),
+        *([table(first) for table in chats] or [_TELEGRAM.format(agent=first)]),
+    ]
     return "\n".join([_HEAD, *(tables or [_ECHO]), *channels])
 
 
@@ -96,15 +107,15 @@ def write(path: Path, text: str, *, replace: bool) -> Path | None:
 
 
 def _agent(type: str, host: Host, exports: Mapping[str, str]) -> str:
-    lines = [f"[agents.{host.agent}]", f"type = {_value(type)}"]
-    lines += [f"{key} = {_value(value)}" for key, value in host.keys.items()]
+    lines = [f"[agents.{host.agent}]", f"type = {toml_value(type)}"]
+    lines += [f"{key} = {toml_value(value)}" for key, value in host.keys.items()]
     if secret := host.secret:
         # A path in it may hold a line break, which would end the comment.
         if (export := exports[secret.variable]).isprintable():
             lines.append(f"# To set it: {export}")
         lines.append(f'{secret.key} = "${{{secret.variable}}}"')
-    lines += [f"{key} = {_value(value)}{_REMARKS.get(key, '')}" for key, value in host.options.items()]
-    lines.append(f"description = {_value(host.description)}  # The other agents choose by this.")
+    lines += [f"{key} = {toml_value(value)}{_REMARKS.get(key, '')}" for key, value in host.options.items()]
+    lines.append(f"description = {toml_value(host.description)}  # The other agents choose by this.")
     return "\n".join(lines) + "\n"
 
 
@@ -112,7 +123,7 @@ def _coding_agent(agent: CodingAgent) -> str:
     return f"""\
 [agents.{agent.name}]
 type = "acp"
-command = {_value([*agent.command])}
+command = {toml_value([*agent.command])}
 approvals = "ask"  # Whoever sent the message is asked before it changes anything.
 # workspace = "~/projects/site"  # Where it works. Without this it gets an empty folder.
 {_CODING_REMARKS.get(agent.name, "")}\
@@ -120,7 +131,7 @@ description = "{agent.title}: reads, writes and runs code"  # The other agents c
 """
 
 
-def _value(value: str | list[str]) -> str:
+def toml_value(value: str | list[str]) -> str:
     # JSON's strings and lists are TOML's too, but for DEL.
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f").replace("${", "$${")
 

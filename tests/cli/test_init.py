@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from agentmesh.bus.embedded.server import find_server
-from agentmesh.cli import starter
+from agentmesh.cli import chats, starter
 from agentmesh.config import load_config
 from agentmesh.errors import UsageError
 from tests.cli.household import isolated_rig, put
@@ -129,6 +129,10 @@ def test_on_a_terminal_it_asks_for_what_it_lacks_until_the_answer_is_good(rig):
         terminal.type("wss://claw.example\n")
         terminal.expect("Hermes was not found")
         terminal.expect("leaves it out): ")
+        terminal.type("\n")
+        terminal.expect("Enter adds none): ")
+        terminal.type("telegramm\n")
+        terminal.expect("Did you mean 'telegram'")
         terminal.type("\n")
         assert terminal.exit_code() == 0
         value, shown = value_after(rig, terminal.screen, "OPENCLAW_TOKEN", typed=f"{SECRET}\n")
@@ -311,3 +315,32 @@ def test_its_telegram_channel_works_once_uncommented_and_has_a_follow_up(tmp_pat
     monkeypatch.setenv("TELEGRAM_TOKEN", "123456:" + "A" * 35)
     options = load_config(tmp_path).channels["telegram"].options
     assert (options.agent, options.follow_up) == ("echo", 120)
+
+
+def test_it_asks_for_a_chat_and_who_is_allowed_and_the_file_loads(rig, monkeypatch):
+    with on_terminal(rig, "init", "--openclaw", "none", "--hermes", "none") as terminal:
+        terminal.expect("Enter adds none): ")
+        terminal.type("Telegram\n")
+        terminal.expect("for later): ")
+        terminal.type("42， 43\n")
+        assert terminal.exit_code() == 0
+        token, _ = value_after(rig, terminal.screen, "TELEGRAM_TOKEN", typed="1:abcdefgh\n")
+    monkeypatch.setenv("TELEGRAM_TOKEN", token)
+    channel = load_config(rig.folder / "mesh.toml").channels["telegram"]
+    assert (channel.connector.allow, channel.options.agent, channel.options.follow_up) == (
+        ("42", "43"),
+        "echo",
+        120,
+    )
+
+
+def test_it_writes_a_table_for_every_chat_with_a_line_for_each_variable(rig):
+    types = sorted(chats._offered())
+    said = rig.run("init", "--chat", ",".join(types)).stdout
+    assert (
+        sorted(written(rig)["channels"])
+        == types
+        == ["dingtalk", "discord", "feishu", "matrix", "slack", "telegram"]
+    )
+    variables = re.findall(r'"\$\{([A-Z]+_\w+)\}"', (rig.folder / "mesh.toml").read_text())
+    assert len(variables) > len(types) and all(f"export {name}" in said for name in variables)

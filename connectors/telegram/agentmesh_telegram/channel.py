@@ -21,6 +21,7 @@ from agentmesh.connector import (
     Inbox,
     Outbound,
     Progress,
+    Setup,
     Unavailable,
     Verdict,
     register_secret,
@@ -60,6 +61,9 @@ class Telegram(ChannelConnector):
     """A Telegram bot, in direct chats, groups and forum topics."""
 
     traits: ClassVar[ChannelTraits] = ChannelTraits(files=True)
+    setup: ClassVar[Setup | None] = Setup(
+        title="Telegram", secrets={"token": "the bot's token, from @BotFather"}, allow="your numeric user id"
+    )
 
     token: str = attrs.field(converter=keys.token, repr=False)
     #: The people who are heard.

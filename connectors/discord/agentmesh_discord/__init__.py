@@ -1,0 +1,5 @@
+"""The Discord channel of agentmesh."""
+
+from agentmesh_discord.channel import Discord
+
+__all__ = ["Discord"]

@@ -1,0 +1,197 @@
+"""The connector: one Discord bot."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from typing import ClassVar, NamedTuple
+
+import anyio
+import attrs
+
+from agentmesh import values
+from agentmesh.connector import (
+    COMMANDS,
+    MAX_FILE_BYTES,
+    Approval,
+    ChannelConnector,
+    ChannelTraits,
+    Context,
+    Finding,
+    Inbox,
+    Outbound,
+    Progress,
+    Setup,
+    Unavailable,
+    Verdict,
+    register_secret,
+)
+from agentmesh.kit.bots.hearing import Hearing
+from agentmesh.kit.bots.lanes import Lanes
+from agentmesh.kit.bots.previews import Previews
+from agentmesh.kit.bots.sockets import stay_connected
+from agentmesh.kit.downloads import Downloads, RecentFiles
+from agentmesh.kit.gate import NOBODY, Gate
+from agentmesh.kit.http import a_proxy, a_url, open_client
+from agentmesh.kit.pacing import Clock
+from agentmesh.kit.questions import Questions
+from agentmesh_discord.api import TOKEN_CURE, WRONG_TOKEN, Api, Json, Refusal
+from agentmesh_discord.bot import Bot
+from agentmesh_discord.doctor import NO_CONTENT, examine
+from agentmesh_discord.gateway import Gateway
+from agentmesh_discord.history import History
+from agentmesh_discord.intake import Intake
+from agentmesh_discord.markup import ROOM
+from agentmesh_discord.posting import Poster
+from agentmesh_discord.reader import Reader
+
+_ARGUMENTS: dict[str, Json] = {
+    "stop": {"name": "what", "description": "all, or an agent's name"},
+    "steer": {"name": "text", "description": "The correction", "required": True},
+}
+_STRING = 3
+
+
+def _token(value: str) -> str:
+    token = value.strip().removeprefix("Bot ") if isinstance(value, str) else ""
+    if not re.fullmatch(r"[\w-]+\.[\w-]+\.[\w-]+", token, re.ASCII):
+        raise ValueError("expected the token from the portal's Bot page, which has two dots, not the client secret")
+    register_secret(token)
+    return token
+
+
+def _ids(given: Iterable[int | str] | int | str) -> tuple[str, ...]:
+    ids = values.strings(given)
+    if wrong := [each for each in ids if not re.fullmatch(r"[1-9][0-9]{16,19}", each)]:
+        raise ValueError(f"expected an id of 17 to 20 digits (Copy ID, in Developer Mode), got {wrong[0]!r}")
+    return ids
+
+
+def _base_url(value: str) -> str:
+    return a_url(value).rstrip("/").removesuffix("/v10")
+
+
+class _Voice(NamedTuple):
+    """What lives while the bot is signed in."""
+
+    bot: Bot
+    poster: Poster
+    previews: Previews
+
+
+@attrs.define(kw_only=True, eq=False)
+class Discord(ChannelConnector):
+    """A Discord bot, in direct chats, servers' channels and their threads."""
+
+    traits: ClassVar[ChannelTraits] = ChannelTraits(files=True)
+    setup: ClassVar[Setup | None] = Setup(
+        title="Discord",
+        secrets={"token": "the token from the Bot page of Discord's developer portal"},
+        allow="your user id, such as 123456789012345678",
+    )
+
+    token: str = attrs.field(converter=_token, repr=False)
+    allow: tuple[str, ...] = attrs.field(default=(), converter=_ids)
+    #: Channels of servers, each with its threads.
+    groups: tuple[str, ...] = attrs.field(default=(), converter=_ids)
+    allow_bots: tuple[str, ...] = attrs.field(default=(), converter=_ids)
+    base_url: str = attrs.field(default="https://discord.com/api", converter=_base_url)
+    proxy: str | None = attrs.field(default=None, converter=a_proxy, repr=False)
+
+    _clock: Clock = attrs.field(init=False, factory=Clock)
+    _questions: Questions = attrs.field(init=False, factory=lambda: Questions(ROOM))
+    _voice: _Voice | None = attrs.field(init=False, default=None)
+
+    @asynccontextmanager
+    async def _signed_in(self, context: Context) -> AsyncIterator[Bot]:
+        async with open_client(self.base_url, proxy=self.proxy) as client:
+            api = Api(client, self.base_url, self.token, self._clock, context.log)
+            yield await Bot.sign_in(api, context, self._clock)
+
+    @asynccontextmanager
+    async def running(self, context: Context) -> AsyncIterator[None]:
+        async with self._signed_in(context) as bot, anyio.create_task_group() as tasks:
+            for finding in [NOBODY] * (not self.allow) + [NO_CONTENT] * bool(self.groups and not bot.reads_content):
+                context.log.warning("%s %s", finding.message, finding.cure)
+            poster = Poster(bot)
+            previews = Previews(poster, ROOM, context, tasks, self._clock)
+            await previews.clean_up()
+            self._questions.connect(poster, tasks, context.log)
+            tasks.start_soon(_offer_commands, bot)
+            self._voice = _Voice(bot, poster, previews)
+            try:
+                yield
+            finally:
+                self._voice = None
+                tasks.cancel_scope.cancel()
+
+    async def listen(self, inbox: Inbox) -> None:
+        bot, poster, _ = self._speaking()
+        context, clock, history = bot.context, self._clock, History(bot)
+        await inbox.announce(self_id=bot.id, username=bot.handle, groups=self.groups)
+        await history.load()
+        downloads = Downloads(
+            platform="Discord", max_bytes=MAX_FILE_BYTES, fetch=bot.api.download, clock=clock, log=context.log
+        )
+        recent = RecentFiles(context.store)
+        async with anyio.create_task_group() as tasks:
+            intake = Intake(
+                bot=bot,
+                inbox=inbox,
+                people=self.allow,
+                groups=self.groups,
+                gate=Gate(context.log, inbox, self.allow, self.allow_bots),
+                reader=Reader(bot, inbox),
+                history=history,
+                lanes=Lanes(tasks, clock, context.log),
+                hearing=Hearing(inbox=inbox, downloads=downloads, recent=recent, tell=self.send, tasks=tasks),
+                questions=self._questions,
+                poster=poster,
+            )
+            await stay_connected(Gateway(bot, self.token, self.proxy, intake.handle).attend, context, inbox, clock)
+
+    async def send(self, message: Outbound) -> None:
+        _, poster, previews = self._speaking()
+        draft = await previews.take(message)
+        try:
+            # As a new message, since an edit would notify nobody.
+            await poster.tell(message)
+        finally:
+            previews.discard(message.origin, draft)
+
+    async def show_progress(self, progress: Progress) -> None:
+        if self._voice:
+            self._voice.previews.show(progress)
+
+    async def ask_approval(self, approval: Approval) -> Verdict:
+        self._speaking()
+        return await self._questions.ask(approval)
+
+    async def check(self, context: Context) -> list[Finding]:
+        try:
+            async with self._signed_in(context) as bot:
+                findings = await examine(bot, self.groups)
+        except Refusal as refusal:
+            if refusal.status == 401:
+                return [Finding("error", WRONG_TOKEN, TOKEN_CURE)]
+            return [Finding("error", str(refusal), "Check `base_url` and `token`.")]
+        except Unavailable as error:
+            return [Finding("error", str(error), "If Discord is blocked on this network, set `proxy`.")]
+        return findings if self.allow else [*findings, NOBODY]
+
+    def _speaking(self) -> _Voice:
+        if self._voice is None:
+            raise Unavailable("The Discord bot is not signed in.")
+        return self._voice
+
+
+async def _offer_commands(bot: Bot) -> None:
+    commands: list[Json] = [{"name": name, "description": text} for name, text in COMMANDS.items()]
+    for command in commands:
+        if argument := _ARGUMENTS.get(command["name"]):
+            command["options"] = [{"type": _STRING, **argument}]
+    try:
+        await bot.api.call("commands", "PUT", f"/applications/{bot.application}/commands", commands)
+    except (Refusal, Unavailable) as error:
+        bot.context.log.warning("The commands work as plain messages, but Discord does not list them. %s", error)

@@ -10,7 +10,7 @@ import anyio
 import attrs
 import pytest
 
-from agentmesh.connector import Attachment, Kind, Reply, Turn
+from agentmesh.connector import COMMANDS, Attachment, Kind, Reply, Turn
 from agentmesh.testing.channel_contract import ChannelContract, ChannelDriver, Scene
 
 _AVATAR = "https://example.org/bea.png"
@@ -189,8 +189,14 @@ class ChatContract(ChannelContract):
         assert "/steer" in (await self._next()).text
         assert scene.turns == []
 
+    async def test_every_command_is_answered_with_no_agent(self, scene: Scene) -> None:
+        for name in COMMANDS:
+            await scene.say(f"/{name}")
+            assert await scene.read()
+        assert scene.turns == []
+
     async def test_an_agents_text_pings_nobody_and_stays_text(self, scene: Scene, driver: ChatDriver) -> None:
-        plain = "1 < 2 & 3 > 2, &amp; <b>a</b> snake_case_name 2*3*4 ||b|| <#C1> :smile:"
+        plain = "1 < 2 & 3 > 2, &amp; <b>a</b> snake_case_name *starred* ||b|| <#C1> :smile:"
 
         async def alpha(turn: Turn) -> str:
             await turn.progress(_PINGS)

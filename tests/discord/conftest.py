@@ -9,7 +9,7 @@ from tests.telegram.clock import FastClock
 
 @pytest.fixture
 async def discord(caplog):
-    """The stand-in. Every test also shows that no call was malformed, nothing pinged and no key was logged."""
+    """The stand-in. Each test also shows that no call was malformed, nothing pinged and no key got out."""
     caplog.set_level(logging.INFO, "httpx")
     caplog.set_level(logging.DEBUG, "agentmesh")
     async with FakeDiscord().serving() as server:

@@ -73,7 +73,9 @@ class Driver(ChatDriver):
 
     async def say_in_group(self, person, text, *, mention=True, reply_to=None, thread=None):
         channel = thread or self.discord.group
-        replied = reply_to and next(each for each in self.discord.messages[channel] if each["id"] == reply_to.id)
+        replied = reply_to and next(
+            each for each in self.discord.messages[channel] if each["id"] == reply_to.id
+        )
         text = f"<@{self.discord.bot['id']}> {text}" if mention else text
         await self._say(PEOPLE[person], channel, text, reply_to=replied)
 
@@ -84,7 +86,9 @@ class Driver(ChatDriver):
         return self.discord.add_channel(parent=self.discord.group)
 
     async def read_group(self):
-        return await self._next("group", lambda: [it["id"] for it in self.discord.of_type(0) + self.discord.of_type(11)])
+        return await self._next(
+            "group", lambda: [it["id"] for it in self.discord.of_type(0) + self.discord.of_type(11)]
+        )
 
     async def read_posted(self, person):
         return await self._next(person, lambda: [self.direct(person)])
@@ -99,7 +103,9 @@ class Driver(ChatDriver):
             bold=[each for each in bold if not each.startswith("[")],
             author=message["author"]["username"] if "webhook_id" in message else "",
             avatar=message.get("avatar_url") or "",
-            thread=message["channel_id"] if self.discord.channels[message["channel_id"]]["type"] == 11 else None,
+            thread=message["channel_id"]
+            if self.discord.channels[message["channel_id"]]["type"] == 11
+            else None,
             files=[Attachment(*self.discord.files[each["id"]][:2]) for each in message["attachments"]],
             pings=message["mention_everyone"],
         )
@@ -114,7 +120,13 @@ class Driver(ChatDriver):
 
     async def send_garbage(self):
         (socket,) = self.discord.gateway.sockets
-        for frame in ("{", "[]", "[" * 100_000, '{"op": 0, "t": "MESSAGE_CREATE", "d": 7, "s": "x"}', '{"op": 77}'):
+        for frame in (
+            "{",
+            "[]",
+            "[" * 100_000,
+            '{"op": 0, "t": "MESSAGE_CREATE", "d": 7, "s": "x"}',
+            '{"op": 77}',
+        ):
             await socket.send_str(frame)
         await socket.send_bytes(b"\xff\xfe")
         message = {"id": self.discord.new_id(), "channel_id": self.direct(), "type": 0, "author": ANN}

@@ -34,7 +34,9 @@ class Refused(Exception):
 
 def _answer(body, status=200, headers=None):
     # discord.py takes no charset after the type.
-    return web.Response(body=json.dumps(body).encode(), status=status, headers=headers, content_type="application/json")
+    return web.Response(
+        body=json.dumps(body).encode(), status=status, headers=headers, content_type="application/json"
+    )
 
 
 class FakeDiscord:
@@ -149,7 +151,11 @@ class FakeDiscord:
         token, where = secrets.token_hex(12), self._where(channel)
         self.keys.append(token)
         event = {"id": self.new_id(), "application_id": self.bot["id"], "token": token, "version": 1, **where}
-        event |= {"channel_id": channel, "channel": self.channels[channel], "attachment_size_limit": 10 * 2**20}
+        event |= {
+            "channel_id": channel,
+            "channel": self.channels[channel],
+            "attachment_size_limit": 10 * 2**20,
+        }
         event |= {"member": self.member(person)} if where else {"user": person}
         await self.gateway.dispatch("INTERACTION_CREATE", event | more)
         return token
@@ -186,7 +192,9 @@ class FakeDiscord:
         if request.content_type == "multipart/form-data":
             form = await request.post()
             body = json.loads(form["payload_json"])
-            files = [(unquote(it.filename), it.file.read()) for key, it in form.items() if key != "payload_json"]
+            files = [
+                (unquote(it.filename), it.file.read()) for key, it in form.items() if key != "payload_json"
+            ]
         else:
             body = await request.json() if request.can_read_body else None
         try:
@@ -251,7 +259,11 @@ class FakeDiscord:
                 return later[: int(query["limit"])][::-1]
             case ["POST", "messages"]:
                 same = [each for each in messages if each.get("nonce", ()) == body.get("nonce")]
-                return same[0] if same and body.get("enforce_nonce") else await self._post(self.bot, channel, body, files)
+                return (
+                    same[0]
+                    if same and body.get("enforce_nonce")
+                    else await self._post(self.bot, channel, body, files)
+                )
             case [method, "messages", id]:
                 if not (message := next((each for each in messages if each["id"] == id), None)):
                     raise Refused(404, 10008, "Unknown Message")
@@ -278,13 +290,17 @@ class FakeDiscord:
             raise Refused(400, 0, "Invalid username")
         author = user(0, body["username"], id=id, bot=True)
         more = {"webhook_id": id, "application_id": self.bot["id"], "avatar_url": body.get("avatar_url")}
-        return await self._post(author, query.get("thread_id", self.webhooks[id]["channel_id"]), body, files, **more)
+        return await self._post(
+            author, query.get("thread_id", self.webhooks[id]["channel_id"]), body, files, **more
+        )
 
     async def _post(self, author, channel, body, files, **more):
         replied_id = str(body.get("message_reference", {}).get("message_id"))
         replied = next((each for each in self.messages[channel] if each["id"] == replied_id), None)
         fields = self._checked(channel, body, files)
-        self.shown.append(dict(await self.say(author, channel, files=files, reply_to=replied, **fields, **more)))
+        self.shown.append(
+            dict(await self.say(author, channel, files=files, reply_to=replied, **fields, **more))
+        )
         return self.shown[-1]
 
     def _checked(self, channel, body, files):
@@ -296,8 +312,15 @@ class FakeDiscord:
             raise Refused(413, 40005, "Request entity too large")
         if not (content.strip() or files):
             raise Refused(400, 50006, "Cannot send an empty message")
-        buttons_fit = all(len(each["label"]) <= 80 and len(each["custom_id"]) <= 100 for row in rows for each in row)
-        if len(content) > 2000 or len(str(body.get("nonce"))) > 25 or not buttons_fit or max(map(len, [rows, *rows])) > 5:
+        buttons_fit = all(
+            len(each["label"]) <= 80 and len(each["custom_id"]) <= 100 for row in rows for each in row
+        )
+        if (
+            len(content) > 2000
+            or len(str(body.get("nonce"))) > 25
+            or not buttons_fit
+            or max(map(len, [rows, *rows])) > 5
+        ):
             raise Refused(400, 50035, "Invalid Form Body")
         pings = bool(_PING.search(content)) and body.get("allowed_mentions") != {"parse": []}
         kept = {key: body[key] for key in ("nonce", "components", "flags") if key in body}

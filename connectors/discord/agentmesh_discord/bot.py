@@ -81,7 +81,9 @@ class Bot:
         try:
             chat = snowflake(origin.thread or origin.chat)
         except ValueError:
-            raise ConnectorError(f"Discord's ids are numbers, not {origin.thread or origin.chat!r}.") from None
+            raise ConnectorError(
+                f"Discord's ids are numbers, not {origin.thread or origin.chat!r}."
+            ) from None
         if origin.group:
             return chat
         if chat not in self._directs:

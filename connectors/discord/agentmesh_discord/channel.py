@@ -56,7 +56,9 @@ _STRING = 3
 def _token(value: str) -> str:
     token = value.strip().removeprefix("Bot ") if isinstance(value, str) else ""
     if not re.fullmatch(r"[\w-]+\.[\w-]+\.[\w-]+", token, re.ASCII):
-        raise ValueError("expected the token from the portal's Bot page, which has two dots, not the client secret")
+        raise ValueError(
+            "expected the token from the portal's Bot page, which has two dots, not the client secret"
+        )
     register_secret(token)
     return token
 
@@ -112,7 +114,9 @@ class Discord(ChannelConnector):
     @asynccontextmanager
     async def running(self, context: Context) -> AsyncIterator[None]:
         async with self._signed_in(context) as bot, anyio.create_task_group() as tasks:
-            for finding in [NOBODY] * (not self.allow) + [NO_CONTENT] * bool(self.groups and not bot.reads_content):
+            for finding in [NOBODY] * (not self.allow) + [NO_CONTENT] * bool(
+                self.groups and not bot.reads_content
+            ):
                 context.log.warning("%s %s", finding.message, finding.cure)
             poster = Poster(bot)
             previews = Previews(poster, ROOM, context, tasks, self._clock)
@@ -149,7 +153,9 @@ class Discord(ChannelConnector):
                 questions=self._questions,
                 poster=poster,
             )
-            await stay_connected(Gateway(bot, self.token, self.proxy, intake.handle).attend, context, inbox, clock)
+            await stay_connected(
+                Gateway(bot, self.token, self.proxy, intake.handle).attend, context, inbox, clock
+            )
 
     async def send(self, message: Outbound) -> None:
         _, poster, previews = self._speaking()
@@ -194,4 +200,6 @@ async def _offer_commands(bot: Bot) -> None:
     try:
         await bot.api.call("commands", "PUT", f"/applications/{bot.application}/commands", commands)
     except (Refusal, Unavailable) as error:
-        bot.context.log.warning("The commands work as plain messages, but Discord does not list them. %s", error)
+        bot.context.log.warning(
+            "The commands work as plain messages, but Discord does not list them. %s", error
+        )

@@ -38,14 +38,20 @@ async def _group(bot: Bot, group: str) -> Finding:
     try:
         place = await bot.place_of(group)
         if place.thread or not place.guild:
-            cure = f"Put its channel, {place.group}, in `groups`." if place.thread else "Take it out of `groups`."
+            cure = (
+                f"Put its channel, {place.group}, in `groups`."
+                if place.thread
+                else "Take it out of `groups`."
+            )
             return Finding("error", f"{group} is a thread or a direct chat, not a server's channel.", cure)
         granted = await _permissions(bot, place.guild, group)
     except Refusal as refusal:
         if refusal.status not in (403, 404):
             raise
         wanted = sum((_NEEDED | _WANTED).values())
-        invitation = f"https://discord.com/oauth2/authorize?client_id={bot.application}&scope=bot&permissions={wanted}"
+        invitation = (
+            f"https://discord.com/oauth2/authorize?client_id={bot.application}&scope=bot&permissions={wanted}"
+        )
         cure = f"`groups` takes a channel's id, not a server's. To invite the bot, open {invitation}"
         return Finding("error", f"@{bot.handle} can't see channel {group}.", cure)
     missing = [name for name, bit in (_NEEDED | _WANTED).items() if not granted & bit]

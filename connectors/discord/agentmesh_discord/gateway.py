@@ -64,7 +64,9 @@ class Gateway:
             self._session = self._sequence = None
             url = await self._url_for_a_new_session()
         if not self._bot.api.is_discords(url):
-            raise ConnectorError("The gateway is not on Discord's servers, so it gets no token. Check `base_url`.")
+            raise ConnectorError(
+                "The gateway is not on Discord's servers, so it gets no token. Check `base_url`."
+            )
         async with (
             open_socket(
                 f"{url}?v=10&encoding=json",

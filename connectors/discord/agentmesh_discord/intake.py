@@ -82,7 +82,9 @@ class Intake:
                 place = await self._bot.place_of(chat) if in_server else Place()
                 if self._admits(message["author"], place):
                     quoted = files_of(message.get("referenced_message") or {})
-                    await self._hearing.submit(await self._reader.read(message, place), files_of(message), quoted)
+                    await self._hearing.submit(
+                        await self._reader.read(message, place), files_of(message), quoted
+                    )
         self._history.note(chat, message["id"])
 
     def _admits(self, user: Json, place: Place) -> bool:
@@ -94,7 +96,9 @@ class Intake:
         user, data = event.get("user") or event["member"]["user"], event["data"]
         value, respond = data.get("custom_id", ""), partial(self._poster.respond, event)
         with self._unless_refused("A button or a command was not served."):
-            place = await self._bot.place_of(snowflake(event["channel_id"])) if "guild_id" in event else Place()
+            place = (
+                await self._bot.place_of(snowflake(event["channel_id"])) if "guild_id" in event else Place()
+            )
             is_heard = self._admits(user, place)
             inbound = Inbound(
                 text="",

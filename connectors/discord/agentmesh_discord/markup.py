@@ -11,7 +11,8 @@ MAX_LENGTH = 2000
 
 # Discord links a bare address as it stands, backslashes included.
 _MARKUP = re.compile(
-    r"(?P<url>https?://[^\s<]+)|[\\*_~`|<\[]|@(?=everyone|here)|:(?=[\w+-]+:)|^(?P<indent> *)(?P<line>[>#]|-#)",
+    r"(?P<url>https?://[^\s<]+)|[\\*_~`|<\[]|@(?=everyone|here)|:(?=[\w+-]{1,40}:)"
+    r"|^(?P<indent> *)(?P<line>[>#]|-#)",
     re.MULTILINE,
 )
 _MARKS = {"bold": "**", "italic": "*", "strikethrough": "~~"}
@@ -19,7 +20,9 @@ _SHORT_PIECE = 100
 
 
 def escape(text: str) -> str:
-    return _MARKUP.sub(lambda found: found["url"] or f"{found['indent'] or ''}\\{found['line'] or found[0]}", text)
+    return _MARKUP.sub(
+        lambda found: found["url"] or f"{found['indent'] or ''}\\{found['line'] or found[0]}", text
+    )
 
 
 def unmarked(content: str) -> str:
@@ -58,7 +61,7 @@ def render(styled: Styled) -> str:
     return styled.render(mark, escape)
 
 
-def fitted(piece: Styled, head: Styled = Styled(), length: int = MAX_LENGTH) -> list[Styled]:
+def fitted(piece: Styled, head: Styled, length: int = MAX_LENGTH) -> list[Styled]:
     """The piece, which opens with ``head``, cut further if its marks and links take it past the length."""
     if _units(render(piece)) <= length:
         return [piece]

@@ -80,7 +80,11 @@ class Poster:
                 if isinstance(part, Styled) or notice.origin.via not in (None, "", self._bot.context.name):
                     raise
                 refusals.append(refusal)
-                cause = f"Discord takes no {len(part.data) / 2**20:.1f} MB here." if refusal.status == 413 else refusal
+                cause = (
+                    f"Discord takes no {len(part.data) / 2**20:.1f} MB here."
+                    if refusal.status == 413
+                    else refusal
+                )
                 excuse = label(notice) + Styled(printable(f"Could not send {in_text(part.name)}. {cause}"))
                 await self._post_part(notice, channel, number, excuse, {})
 
@@ -103,7 +107,11 @@ class Poster:
             if await self._webhooks.post(message, channel, _body(render(words)), file):
                 return
         nonce = hashlib.sha256(f"{message.id}:{number}".encode()).hexdigest()[:25]
-        body = _body(render(text)) | {"nonce": nonce, "enforce_nonce": True, "components": _components(buttons)}
+        body = _body(render(text)) | {
+            "nonce": nonce,
+            "enforce_nonce": True,
+            "components": _components(buttons),
+        }
         path = f"/channels/{channel}/messages"
         is_answer = number == 0 and message.kind in (Kind.REPLY, Kind.NOTICE)
         if is_answer and origin.group and (origin.message_id or "").isdecimal():
@@ -132,8 +140,12 @@ class Poster:
 
     async def respond(self, interaction: Json, text: str) -> None:
         """Ends the spinner of a button or a command, which has 3 seconds. Only its user sees the text."""
-        body = {"type": _ANSWER, "data": _body(escape(text), _ONLY_FOR_THEM)} if text else {"type": _NO_ANSWER}
-        await self._api.request("POST", f"/interactions/{interaction['id']}/{interaction['token']}/callback", body)
+        body = (
+            {"type": _ANSWER, "data": _body(escape(text), _ONLY_FOR_THEM)} if text else {"type": _NO_ANSWER}
+        )
+        await self._api.request(
+            "POST", f"/interactions/{interaction['id']}/{interaction['token']}/callback", body
+        )
 
     def takes_drafts(self, origin: Origin) -> bool:
         # In a group, other bots would take the draft for the answer.
@@ -147,7 +159,7 @@ class Poster:
         await self._api.try_briefly(channel, "POST", f"/channels/{channel}/typing")
 
     async def show_draft(self, progress: Progress, text: Styled, posted: Any) -> Any:
-        channel, content = await self._bot.channel_of(progress.origin), render(fitted(text)[-1])
+        channel, content = await self._bot.channel_of(progress.origin), render(fitted(text, Styled())[-1])
         path = f"/channels/{channel}/messages"
         if posted:
             await self._api.try_briefly(channel, "PATCH", f"{path}/{posted}", _body(content))

@@ -36,7 +36,11 @@ def name_of(user: Json) -> str:
 def files_of(message: Json) -> list[File]:
     def file(given: Json) -> File:
         # Where Discord has changed a name, the title is what it was, less its suffix.
-        name = given["title"] + PurePosixPath(given["filename"]).suffix if given.get("title") else given["filename"]
+        name = (
+            given["title"] + PurePosixPath(given["filename"]).suffix
+            if given.get("title")
+            else given["filename"]
+        )
         media_type = given.get("content_type", "").partition(";")[0]
         return File(given["url"], encodable(name), media_type, int(given["size"]))
 
@@ -99,6 +103,8 @@ class Reader:
 
 def _text_of(message: Json, roles: dict[str, str]) -> str:
     handles = roles | {user["id"]: handle_of(user) for user in message.get("mentions", ())}
-    text = _MENTION.sub(lambda found: f"@{handles[found[1]]}" if found[1] in handles else found[0], message["content"])
+    text = _MENTION.sub(
+        lambda found: f"@{handles[found[1]]}" if found[1] in handles else found[0], message["content"]
+    )
     stickers = (f"[sticker {sticker['name']}]" for sticker in message.get("sticker_items", ()))
     return encodable(" ".join(filter(None, (text, *stickers))))

@@ -4,6 +4,7 @@ import pytest
 
 from tests.discord.driver import Driver
 from tests.discord.fake import FakeDiscord
+from tests.discord.scene import Scene
 from tests.telegram.clock import FastClock
 
 
@@ -28,3 +29,8 @@ def driver(discord):
 @pytest.fixture
 def clock():
     return FastClock()
+
+
+@pytest.fixture
+def scene(discord, driver, clock, nats_url, mesh_name):
+    return Scene(discord, driver, clock, nats=nats_url, name=mesh_name, shutdown_grace=0)

@@ -140,7 +140,7 @@ class Poster:
 
     async def respond(self, interaction: Json, text: str) -> None:
         """Ends the spinner of a button or a command, which has 3 seconds. Only its user sees the text."""
-        body = (
+        body: Json = (
             {"type": _ANSWER, "data": _body(escape(text), _ONLY_FOR_THEM)} if text else {"type": _NO_ANSWER}
         )
         await self._api.request(

@@ -9,6 +9,7 @@ from agentmesh_discord.markup import ROOM, fitted, render
     ("markdown", "content"),
     [
         ("**bold**, _italic_ and ~~gone~~", "**bold**, *italic* and ~~gone~~"),
+        ("at 10:30:00", "at 10:30:00"),
         ("# Title", "**Title**"),
         ("`a_b *c*` and ``x`y``", "`a_b *c*` and `` x`y ``"),
         ("```py\nif a_b < 2:\n```", "```py\nif a_b < 2:\n```"),
@@ -16,7 +17,7 @@ from agentmesh_discord.markup import ROOM, fitted, render
         ("> one\n> two", "> one\n> two"),
         ("[the page](https://example.org/a_(b))", "[the page](https://example.org/a_%28b%29)"),
         ("see https://example.org/a_b_c now", "see https://example.org/a_b_c now"),
-        ("-# small\n<t:1:R> <@1> @here :x:", "\\-# small\n\\<t:1:R> \\<@1> \\@here \\:x:"),
+        ("-# small\n<t:1:R> <@1> @here :x:", "\\-# small\n\\<t\\:1:R> \\<@1> \\@here \\:x:"),
         (r"C:\Users\a_b", r"C:\\Users\\a\_b"),
     ],
 )

@@ -106,6 +106,18 @@ async def test_a_kill_during_a_download_loses_nothing_though_another_chat_went_o
     assert heard == [("meanwhile", []), ("look", [b"cat"]), ("next", [])]
 
 
+async def test_what_is_said_while_it_catches_up_is_fetched_once(scene, discord):
+    async def speak(method, path):
+        if (method, path) == ("GET", f"channels/{scene.direct}/messages"):
+            await discord.say(ANN, scene.direct, "look", files=[("cat.png", b"cat")])
+
+    discord.before = speak
+    async with scene.running():
+        await until(lambda: scene.turns)
+        assert await scene.settled() == ["heard look"]
+    assert discord.calls.count(("GET", "attachments")) == 1
+
+
 async def test_what_a_message_holds(scene, discord, caplog):
     other, bot = discord.add_channel(), discord.bot["id"]
     async with scene.running():

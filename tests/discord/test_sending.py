@@ -87,7 +87,7 @@ async def test_a_file_that_is_too_large_is_named_and_the_next_one_sent(scene, di
     scene.script = send
     async with scene.running():
         await discord.say(ANN, scene.direct, "send them")
-        assert (await scene.settled())[0] == "Could not send big.bin. Discord takes no 11.0 MB here."
+        assert (await scene.settled())[0] == "Could not send big.bin. At 11.0 MB it is too large for this chat."
     assert [name for name, *_ in discord.files.values()] == ["small.txt"]
 
 
@@ -111,7 +111,7 @@ async def test_only_the_asker_can_press_and_the_buttons_then_go(scene, discord):
 async def test_a_chain_posts_to_another_platform_and_an_identity_joins_them(
     discord, driver, clock, make_mesh
 ):
-    mesh = make_mesh(identities={"ann": ["telegram:42", f"discord:{ANN['id']}"]}, session_scope="per-peer")
+    mesh = make_mesh(identities={"ann": ["telegram:42", f"discord:{ANN['id']}"]}, session="per-peer")
     sessions, place = [], f"team:{discord.group}"
 
     @mesh.agent("alpha", may_post=[place])

@@ -22,6 +22,7 @@ class History:
         self._bot = bot
         self._floor = id_at(time.time())
         self._last: dict[str, int] = {}
+        self._fetched: dict[str, range] = {}
 
     async def load(self) -> None:
         """At the first start, all that was said before counts as read."""
@@ -41,14 +42,19 @@ class History:
         self._last = {chat: last for chat, last in self._last.items() if last > self._floor}
         await self._bot.context.store.put(_KEY, [self._floor, self._last])
 
+    def was_fetched(self, chat: str, message: str) -> bool:
+        """What is said while a chat is caught up on comes as an event too."""
+        return int(message) in self._fetched.get(chat, ())
+
     async def unread(self, chat: str, channel: str) -> AsyncIterator[Json]:
         """The oldest comes first."""
-        after = max(self._floor, self._last.get(chat, 0))
+        start = after = max(self._floor, self._last.get(chat, 0))
         while True:
             path = f"/channels/{channel}/messages?after={after}&limit={_PAGE}"
             page = sorted(await self._bot.api.call(channel, "GET", path), key=lambda each: int(each["id"]))
             for message in page:
                 yield message
+                after = int(message["id"])
+                self._fetched[chat] = range(start + 1, after + 1)
             if len(page) < _PAGE:
                 return
-            after = int(page[-1]["id"])

@@ -77,7 +77,8 @@ class Intake:
                     await self._take(chat, in_server, message)
 
     async def _take(self, chat: str, in_server: bool, message: Json) -> None:
-        if message["type"] in _SPOKEN and not self._reader.is_ours(message):
+        is_new = not self._history.was_fetched(chat, message["id"])
+        if is_new and message["type"] in _SPOKEN and not self._reader.is_ours(message):
             with self._unless_refused(f"A message in chat {chat} was skipped."):
                 place = await self._bot.place_of(chat) if in_server else Place()
                 if self._admits(message["author"], place):

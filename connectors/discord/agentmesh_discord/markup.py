@@ -11,7 +11,7 @@ MAX_LENGTH = 2000
 
 # Discord links a bare address as it stands, backslashes included.
 _MARKUP = re.compile(
-    r"(?P<url>https?://[^\s<]+)|[\\*_~`|<\[]|@(?=everyone|here)|:(?=[\w+-]{1,40}:)"
+    r"(?P<url>https?://[^\s<]+)|[\\*_~`|<\[]|@(?=everyone|here)|:(?<!\d:)(?=[\w+-]{1,40}:)"
     r"|^(?P<indent> *)(?P<line>[>#]|-#)",
     re.MULTILINE,
 )

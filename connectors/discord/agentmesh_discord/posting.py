@@ -81,7 +81,7 @@ class Poster:
                     raise
                 refusals.append(refusal)
                 cause = (
-                    f"Discord takes no {len(part.data) / 2**20:.1f} MB here."
+                    f"At {len(part.data) / 2**20:.1f} MB it is too large for this chat."
                     if refusal.status == 413
                     else refusal
                 )

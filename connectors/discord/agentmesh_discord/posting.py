@@ -135,7 +135,7 @@ class Poster:
 
     async def close(self, posted: Json, verdict: str) -> None:
         channel = posted["channel_id"]
-        body = _body(f"{posted['content']}\n\n{escape(verdict)}") | {"components": []}
+        body: Json = _body(f"{posted['content']}\n\n{escape(verdict)}") | {"components": []}
         await self._api.call(channel, "PATCH", f"/channels/{channel}/messages/{posted['id']}", body)
 
     async def respond(self, interaction: Json, text: str) -> None:

@@ -87,9 +87,8 @@ async def test_a_file_that_is_too_large_is_named_and_the_next_one_sent(scene, di
     scene.script = send
     async with scene.running():
         await discord.say(ANN, scene.direct, "send them")
-        assert (await scene.settled())[
-            0
-        ] == "Could not send big.bin. At 11.0 MB it is too large for this chat."
+        excuse, _ = await scene.settled()
+    assert excuse == "Could not send big.bin. At 11.0 MB it is too large for this chat."
     assert [name for name, *_ in discord.files.values()] == ["small.txt"]
 
 

@@ -1,0 +1,5 @@
+"""The Matrix channel of agentmesh."""
+
+from agentmesh_matrix.channel import Matrix
+
+__all__ = ["Matrix"]

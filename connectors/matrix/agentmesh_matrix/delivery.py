@@ -1,0 +1,94 @@
+"""Posts a message's parts as events."""
+
+from __future__ import annotations
+
+import hashlib
+from functools import partial
+
+import attrs
+from anyio import to_thread
+
+from agentmesh.connector import Attachment, Kind, Origin, Outbound
+from agentmesh.kit.delivery import deliver, start_over
+from agentmesh.kit.downloads import TooLarge
+from agentmesh.kit.filenames import in_text
+from agentmesh.kit.parts import Part, label, parts_of
+from agentmesh.kit.styled import Styled
+from agentmesh_matrix.api import Api, Json, path
+from agentmesh_matrix.markup import ROOM, contents_of, edit_of, quiet
+from agentmesh_matrix.rooms import Rooms, asked_in
+
+
+async def put_event(api: Api, room: str, key: str, content: Json, patience: float = 30) -> str:
+    """The homeserver posts it once, however often it is given the same key. Returns the event's id."""
+    transaction = hashlib.sha256(f"{room} {key}".encode()).hexdigest()[:32]
+    where = path("rooms", room, "send", "m.room.message", transaction)
+    return str((await api.call("PUT", where, json=quiet(content), patience=patience))["event_id"])
+
+
+def placed(origin: Origin, room: str, *, as_reply: bool) -> Json:
+    """The part of a content that puts it into its thread or, in a group, under its request."""
+    asked, request = asked_in(origin)
+    if origin.thread and asked in ("", room):
+        thread = {"rel_type": "m.thread", "event_id": origin.thread, "is_falling_back": True}
+        return {"m.relates_to": thread | {"m.in_reply_to": {"event_id": request or origin.thread}}}
+    if as_reply and origin.group == asked:
+        return {"m.relates_to": {"m.in_reply_to": {"event_id": request}}}
+    return {}
+
+
+@attrs.define
+class Delivery:
+    """One message on its way into a room."""
+
+    _rooms: Rooms
+    _message: Outbound
+    #: The room and the id of a draft, until the first part has taken its place.
+    draft: list[str] | None = None
+    _too_large: TooLarge | None = attrs.field(init=False, default=None)
+
+    async def run(self, room: str) -> None:
+        context, message = self._rooms.context, self._message
+        parts = await to_thread.run_sync(parts_of, message, ROOM)
+        await deliver(context, message, parts, partial(self._post, room))
+        if self._too_large and message.origin.via in (None, "", context.name):
+            # The mesh sets the message aside, for when the homeserver takes more.
+            await start_over(context, message)
+            raise self._too_large
+
+    async def _post(self, room: str, number: int, part: Part) -> None:
+        rooms, message = self._rooms, self._message
+        is_answer = number == 0 and message.kind in (Kind.REPLY, Kind.NOTICE)
+        contents = contents_of(part) if isinstance(part, Styled) else [await self._upload(room, part)]
+        for index, content in enumerate(contents):
+            # With the type, or the notice of a file that was too large would later pass for that file.
+            key = f"{message.id} {number} {index} {content['msgtype']}"
+            if self.draft and self.draft[0] == room and isinstance(part, Styled) and not (number or index):
+                await rooms.calls.patiently(
+                    room, partial(put_event, rooms.api, room, key, edit_of(self.draft[1], content))
+                )
+                self.draft = None
+            else:
+                content |= placed(message.origin, room, as_reply=is_answer)
+                await rooms.calls.patiently(room, partial(put_event, rooms.api, room, key, content))
+
+    async def _upload(self, room: str, file: Attachment) -> Json:
+        try:
+            url = await self._rooms.calls.patiently(room, partial(self._rooms.api.upload, file))
+        except TooLarge as error:
+            # The files after it may well fit.
+            self._too_large = TooLarge(f"Could not send {in_text(file.name)}. {error}")
+            return contents_of(Styled(str(self._too_large)))[0]
+        family = file.media_type.partition("/")[0]
+        return {
+            "msgtype": "m.image"
+            if file.is_image
+            else f"m.{family}"
+            if family in ("audio", "video")
+            else "m.file",
+            # A body that is not the name is a caption.
+            "body": label(self._message).text.strip() or file.name,
+            "filename": file.name,
+            "url": url,
+            "info": {"mimetype": file.media_type, "size": len(file.data)},
+        }

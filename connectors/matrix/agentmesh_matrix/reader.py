@@ -1,0 +1,111 @@
+"""Turns a room's events into what the mesh takes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from contextlib import suppress
+
+import attrs
+from anyio.abc import TaskGroup
+
+from agentmesh.connector import BusError, ConnectorError, Inbound, Inbox, Kind, Origin, Outbound, Unavailable
+from agentmesh.kit.bots.choices import Choices
+from agentmesh.kit.bots.hearing import Hearing
+from agentmesh.kit.gate import Gate
+from agentmesh.kit.parts import author
+from agentmesh_matrix.api import Json, Refusal
+from agentmesh_matrix.content import as_edited, files_of, request_in, words_of
+from agentmesh_matrix.delivery import Delivery
+from agentmesh_matrix.rooms import Rooms, message_id
+
+ENCRYPTED = "is encrypted, so the bot can't read it."
+ENCRYPTED_CURE = "Encryption can't be turned off in a room: make a new one without it, and invite the bot."
+
+_EVENT_ID = re.compile(r"\$[!-~]{1,254}")
+
+
+@attrs.frozen(kw_only=True)
+class Reader:
+    """The reader of a bot's events, which also decides whose are heard."""
+
+    _rooms: Rooms
+    _inbox: Inbox
+    _gate: Gate
+    _bots: Collection[str]
+    _choices: Choices
+    _hearing: Hearing
+    _tasks: TaskGroup
+
+    async def consider(self, room: str, invitation: Json) -> None:
+        """Accepts an invitation to one of the groups, or from someone who is heard."""
+        events = invitation["invite_state"]["events"]
+        ours = [e for e in events if (e["type"], e["state_key"]) == ("m.room.member", self._rooms.me)]
+        if room in self._rooms.groups or self._admits(ours[-1]["sender"]):
+            await self._rooms.join(room)
+
+    async def read(self, room: str, event: Json) -> None:
+        """Returns once the mesh has the message, if it is one to be heard."""
+        sender, is_group = event["sender"], room in self._rooms.groups
+        if event["type"] not in ("m.room.message", "m.room.encrypted") or not self._admits(sender):
+            return
+        if not is_group and await self._rooms.others_in(room) - {sender}:
+            self._gate.refuse(
+                f"Ignored room {room!r}, which is a group. To hear it, add that id to `groups`."
+            )
+        elif event["type"] == "m.room.encrypted":
+            self._gate.refuse(f"Room {room!r} {ENCRYPTED} {ENCRYPTED_CURE}")
+            self._tasks.start_soon(self._tell_of_encryption, room)
+        else:
+            await self._submit(room, event, is_group)
+
+    def _admits(self, sender: str) -> bool:
+        return sender != self._rooms.me and self._gate.admits(sender, bot=sender in self._bots)
+
+    async def _submit(self, room: str, event: Json, is_group: bool) -> None:
+        sender, content, our_bots = event["sender"], event["content"], self._inbox.own_ids()
+        relation, is_bot = content.get("m.relates_to", {}), sender in self._bots
+        # The protocol forbids answering a notice.
+        if content.get("msgtype") in (None, "m.notice") or relation.get("rel_type") == "m.replace":
+            return
+        replied = await self._replied_to(room, relation)
+        replied_peer, quoted = replied.get("sender"), as_edited(replied) if replied else {}
+        inbound = Inbound(
+            text=request_in(content, our_bots, replied_peer),
+            quoted=words_of(quoted),
+            peer=sender,
+            name=await self._rooms.name_of(sender, room),
+            group=room if is_group else None,
+            thread=relation["event_id"] if relation.get("rel_type") == "m.thread" else None,
+            id=event["event_id"],
+            shared_id=is_group,
+            message_id=message_id(room, event["event_id"]),
+            sent=event["origin_server_ts"] / 1000,
+            bot=is_bot,
+            replied_agent=author(words_of(quoted)) if replied_peer in our_bots else None,
+            replied_peer=replied_peer,
+        )
+        if not is_group:
+            await self._rooms.note_direct(sender, room)
+        if not self._choices.take(inbound):
+            await self._hearing.submit(inbound, files_of(content), files_of(quoted))
+
+    async def _replied_to(self, room: str, relation: Json) -> Json:
+        """Each message of a thread seems to reply to the one before. Only the first really does."""
+        target = relation.get("m.in_reply_to", {}).get("event_id", "")
+        is_real = not relation.get("is_falling_back") or target == relation.get("event_id")
+        if is_real and _EVENT_ID.fullmatch(target):
+            with suppress(Refusal):
+                return await self._rooms.api.get("rooms", room, "event", target)
+        return {}
+
+    async def _tell_of_encryption(self, room: str) -> None:
+        """Its id is the room's, so the room gets it once, and again only after ``retention``."""
+        text, origin = f"This room {ENCRYPTED} {ENCRYPTED_CURE}", Origin(peer=room)
+        notice = Outbound(
+            id=f"encrypted:{room}", chain="", kind=Kind.NOTICE, sender="mesh", text=text, origin=origin
+        )
+        try:
+            await Delivery(self._rooms, notice).run(room)
+        except (BusError, ConnectorError, Unavailable) as error:
+            self._rooms.context.log.warning("Could not tell room %r that it is encrypted. %s", room, error)

@@ -1,0 +1,124 @@
+"""Follows the homeserver's stream of events, from a mark that moves only past what the mesh has stored."""
+
+from __future__ import annotations
+
+import json
+import secrets
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from agentmesh.connector import Unavailable
+from agentmesh.kit.bots.lanes import Lanes, skipping
+from agentmesh_matrix.api import Json, Refusal, path
+from agentmesh_matrix.reader import Reader
+from agentmesh_matrix.rooms import Rooms
+
+_POLL_SECONDS = 30
+_PAGE = 100
+_TYPES = ["m.room.message", "m.room.encrypted", "m.room.member"]
+_NOTHING = {"not_types": ["*"]}
+
+
+def _filter(timeline: Json) -> str:
+    room = {"timeline": timeline, "state": _NOTHING, "ephemeral": _NOTHING, "account_data": _NOTHING}
+    return json.dumps({"room": room, "presence": _NOTHING, "account_data": _NOTHING})
+
+
+class Sync:
+    """One bot's place in the stream."""
+
+    _since: str
+    _invitations: Json
+
+    def __init__(self, rooms: Rooms, heard: Sequence[str]) -> None:
+        self._rooms = rooms
+        self._heard = heard
+        self._store, self._log = rooms.context.store, rooms.context.log
+        self._key = f"since:{rooms.me}"
+
+    async def begin(self, *, afresh: bool = False) -> None:
+        """The first start begins at the present. Each looks at all invitations: `allow` may have grown."""
+        # It answers at once. Given the timeout of a recent request, Synapse would repeat that answer.
+        now = await self._rooms.api.get("sync", filter=_filter(_NOTHING), timeout=secrets.randbelow(10_000))
+        self._invitations = now.get("rooms", {}).get("invite", {})
+        if afresh or not (since := await self._store.get(self._key)):
+            await self._store.put(self._key, since := now["next_batch"])
+        self._since = since
+
+    async def follow(self, reader: Reader, lanes: Lanes, joins: Lanes, up: Callable[[], None]) -> None:
+        """Until a request fails. Called again, it goes on where it was.
+
+        ``joins`` holds no mark back: a room on a server that is down may never be joined.
+        """
+        # A short poll shows at once that an outage is over.
+        seconds = 0
+        while True:
+            while self._invitations:
+                room, invitation = self._invitations.popitem()
+                await joins.add(room, partial(reader.consider, room, invitation))
+            batch = await self._poll(seconds)
+            up()
+            self._invitations = batch.get("rooms", {}).get("invite", {})
+            for room, news in batch.get("rooms", {}).get("join", {}).items():
+                await lanes.add(room, partial(self._read, reader, room, news, self._since))
+            if batch["next_batch"] != self._since:
+                self._since = batch["next_batch"]
+                lanes.mark(partial(self._store.put, self._key, self._since))
+            seconds = _POLL_SECONDS
+
+    async def _poll(self, seconds: int) -> Json:
+        query = {
+            "since": self._since,
+            "timeout": 1000 * seconds,
+            "filter": _filter({"types": _TYPES, "limit": 20}),
+        }
+        try:
+            return await self._rooms.api.call("GET", path("sync"), params=query, patience=seconds + 60)
+        except Refusal as refusal:
+            if refusal.status != 400:
+                raise
+            await self.begin(afresh=True)
+            self._log.warning("The bot's place is lost, so it goes on from the present. %s", refusal)
+            raise Unavailable(str(refusal)) from None
+
+    async def _read(self, reader: Reader, room: str, news: Json, since: str) -> None:
+        timeline = news.get("timeline", {})
+        try:
+            missed = await self._gap(room, since, timeline["prev_batch"]) if timeline.get("limited") else []
+            for event in await self._without_history(room, [*missed, *timeline.get("events", ())]):
+                with skipping(self._log):
+                    await reader.read(room, event)
+        except Refusal as refusal:
+            self._log.warning("Skipped the news of room %r, which the bot may have left. %s", room, refusal)
+
+    async def _gap(self, room: str, start: str, end: str) -> list[Json]:
+        """What a batch had no room for."""
+        events: list[Json] = []
+        wanted = json.dumps({"types": _TYPES, "senders": [self._rooms.me, *self._heard]})
+        while True:
+            query: Json = {"dir": "f", "from": start, "to": end, "limit": _PAGE, "filter": wanted}
+            page = await self._rooms.api.get("rooms", room, "messages", **query)
+            events += page["chunk"]
+            if page.get("end", start) == start:
+                return events
+            start = page["end"]
+
+    async def _without_history(self, room: str, events: list[Json]) -> list[Json]:
+        """A room that was just joined comes with its past. Only what followed the invitation counts."""
+        joins = [at for at, event in enumerate(events) if self._change_in(event) == "join"]
+        if not joins:
+            return events
+        joining, *later = events[joins[-1] :]
+        # Half of the limit is for earlier events, which come newest first.
+        around = await self._rooms.api.get("rooms", room, "context", joining["event_id"], limit=2 * _PAGE)
+        earlier = around.get("events_before", [])
+        invited = next((at for at, event in enumerate(earlier) if self._change_in(event) == "invite"), 0)
+        return [*reversed(earlier[:invited]), *later]
+
+    def _change_in(self, event: Json) -> object:
+        """The bot's new membership, if the event changes it. A new display name is a "join" too."""
+        match event:
+            case {"state_key": self._rooms.me, "type": "m.room.member", "content": {"membership": new}}:
+                before = event.get("unsigned", {}).get("prev_content", {})
+                return new if new != before.get("membership") else None
+        return None

@@ -61,6 +61,8 @@ async def test_only_the_askers_fresh_answer_in_that_place_counts(chat):
     ):
         assert not chat.say("1", **other)
     assert not any(map(chat.say, ["4", "1 more thing", "yes, but wait", "/stop"]))
+    assert not chat.say("1", quoted="beta asks: Which colour?\n1. red")
+    assert chat.say("1", quoted=chat.told[0])
 
 
 async def test_a_repeat_answers_no_later_approval(chat):

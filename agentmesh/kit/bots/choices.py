@@ -33,6 +33,7 @@ _Place = tuple[str, str | None, str | None]
 _Tell = Callable[[Outbound], Awaitable[object]]
 
 _OPTIONS: dict[str, Verdict] = {"Allow": True, "Deny": False, "Always, in this session": "always"}
+_HOW = "Answer with a number:"
 _WORDS = {"allow": 0, "yes": 0, "deny": 1, "no": 1, "always": 2}
 _ANSWER = re.compile(r"\s*+(?:@\S++\s++)*+(\w++)[.。)!]?\s*+")
 # How far the platform's clock may be behind ours.
@@ -81,9 +82,7 @@ class Choices:
         options = "".join(f"\n{number}. {label}" for number, label in enumerate(_OPTIONS, asked.first))
         self._open.append(asked)
         try:
-            await self._tell(
-                _notice(approval, f"{asked.asked}", f"{wording(approval)}\n\nAnswer with a number:{options}")
-            )
+            await self._tell(_notice(approval, f"{asked.asked}", f"{wording(approval)}\n\n{_HOW}{options}"))
             await asked.answered.wait()
         finally:
             self._open.remove(asked)
@@ -101,7 +100,8 @@ class Choices:
         if (place, message.id) in self._taken:
             return True
         found = _ANSWER.fullmatch(unicodedata.normalize("NFKC", message.text).casefold())
-        if not found or message.bot:
+        # A reply to something else may answer an agent's question, which has numbers too.
+        if not found or message.bot or (message.quoted and _HOW not in message.quoted):
             return False
         here = [asked for asked in self._open if asked.place == place and not asked.answered.is_set()]
         if found[1] in _WORDS and len(here) > 1:

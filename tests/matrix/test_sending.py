@@ -109,7 +109,7 @@ async def test_a_file_that_is_too_large_is_named_and_the_next_still_goes(scene, 
         world.ann.say(chat.room, "@beta send")
         await watch(chat, lambda: chat.texts)
         assert await scene.settled(chat) == [
-            "Could not send big.bin. The homeserver takes at most 1 MB.",
+            "[beta]\nCould not send big.bin. The homeserver takes at most 1 MB.",
             "[beta]",
         ]
     image = chat.events[1]["content"]

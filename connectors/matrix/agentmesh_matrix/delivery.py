@@ -9,9 +9,7 @@ import attrs
 from anyio import to_thread
 
 from agentmesh.connector import Attachment, Kind, Origin, Outbound
-from agentmesh.kit.delivery import deliver, start_over
-from agentmesh.kit.downloads import TooLarge
-from agentmesh.kit.filenames import in_text
+from agentmesh.kit.bots.sending import send_parts
 from agentmesh.kit.parts import Part, label, parts_of
 from agentmesh.kit.styled import Styled
 from agentmesh_matrix.api import Api, Json, path
@@ -45,16 +43,12 @@ class Delivery:
     _message: Outbound
     #: The room and the id of a draft, until the first part has taken its place.
     draft: list[str] | None = None
-    _too_large: TooLarge | None = attrs.field(init=False, default=None)
 
     async def run(self, room: str) -> None:
-        context, message = self._rooms.context, self._message
-        parts = await to_thread.run_sync(parts_of, message, ROOM)
-        await deliver(context, message, parts, partial(self._post, room))
-        if self._too_large and message.origin.via in (None, "", context.name):
-            # The mesh sets the message aside, for when the homeserver takes more.
-            await start_over(context, message)
-            raise self._too_large
+        parts = await to_thread.run_sync(parts_of, self._message, ROOM)
+        await send_parts(
+            self._rooms.context, self._message, parts, lambda number, part, _: self._post(room, number, part)
+        )
 
     async def _post(self, room: str, number: int, part: Part) -> None:
         rooms, message = self._rooms, self._message
@@ -73,12 +67,7 @@ class Delivery:
                 await rooms.calls.patiently(room, partial(put_event, rooms.api, room, key, content))
 
     async def _upload(self, room: str, file: Attachment) -> Json:
-        try:
-            url = await self._rooms.calls.patiently(room, partial(self._rooms.api.upload, file))
-        except TooLarge as error:
-            # The files after it may well fit.
-            self._too_large = TooLarge(f"Could not send {in_text(file.name)}. {error}")
-            return contents_of(Styled(str(self._too_large)))[0]
+        url = await self._rooms.calls.patiently(room, partial(self._rooms.api.upload, file))
         family = file.media_type.partition("/")[0]
         return {
             "msgtype": "m.image"

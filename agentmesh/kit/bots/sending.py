@@ -22,7 +22,7 @@ async def send_parts(
     *,
     probe: Callable[[], Awaitable[object]] | None = None,
 ) -> None:
-    """``deliver``, with a question's buttons on its last text. ``post`` raises ``ConnectorError`` if refused."""
+    """``deliver``, with a question's buttons on its last text. A refusal is a ``ConnectorError``."""
     last_text = max((number for number, part in enumerate(parts) if isinstance(part, Styled)), default=None)
     refusals: list[ConnectorError] = []
 

@@ -16,6 +16,7 @@ from tests.waiting import until_blocking
 pytestmark = [pytest.mark.real, pytest.mark.timeout(1200)]
 
 RESULT, LAST_WORDS, STILL_HERE = "marked-up.txt", "Hermes has marked it up.", "I am still here."
+TASK = "@hermes please mark up the attached contract"
 
 MESH = """
 [http]
@@ -47,7 +48,7 @@ def claw(request):
         return f"{LAST_WORDS}\nMEDIA: {path}"
     if "are you there?" in request.last_user:
         return STILL_HERE
-    return "@hermes please mark up the attached contract"
+    return TASK
 
 
 def hermes(request):
@@ -89,5 +90,5 @@ def test_a_file_goes_there_and_back_and_a_kill_loses_nothing(machine, tmp_path):
         contents = (event["content"] for event in chat.events if event["sender"] == bots[agent].id)
         return [content["body"].rpartition("]\n")[2] for content in contents if "url" not in content]
 
-    assert sorted(said_by("claw")) == [LAST_WORDS, STILL_HERE, "please mark up the attached contract"]
+    assert sorted(said_by("claw")) == [TASK, LAST_WORDS, STILL_HERE]
     assert said_by("hermes") == ["Done."]

@@ -88,7 +88,7 @@ async def test_a_file_that_is_too_large_is_named_and_the_next_one_sent(scene, di
     async with scene.running():
         await discord.say(ANN, scene.direct, "send them")
         excuse, _ = await scene.settled()
-    assert excuse == "Could not send big.bin. At 11.0 MB it is too large for this chat."
+    assert excuse.startswith("Could not send big.bin. The file is too large for this chat: Discord takes 10")
     assert [name for name, *_ in discord.files.values()] == ["small.txt"]
 
 

@@ -36,7 +36,11 @@ class Refusal(ConnectorError):
     def __init__(self, status: int, answer: Json) -> None:
         self.status, self.code = status, answer.get("code")
         words = redact(f"Discord refused a call ({status} {str(answer.get('message', ''))[:200]}).")
-        super().__init__(f"{WRONG_TOKEN} {TOKEN_CURE}" if status == 401 and not self.code else words)
+        if status == 413:
+            words = "The file is too large for this chat: Discord takes 10 MB, or more in a boosted server."
+        elif status == 401 and not self.code:
+            words = f"{WRONG_TOKEN} {TOKEN_CURE}"
+        super().__init__(words)
 
 
 class Api:

@@ -6,16 +6,16 @@ import hashlib
 import secrets
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from anyio import to_thread
 
 from agentmesh.connector import Attachment, Kind, Origin, Outbound, Progress
-from agentmesh.kit.delivery import deliver, start_over
-from agentmesh.kit.filenames import in_text
+from agentmesh.kit.bots.sending import send_parts
 from agentmesh.kit.parts import ROOM_FOR_THE_VERDICT, Part, label, parts_of
-from agentmesh.kit.questions import buttons_of, rows_of
-from agentmesh.kit.styled import Styled, printable
+from agentmesh.kit.questions import rows_of
+from agentmesh.kit.styled import Styled
 from agentmesh_discord.api import Json, Refusal
 from agentmesh_discord.bot import Bot
 from agentmesh_discord.markup import MAX_LENGTH, ROOM, escape, fitted, render
@@ -69,32 +69,11 @@ class Poster:
         """Delivers any message."""
         channel = await self._bot.channel_of(notice.origin)
         parts = await to_thread.run_sync(_parts, notice)
-        refusals: list[Refusal] = []
-
-        async def post(number: int, part: Part) -> None:
-            is_last = number == len(parts) - 1
-            try:
-                await self._post_part(notice, channel, number, part, buttons_of(notice) if is_last else {})
-            except Refusal as refusal:
-                # In the second case, the bot that was asked takes the message over.
-                if isinstance(part, Styled) or notice.origin.via not in (None, "", self._bot.context.name):
-                    raise
-                refusals.append(refusal)
-                cause = (
-                    f"At {len(part.data) / 2**20:.1f} MB it is too large for this chat."
-                    if refusal.status == 413
-                    else refusal
-                )
-                excuse = label(notice) + Styled(printable(f"Could not send {in_text(part.name)}. {cause}"))
-                await self._post_part(notice, channel, number, excuse, {})
-
         # A webhook takes no nonce, so Discord can't tell its repeats.
         probe = self._probe if _goes_by_webhook(notice) else None
-        await deliver(self._bot.context, notice, parts, post, probe=probe)
-        if refusals:
-            # The mesh sets the message aside with its files.
-            await start_over(self._bot.context, notice)
-            raise refusals[0]
+        await send_parts(
+            self._bot.context, notice, parts, partial(self._post_part, notice, channel), probe=probe
+        )
 
     async def _post_part(
         self, message: Outbound, channel: str, number: int, part: Part, buttons: Mapping[str, str]

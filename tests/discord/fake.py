@@ -58,7 +58,7 @@ class FakeDiscord:
         self.keys = [self.token]
         #: The channels that answer with 429.
         self.limited = set()
-        self.headers = {}
+        self.max_file_bytes = 10 * 2**20
         #: Awaited with each request. It may wait, or raise ``Refused``.
         self.before = self.after = None
 
@@ -210,7 +210,7 @@ class FakeDiscord:
             if refusal.body["code"] in (50006, 50035):
                 self.faults.append((method, path, refusal.body))
             return _answer(refusal.body, refusal.status, {"Via": "1.1 google"})
-        return web.Response(status=204) if result is None else _answer(result, headers=self.headers)
+        return web.Response(status=204) if result is None else _answer(result)
 
     async def _route(self, route, body, files, query):
         match route:
@@ -308,7 +308,7 @@ class FakeDiscord:
         content, rows = body.get("content") or "", [row["components"] for row in body.get("components", ())]
         if channel in self.limited:
             raise Refused(429, 0, "You are being rate limited.", retry_after=2.5, **{"global": False})
-        if any(len(data) > 10 * 2**20 for _, data in files):
+        if any(len(data) > self.max_file_bytes for _, data in files):
             raise Refused(413, 40005, "Request entity too large")
         if not (content.strip() or files):
             raise Refused(400, 50006, "Cannot send an empty message")

@@ -82,9 +82,9 @@ async def test_a_post_whose_answer_is_lost_appears_once(scene, discord):
 
 async def test_a_file_that_is_too_large_is_named_and_the_next_one_sent(scene, discord):
     async def send(turn):
-        return Reply("", [Attachment("big.bin", bytes(11 * 2**20)), Attachment("small.txt", b"x")])
+        return Reply("", [Attachment("big.bin", bytes(101)), Attachment("small.txt", b"x")])
 
-    scene.script = send
+    scene.script, discord.max_file_bytes = send, 100
     async with scene.running():
         await discord.say(ANN, scene.direct, "send them")
         excuse, _ = await scene.settled()

@@ -58,7 +58,8 @@ class Downloads:
     platform: str
     max_bytes: int
     #: Takes a file's id. Any ``Unavailable`` or ``ConnectorError`` but the two above is tried again.
-    fetch: Callable[[str], Awaitable[bytes]]
+    #: It returns an ``Attachment`` where only the download tells the name or the type.
+    fetch: Callable[[str], Awaitable[bytes | Attachment]]
     clock: Clock
     log: logging.Logger
 
@@ -68,6 +69,8 @@ class Downloads:
         for file in files:
             if isinstance(found := await self._download(file), str):
                 missing.append(f"{in_text(file.name)} was left out: {found}.")
+            elif isinstance(found, Attachment):
+                attachments.append(found)
             elif file.media_type:
                 attachments.append(Attachment(file.name, found, file.media_type))
             else:
@@ -75,7 +78,7 @@ class Downloads:
         notice = _notice(inbound, "\n".join(missing)) if missing and not inbound.bot else None
         return _noting(attrs.evolve(inbound, attachments=attachments), missing), notice
 
-    async def _download(self, file: File) -> bytes | str:
+    async def _download(self, file: File) -> bytes | Attachment | str:
         """The content, or why there is none."""
         limiter = (
             "the mesh takes" if self.max_bytes == MAX_FILE_BYTES else f"{self.platform} lets a bot fetch"

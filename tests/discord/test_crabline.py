@@ -1,7 +1,6 @@
 """The connector against the Discord server of crabline, which others wrote."""
 
 import json
-import subprocess
 from pathlib import Path
 
 import httpx
@@ -10,28 +9,17 @@ import pytest
 from agentmesh.connector import Attachment, Reply
 from agentmesh_discord import Discord
 from tests.discord.fake import ANN
-from tests.real.cache import CACHE, require
+from tests.real.crabline import crabline
 from tests.waiting import until
 
 pytestmark = [pytest.mark.anyio, pytest.mark.real]
 
-CRABLINE = CACHE / "crabline-0.1.29"
-SERVER = """
-import { startDiscordServer } from "@openclaw/crabline";
-const { manifest } = await startDiscordServer({ recorderPath: process.argv[1], heartbeatIntervalMs: 2000 });
-console.log(JSON.stringify(manifest));
-"""
-
 
 @pytest.fixture
 def manifest(tmp_path):
-    require(CRABLINE / "installed", "crabline is not installed: run scripts/install-crabline")
-    command = [CACHE / "node/bin/node", "--input-type=module", "-e", SERVER, tmp_path / "calls.jsonl"]
-    with subprocess.Popen(command, cwd=CRABLINE, stdout=subprocess.PIPE) as node:
-        try:
-            yield json.loads(node.stdout.readline())
-        finally:
-            node.kill()
+    record = str(tmp_path / "calls.jsonl")
+    with crabline("startDiscordServer", recorderPath=record, heartbeatIntervalMs=2000) as manifest:
+        yield manifest
 
 
 class People:

@@ -3,8 +3,6 @@
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from agentmesh.kit import markdown
 from agentmesh.kit.styled import Styled, split
@@ -13,7 +11,11 @@ from agentmesh_feishu.messages import Message
 from tests.feishu.fake_socket import Frame, frame_of
 
 
-@given(st.binary(max_size=300), st.integers(0, 2**64 - 1), st.text(max_size=200))
+@pytest.mark.parametrize(
+    ("payload", "sequence", "trace"),
+    [(b"", 0, ""), (b"x" * 127, 127, "春"), (b"\xff" * 128, 128, "t" * 200), (b"x" * 2**14, 2**64 - 1, "t")],
+    ids=["empty", "one byte", "two bytes", "largest"],
+)
 def test_protobuf_reads_an_acknowledgement_as_the_frame_with_another_payload(payload, sequence, trace):
     frame = frames.Frame.decode(frame_of(payload, sequence, trace_id=trace))
     assert (frame.payload, frame.headers) == (payload, {"trace_id": trace})

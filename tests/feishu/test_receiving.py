@@ -43,7 +43,6 @@ async def test_an_event_is_acknowledged_only_once_it_is_stored(feishu, driver, r
 async def test_downtime_loses_nothing_and_doubles_nothing(feishu, driver, running, turns):
     feishu.page_size = 2
     await feishu.say(ANN, "@alpha before the first start", GROUP)
-    await anyio.sleep(0.01)
     async with running():
         first = await feishu.say(ANN, "first")
         await feishu.say(BOB, "@alpha live", GROUP)

@@ -77,7 +77,7 @@ async def test_files_have_an_author_and_a_refused_one_is_told(feishu, driver, ru
         "[beta]",
         "image",
         "damaged.png",
-        "Could not send big.bin. Feishu refused a call (234006: refused).",
+        "[beta]\nCould not send big.bin. Feishu refused a call (234006: refused).",
         "last.txt",
     ]
 

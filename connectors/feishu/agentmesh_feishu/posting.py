@@ -13,12 +13,10 @@ import attrs
 from anyio import to_thread
 
 from agentmesh.connector import Attachment, Context, Kind, Origin, Outbound, Progress
-from agentmesh.kit.delivery import deliver, start_over
-from agentmesh.kit.filenames import in_text
+from agentmesh.kit.bots.sending import send_parts
 from agentmesh.kit.pacing import Clock
 from agentmesh.kit.parts import Part, label, parts_of
-from agentmesh.kit.questions import buttons_of
-from agentmesh.kit.styled import Styled, printable
+from agentmesh.kit.styled import Styled
 from agentmesh_feishu import markup
 from agentmesh_feishu.api import MESSAGES, Api, Json, Refusal
 
@@ -78,37 +76,27 @@ class Poster:
 
     async def deliver(self, message: Outbound, draft: Any, discard: Callable[[], None]) -> None:
         """The draft becomes the first part. Where it can't, ``discard`` is called."""
-        origin, refusals, is_draft_used = message.origin, [], False
+        origin, is_draft_used = message.origin, False
 
-        async def post(number: int, part: Part) -> None:
+        async def post(number: int, part: Part, buttons: Mapping[str, str]) -> None:
             nonlocal is_draft_used
-            key = _uuid(message.id, number)
-            is_answer = number == 0 and message.kind in (Kind.REPLY, Kind.NOTICE)
+            # A file that is tried again is no repeat of the excuse that took its place.
+            key = _uuid(message.id, number, isinstance(part, Attachment))
             if isinstance(part, Attachment):
-                try:
-                    await self._post(origin, _body(*await self._api.upload(origin.chat, part)), key)
-                    return
-                except Refusal as refusal:
-                    refusals.append(refusal)
-                    key = _uuid(key, "excuse")
-                    part = Styled(printable(f"Could not send {in_text(part.name)}. {refusal}"))
-            if number == len(parts) - 1 and (buttons := buttons_of(message)):
+                await self._post(origin, _body(*await self._api.upload(origin.chat, part)), key)
+            elif buttons:
                 await self._post_card(origin, part.plain().text, buttons, key)
             elif number == 0 and draft and await self._finish(origin, draft[0], part):
                 is_draft_used = True
             else:
+                is_answer = number == 0 and message.kind in (Kind.REPLY, Kind.NOTICE)
                 await self._post(origin, _body("post", markup.post(part)), key, is_answer=is_answer)
 
         try:
-            parts = await to_thread.run_sync(_parts, message)
-            await deliver(self._context, message, parts, post)
+            await send_parts(self._context, message, await to_thread.run_sync(_parts, message), post)
         finally:
             if not is_draft_used:
                 discard()
-        if refusals:
-            # So that the message is set aside, and can be tried again with its files.
-            await start_over(self._context, message)
-            raise refusals[0]
 
     async def _post(
         self, origin: Origin, body: Json, key: str, *, is_answer: bool = False, is_draft: bool = False
@@ -152,9 +140,8 @@ class Poster:
         return origin.group is None and origin.thread is None
 
     def has_spare(self, origin: Origin) -> bool:
-        return self._direct(origin).next_edit <= self._clock.now() and self._api.calls.budget.has_spare(
-            origin.chat
-        )
+        is_due = self._direct(origin).next_edit <= self._clock.now()
+        return is_due and self._api.calls.budget.has_spare(origin.chat)
 
     async def show_typing(self, origin: Origin) -> None:
         """Feishu has no such sign."""
@@ -176,7 +163,7 @@ class Poster:
         await self._api.call(origin.chat, "DELETE", f"{MESSAGES}/{posted[0]}")
 
     async def _finish(self, origin: Origin, draft: str, text: Styled) -> bool:
-        """Recalling a draft leaves a note in the chat. But an answer must not appear above what it follows."""
+        """A recall would leave a note in the chat. But an answer must not appear above a later message."""
         direct = self._direct(origin)
         direct.next_edit = 0.0
         if direct.last == draft:

@@ -43,21 +43,21 @@ class Driver(ChatDriver):
         show_draft, finish = Poster.show_draft, Poster._finish
 
         async def showing(poster, progress, text, posted):
-            self._drafting += 1
+            self.drafting += 1
             self.offered.append(text.text)
             try:
                 posted = await show_draft(poster, progress, text, posted)
                 self._drafts.add(posted[0])
                 return posted
             finally:
-                self._drafting -= 1
+                self.drafting -= 1
 
         async def finishing(poster, origin, draft, text):
             if is_finished := await finish(poster, origin, draft, text):
                 self._drafts.remove(draft)
             return is_finished
 
-        self._drafting, self.offered = 0, []
+        self.drafting, self.offered = 0, []
         monkeypatch.setattr(Poster, "show_draft", showing)
         monkeypatch.setattr(Poster, "_finish", finishing)
 
@@ -70,7 +70,7 @@ class Driver(ChatDriver):
     def answers(self, chat):
         """As they are now."""
         ours = {each["message_id"] for each in self.feishu.shown if each["chat_id"] == chat} - self._drafts
-        return [] if self._drafting else [each for id, each in self.feishu.messages.items() if id in ours]
+        return [] if self.drafting else [each for id, each in self.feishu.messages.items() if id in ours]
 
     def drafts(self, person):
         now = [*self.feishu.messages.values()]

@@ -241,14 +241,13 @@ class FakeFeishu:
                 for number, id in enumerate(mentions, 1)
             ],
         }
-        if parent:
-            message |= {
-                "parent_id": parent["message_id"],
-                "root_id": parent.get("root_id", parent["message_id"]),
-            }
-            if in_thread or "thread_id" in parent:
-                thread = parent.setdefault("thread_id", f"omt_{secrets.token_hex(8)}")
-                message |= {"thread_id": thread, "parent_id": message["root_id"]}
+        if parent and (in_thread or "thread_id" in parent):
+            thread = parent.setdefault("thread_id", f"omt_{secrets.token_hex(8)}")
+            first = next(id for id, each in self.messages.items() if each.get("thread_id") == thread)
+            message |= {"thread_id": thread, "parent_id": first, "root_id": first}
+        elif parent:
+            id = parent["message_id"]
+            message |= {"parent_id": id, "root_id": parent.get("root_id", id)}
         self.messages[message["message_id"]] = message
         return message
 

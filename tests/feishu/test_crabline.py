@@ -24,7 +24,7 @@ async def test_direct_chats_groups_pieces_and_acknowledgements(mesh, tmp_path):
         if turn.text == "stream":
             await turn.progress("so far")
             await until(lambda: recorded("outbound.accepted"))
-        return f"**{turn.text}** it is"
+        return f"**{turn.text.split()[-1]}** it is"
 
     said = [
         {"senderId": "ou_eve", "chatId": "oc_eve", "text": "let me in"},

@@ -46,7 +46,10 @@ async def test_downtime_loses_nothing_and_doubles_nothing(feishu, driver, runnin
     async with running():
         first = await feishu.say(ANN, "first")
         await feishu.say(BOB, "@alpha live", GROUP)
-        assert (await driver.read("ann"), (await driver.read_group()).text) == ("heard first", "heard live")
+        assert (await driver.read("ann"), (await driver.read_group()).text) == (
+            "heard first",
+            "heard alpha live",
+        )
     missed = [await feishu.say(ANN, word) for word in ("one", "recalled", "two", "three")]
     missed[1]["deleted"] = True
     await feishu.say(EVE, "@alpha from a stranger", GROUP)
@@ -57,11 +60,11 @@ async def test_downtime_loses_nothing_and_doubles_nothing(feishu, driver, runnin
             await feishu.deliver(message)
         await feishu.say(ANN, "last")
         await until(lambda: "heard last" in map(text_of, driver.answers(direct(ANN))))
-        await until(lambda: "heard missed" in map(text_of, driver.answers(GROUP)))
+        await until(lambda: "heard 团队_Bot missed" in map(text_of, driver.answers(GROUP)))
     assert [it.text for it in turns if not it.origin.group] == ["first", "one", "two", "three", "last"]
     assert [(it.origin.name, it.text) for it in turns if it.origin.group] == [
-        ("Bob", "live"),
-        ("Bob", "missed"),
+        ("Bob", "@alpha live"),
+        ("Bob", "@团队_Bot missed"),
     ]
 
 
@@ -111,7 +114,7 @@ async def test_a_thread_on_an_agents_message_is_that_agents(feishu, driver, runn
             await driver.say_in_group("bob", text, mention=False, thread=root.id)
             assert (await driver.read_group()).thread == root.id
     assert [turn.agent for turn in turns] == ["beta"] * 3
-    assert "> heard hello" in turns[1].text and turns[2].text == "and then?"
+    assert "> heard beta hello" in turns[1].text and turns[2].text == "and then?"
 
 
 async def test_a_button_works_in_its_thread_and_only_for_the_asker(feishu, driver, running):

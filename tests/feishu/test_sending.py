@@ -12,16 +12,13 @@ POST = ("POST", "/open-apis/im/v1/messages")
 
 async def test_a_draft_keeps_one_edit_for_the_answer(feishu, driver, running):
     async def script(turn):
-        for count in range(1, 21):
-            await turn.progress(f"<at id=all> step {count}")
-
-            def is_shown(count=count):
-                driver.clock.advance(100)
-                return len(feishu.shown) == count
-
-            await until(is_shown)
-        await turn.progress("one too many")
-        await until(lambda: driver.clock.advance(100) or "one too many" in driver.offered)
+        driver.clock.freeze()
+        for count in range(21):
+            # Longer than the longest pause between edits.
+            driver.clock.advance(60)
+            await turn.progress(text := f"<at id=all> step {count}")
+            await until(lambda text=text: text in driver.offered and not driver.drafting)
+        driver.clock.thaw()
         return "**done**"
 
     async with running(script):

@@ -43,6 +43,8 @@ class Inbound:
     bot: bool = False
     #: Picks the agent outright, in place of the addressing rules.
     agent: str | None = None
+    #: Whether it mentions this bot, where the platform takes that mention out of the text.
+    mentioned: bool = False
     #: The agent that wrote the message that this one really replies to, if the connector knows.
     replied_agent: str | None = None
     #: Otherwise that message's sender, who may be another of our bots.

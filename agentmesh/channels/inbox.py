@@ -231,7 +231,7 @@ class ChannelInbox:
             origin=origin,
             channel=self.card,
             routes=self._config.routes,
-            require_mention=self._options.require_mention,
+            require_mention=self._options.require_mention and not message.mentioned,
             replied_agent=directory.shown_as(message.replied_agent) or bots_agent,
             # A reply to another person is no follow-up.
             followed_agent=None if message.replied_peer else self._desks.of(origin).followed_agent,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 import ssl
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
@@ -101,5 +102,6 @@ def _certificates(*places: str | None) -> ssl.SSLContext:
 
 
 def _hide_secrets(record: logging.LogRecord) -> bool:
-    record.msg, record.args = redact(record.getMessage()), None
+    # A query may hold the signature of a download.
+    record.msg, record.args = re.sub(r"\?\S+", "?***", redact(record.getMessage())), None
     return True

@@ -200,10 +200,10 @@ class ChatContract(ChannelContract):
 
         async def alpha(turn: Turn) -> str:
             await turn.progress(_PINGS)
-            return _PINGS if turn.text.endswith("pings") else "**Note** " + plain.replace("*", r"\*")
+            return _PINGS if turn.text.endswith("shout") else "**Note** " + plain.replace("*", r"\*")
 
         scene.alpha = alpha
-        await driver.say_in_group("ann", "pings")
+        await driver.say_in_group("ann", "shout")
         posted = await self._next()
         assert not posted.pings and "everyone" in posted.text
         await scene.say("markup")

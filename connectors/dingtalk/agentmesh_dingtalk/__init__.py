@@ -1,0 +1,5 @@
+"""The DingTalk channel of agentmesh."""
+
+from agentmesh_dingtalk.channel import DingTalk
+
+__all__ = ["DingTalk"]

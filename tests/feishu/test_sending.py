@@ -18,7 +18,6 @@ async def test_a_draft_keeps_one_edit_for_the_answer(feishu, driver, running):
             driver.clock.advance(60)
             await turn.progress(text := f"<at id=all> step {count}")
             await until(lambda text=text: text in driver.offered and not driver.drafting)
-        driver.clock.thaw()
         return "**done**"
 
     async with running(script):

@@ -145,8 +145,10 @@ async def test_a_replica_takes_over_the_sessions_and_the_channel(replicas, recor
 
     assert await texts(client, chains) == ["0 by b", "1 by b", "2 by b"]
     assert runs(record, "ann") == [(0, "a", 1), (0, "b", 2), (1, "b", 1), (2, "b", 1)]
-    await noted(record, "shown", 2)
-    assert [(line.node, line.text) for line in record.lines("shown")] == [("b", "0 by b"), ("b", "1 by b")]
+    # Replies alone: after a slow takeover the chat is also told that the second message waits.
+    await noted(record, "shown", 2, kind="reply")
+    replies = record.lines("shown", kind="reply")
+    assert [(line.node, line.text) for line in replies] == [("b", "0 by b"), ("b", "1 by b")]
 
 
 @pytest.mark.slow

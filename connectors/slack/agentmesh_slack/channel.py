@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Iterable
 from contextlib import ExitStack, asynccontextmanager
 from typing import ClassVar
 
@@ -50,30 +50,38 @@ _SECRETS = {
 }
 
 
-def _a_token(key: str, prefix: str) -> Callable[[str], str]:
-    def convert(value: str) -> str:
-        if not (isinstance(value, str) and re.fullmatch(rf"{prefix}[!-~]+", token := value.strip())):
-            raise ValueError(f"expected {_SECRETS[key]}, which begins with {prefix}")
-        register_secret(token)
-        return token
-
-    return convert
+def _token(value: str, key: str, prefix: str) -> str:
+    if not (isinstance(value, str) and re.fullmatch(rf"{prefix}[!-~]+", token := value.strip())):
+        raise ValueError(f"expected {_SECRETS[key]}, which begins with {prefix}")
+    register_secret(token)
+    return token
 
 
-def _ids_like(example: str, initials: str) -> Callable[[Iterable[str] | str], tuple[str, ...]]:
-    def convert(given: Iterable[str] | str) -> tuple[str, ...]:
-        for each in (ids := values.strings(given)):
-            if not re.fullmatch(rf"[{initials}][A-Z0-9]{{2,}}", each):
-                raise ValueError(f"expected {example}, got {each!r}")
-        return ids
-
-    return convert
+def _bot_token(value: str) -> str:
+    return _token(value, "token", "xoxb-")
 
 
-_bot_token, _app_token = _a_token("token", "xoxb-"), _a_token("app_token", "xapp-")
-_people = _ids_like("an id such as U012ABC3DEF (Copy member ID, in the profile's menu)", "UW")
-_channels = _ids_like("an id such as C012ABC3DEF (at the foot of the channel's details)", "CG")
-_bots = _ids_like("a bot's id such as B012ABC3DEF (the log shows it when the bot is ignored)", "B")
+def _app_token(value: str) -> str:
+    return _token(value, "app_token", "xapp-")
+
+
+def _ids(given: Iterable[str] | str, initials: str, example: str) -> tuple[str, ...]:
+    for each in (ids := values.strings(given)):
+        if not re.fullmatch(rf"[{initials}][A-Z0-9]{{2,}}", each):
+            raise ValueError(f"expected {example}, got {each!r}")
+    return ids
+
+
+def _people(given: Iterable[str] | str) -> tuple[str, ...]:
+    return _ids(given, "UW", "an id such as U012ABC3DEF (Copy member ID, in the profile's menu)")
+
+
+def _channels(given: Iterable[str] | str) -> tuple[str, ...]:
+    return _ids(given, "CG", "an id such as C012ABC3DEF (at the foot of the channel's details)")
+
+
+def _bots(given: Iterable[str] | str) -> tuple[str, ...]:
+    return _ids(given, "B", "a bot's id such as B012ABC3DEF (the log shows it when the bot is ignored)")
 
 
 @attrs.define(kw_only=True, eq=False)

@@ -303,7 +303,9 @@ async def test_bad_requests_get_the_protocols_errors(mesh, turns, caplog):
             head = (
                 f"POST /agents/desk HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {server.tokens['acme']}\r\n"
             )
-            await raw.send(f"{head}Content-Length: {MAX_BODY_BYTES + 1}\r\n\r\n".encode())
+            await raw.send(
+                f"{head}Connection: close\r\nContent-Length: {MAX_BODY_BYTES + 1}\r\n\r\n".encode()
+            )
             refusal = b"".join([block async for block in raw])
         assert refusal.startswith(b"HTTP/1.1 413") and b"-32600" in refusal
 

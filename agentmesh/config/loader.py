@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,11 +12,12 @@ import attrs
 
 from agentmesh import values
 from agentmesh.config.discovery import connector_types, load_connector
+from agentmesh.config.env_file import EnvFile
 from agentmesh.config.model import AgentEntry, ChannelEntry, Config
 from agentmesh.config.references import cross_check, is_shared
 from agentmesh.config.source import find_config, read_toml
 from agentmesh.config.tables import Reader, key_path, keys_of
-from agentmesh.config.variables import hide_likely_secrets
+from agentmesh.config.variables import hide_likely_secrets, hide_value
 from agentmesh.connector import AgentConnector, ChannelConnector, Connector
 from agentmesh.errors import ConfigError, describe, nearest
 from agentmesh.redaction import redact
@@ -50,27 +52,37 @@ class Overrides:
 def load_config(
     path: str | Path | None, *, only: Collection[str] | None = None, overrides: Overrides | None = None
 ) -> Config:
-    """Reads the file, or raises one ``ConfigError`` with all of its mistakes.
+    """Reads the file and its ``.env``, or raises one ``ConfigError`` with all of its mistakes.
 
     ``only`` names the connectors that this process runs; None means all. The others are not imported,
     and their variables need not be set.
     """
     found = find_config(path)
-    return _Loader(found, read_toml(found), only, overrides or Overrides()).load()
+    env = EnvFile.beside(found)
+    hide_value(env.values)
+    loader = _Loader(found, read_toml(found), env, only, overrides or Overrides())
+    # A handler's module may read a variable as it is imported. A client runs no such code.
+    with nullcontext() if loader.is_client else env.lent():
+        return loader.load()
 
 
 class _Loader:
     """One reading of a parsed mesh.toml, which turns it into a ``Config``."""
 
     def __init__(
-        self, path: Path, document: dict[str, Any], only: Collection[str] | None, overrides: Overrides
+        self,
+        path: Path,
+        document: dict[str, Any],
+        env: EnvFile,
+        only: Collection[str] | None,
+        overrides: Overrides,
     ) -> None:
         self.path = path
         self.overrides = overrides
         self.document = document
         self.only = only
         self.is_client = only is not None and not only
-        self.reader = Reader(path.parent)
+        self.reader = Reader(path.parent, env)
         self.disabled: set[str] = set()
         self.classes: dict[str, type[Connector]] = {}
 
@@ -185,7 +197,7 @@ class _Loader:
         switched: Any = reader.read(options_class, switch, where, needed=runs_here)
         if not switched.enabled:
             self.disabled.add(name)
-            reader.secret_variables |= hide_likely_secrets(table)
+            reader.secret_variables |= hide_likely_secrets(table, reader.env)
             return None
 
         type_name = self._type(table, where, runs_here)
@@ -193,7 +205,7 @@ class _Loader:
         common_keys = keys_of(options_class)
         connector = stand_in
         if cls is None:
-            reader.secret_variables |= hide_likely_secrets(table)
+            reader.secret_variables |= hide_likely_secrets(table, reader.env)
         else:
             reader.check_keys(table, {"type", *common_keys, *keys_of(cls)}, where)
             connector = self._connector(cls, table, where)

@@ -52,22 +52,27 @@ def find_config(path: str | Path | None) -> Path:
     return found
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_text(path: Path, kind: str) -> str:
     try:
         with path.open("rb") as file:
             data = file.read(_LARGEST_FILE + 1)
     except OSError as error:
         raise ConfigError(f"{path} can't be read: {error.strerror}.") from None
     if len(data) > _LARGEST_FILE:
-        raise ConfigError(f"{path} is over 16 MiB, too large for a mesh.toml. Is it the right file?")
+        raise ConfigError(f"{path} is over 16 MiB, too large for a {kind}. Is it the right file?")
     try:
-        text = re.sub(r"\r+\n?", "\n", data.decode(json.detect_encoding(data))).lstrip("\ufeff")
-        return tomllib.loads(text)
+        return re.sub(r"\r+\n?", "\n", data.decode(json.detect_encoding(data))).lstrip("\ufeff")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise ConfigError(
             f"{path} is not {error.encoding.upper()} text (at line {line}). Save it as UTF-8."
         ) from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path, "mesh.toml")
+    try:
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise ConfigError(f"{path} is not valid TOML: {error}. {_cure(text, str(error))}".rstrip()) from None
     except (RecursionError, ValueError):

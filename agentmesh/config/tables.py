@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import attrs
 
 from agentmesh.config import variables
+from agentmesh.config.env_file import EnvFile
 from agentmesh.config.rules import check_value
 from agentmesh.config.shapes import Fitter, annotation_of, expected, mentions, shown
 from agentmesh.errors import ConfigError, describe, nearest
@@ -49,6 +50,7 @@ class Reader:
 
     #: The folder of the file. None for values from Python, which have no variables and keep their paths.
     base_dir: Path | None = None
+    env: EnvFile = attrs.Factory(EnvFile)
     problems: list[str] = attrs.Factory(list)
     secret_variables: set[str] = attrs.Factory(set)
 
@@ -69,7 +71,7 @@ class Reader:
     def expand(self, value: Any, where: str, *, needed: bool = True) -> Any:
         """The value with its variables replaced. None if that failed, which is a mistake only if needed."""
         faults: list[str] = []
-        value = variables.expand(value, faults)
+        value = variables.expand(value, self.env, faults)
         for fault in dict.fromkeys(faults) if needed else ():
             self.report(where, fault)
         return None if faults and needed else value
@@ -103,7 +105,7 @@ class Reader:
             return None
 
     def _hide(self, cls: type, key: str, written: Any) -> None:
-        value = variables.expand(written, []) if self.base_dir else written
+        value = variables.expand(written, self.env, []) if self.base_dir else written
         if (cls, key) == (NatsSettings, "url"):
             # Only its credentials are secret: messages must be able to say which server is away.
             urls = (url for _, url in variables.strings_in(value))
@@ -112,7 +114,7 @@ class Reader:
                 return
         variables.hide_value(value)
         if self.base_dir:
-            self.secret_variables |= variables.hide_variables(written)
+            self.secret_variables |= variables.hide_variables(written, self.env)
 
     def _read_value(
         self, cls: type, field: attrs.Attribute[Any], value: Any, where: str, needed: bool

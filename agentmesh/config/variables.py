@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from agentmesh.config.env_file import EnvFile
 from agentmesh.redaction import register_secret
 
 _REFERENCE = re.compile(r"\$\$\{|\$\{(?:(?P<name>[A-Za-z_][A-Za-z0-9_]*)(?::-(?P<default>[^{}]*))?\})?")
@@ -24,16 +24,16 @@ class Expanded(str):
     """Text that came from a variable, and so may stand for a number or a boolean."""
 
 
-def expand(value: Any, faults: list[str]) -> Any:
+def expand(value: Any, env: EnvFile, faults: list[str]) -> Any:
     """The value with its variables replaced. What can't be is None, or left out of its list or table."""
     if isinstance(value, list):
-        return [item for item in (expand(item, faults) for item in value) if item is not None]
+        return [item for item in (expand(item, env, faults) for item in value) if item is not None]
     if isinstance(value, dict):
-        return {key: new for key, item in value.items() if (new := expand(item, faults)) is not None}
+        return {key: new for key, item in value.items() if (new := expand(item, env, faults)) is not None}
     if not isinstance(value, str) or "${" not in value:
         return value
     known_faults = len(faults)
-    text = _REFERENCE.sub(lambda reference: _replace(reference, faults), value)
+    text = _REFERENCE.sub(lambda reference: _replace(reference, env, faults), value)
     return Expanded(text) if len(faults) == known_faults else None
 
 
@@ -46,32 +46,35 @@ def plain(value: Any) -> Any:
     return str(value) if isinstance(value, Expanded) else value
 
 
-def _replace(reference: re.Match[str], faults: list[str]) -> str:
+def _replace(reference: re.Match[str], env: EnvFile, faults: list[str]) -> str:
     name, default = reference["name"], reference["default"]
     if reference[0] == "$${":
         return "${"
     if name is None:
         faults.append("expected ${NAME} or ${NAME:-default}. For a literal ${, write $${.")
+    elif env.get(name) is None and name in env.unclear:
+        faults.append(env.unclear[name])
     elif default is not None:
-        return _value_of(name) or default
-    elif name in os.environ:
-        return _value_of(name)
+        return _value_of(name, env) or default
+    elif env.get(name) is not None:
+        return _value_of(name, env)
     else:
         faults.append(f"the environment variable {name} is not set. {_how_to_set(name)}")
     return ""
 
 
 def _how_to_set(name: str) -> str:
+    cure = f"Set it, or add the line {name}=... to .env beside mesh.toml"
     if name in _HOST_SECRETS:
         line = f'export {name}="$(agentmesh init --secret {name})"'
-        return f"Set it, or run `{line}` to take it from OpenClaw's files."
+        return f"{cure}. `{line}` takes it from OpenClaw's files."
     # A default would put the secret into the file.
-    return "Set it." if _SECRET_NAME.search(name) else f"Set it, or write ${{{name}:-default}}."
+    return f"{cure}." if _SECRET_NAME.search(name) else f"{cure}, or write ${{{name}:-default}}."
 
 
-def _value_of(name: str) -> str:
+def _value_of(name: str, env: EnvFile) -> str:
     # A line end comes from the file that the variable was read from.
-    return os.environ.get(name, "").rstrip("\r\n")
+    return (env.get(name) or "").rstrip("\r\n")
 
 
 def strings_in(value: object, key: str = "") -> Iterator[tuple[str, str]]:
@@ -86,11 +89,11 @@ def strings_in(value: object, key: str = "") -> Iterator[tuple[str, str]]:
             yield from strings_in(item, key)
 
 
-def hide_variables(value: object) -> set[str]:
+def hide_variables(value: object, env: EnvFile) -> set[str]:
     """Registers the variables in a secret value, as written in the file, and returns their names."""
     names = {name for _, text in strings_in(value) for name in _names_in(text)} - _ORDINARY
     for name in names:
-        register_secret(_value_of(name))
+        register_secret(_value_of(name, env))
     return names
 
 
@@ -101,14 +104,14 @@ def hide_value(value: object) -> None:
             register_secret(str(text))
 
 
-def hide_likely_secrets(table: Mapping[str, Any]) -> set[str]:
+def hide_likely_secrets(table: Mapping[str, Any], env: EnvFile) -> set[str]:
     """For a connector whose class is not loaded, names must tell which values are secrets."""
     names: set[str] = set()
     for outer_key, value in table.items():
         for key, text in strings_in(value, outer_key):
             if any(map(_SECRET_NAME.search, (outer_key, key, *_names_in(text)))):
-                names |= hide_variables(text)
-                hide_value(expand(text, []))
+                names |= hide_variables(text, env)
+                hide_value(expand(text, env, []))
     return names
 
 

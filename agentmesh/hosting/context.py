@@ -10,6 +10,7 @@ from pathlib import Path
 
 import attrs
 
+from agentmesh.config.env_file import inheritable
 from agentmesh.config.model import Config
 from agentmesh.errors import UsageError
 from agentmesh.redaction import get_logger
@@ -76,7 +77,7 @@ class ConnectorContext:
             "AGENTMESH_CONFIG": self.config.path and str(self.config.path),
         }
         hidden = {*self.config.secret_variables, *_COLLECTORS_SECRETS, *ours}
-        environment = {name: value for name, value in os.environ.items() if name not in hidden}
+        environment = {name: value for name, value in inheritable().items() if name not in hidden}
         # So that an agent's shell finds `agentmesh`, also when no virtual environment is active.
         environment["PATH"] = os.pathsep.join(
             [environment.get("PATH", os.defpath), sysconfig.get_path("scripts")]

@@ -255,8 +255,8 @@ def test_a_mistake_is_reported_once_with_its_key_and_cure(problems, text, key, w
     [
         ("OPENCLAW_TOKEN", '`export OPENCLAW_TOKEN="$(agentmesh init --secret OPENCLAW_TOKEN)"`'),
         ("OPENCLAW_PASSWORD", '`export OPENCLAW_PASSWORD="$(agentmesh init --secret OPENCLAW_PASSWORD)"`'),
-        ("SOME_BOT_TOKEN", "is not set. Set it."),
-        ("SOME_FOLDER", "Set it, or write ${SOME_FOLDER:-default}."),
+        ("SOME_BOT_TOKEN", "Set it, or add the line SOME_BOT_TOKEN=... to .env beside mesh.toml."),
+        ("SOME_FOLDER", ".env beside mesh.toml, or write ${SOME_FOLDER:-default}."),
     ],
 )
 def test_an_unset_variable_gets_the_cure_that_fits_it(problems, monkeypatch, name, cure):

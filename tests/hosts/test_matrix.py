@@ -1,5 +1,6 @@
 """In one room on real Synapse, real OpenClaw and real Hermes hand a file to each other, across a kill."""
 
+import re
 import secrets
 import shlex
 import signal
@@ -62,6 +63,13 @@ def test_a_file_goes_there_and_back_and_a_kill_loses_nothing(machine, tmp_path):
     contract, go_on, models = f"clause {secrets.token_hex(8)}\n".encode(), threading.Event(), machine.models
     models["claw"].script, models["hermes"].script = claw, lambda request: Hang(go_on, then=hermes(request))
     models["hermes"].requests.clear()
+
+    def said_by(agent):
+        """Without labels, and without the notices that a message waits, which a slow start brings."""
+        contents = (event["content"] for event in chat.events if event["sender"] == bots[agent].id)
+        texts = (content.get("filename") or content["body"].rpartition("]\n")[2] for content in contents)
+        return [text for text in texts if "message waits" not in text]
+
     with running_synapse(tmp_path) as synapse:
         ann, bots = synapse.user("ann"), {agent: synapse.user(f"{agent}bot") for agent in models}
         room = ann.room(invite=bots.values())
@@ -71,24 +79,21 @@ def test_a_file_goes_there_and_back_and_a_kill_loses_nothing(machine, tmp_path):
         rig = Rig(tmp_path / "mesh", MESH.format(gateway=machine.gateway) + "".join(channels))
         rig.env = machine.env
 
-        with rig.up() as up:
+        with rig.up() as first:
             until_blocking(lambda: len(ann.members(room)) == 3, PATIENCE)
             ann.send_file(room, "Vertrag für Ann.txt", contract)
             ann.say(room, "have this reviewed", to=bots["claw"])
             until_blocking(lambda: models["hermes"].requests, PATIENCE)
-            up.stop(signal.SIGKILL)
+            first.stop(signal.SIGKILL)
         ann.say(room, "are you there?", to=bots["claw"])
-        with rig.up():
-            go_on.set()
-            until_blocking(lambda: chat.poll() and {LAST_WORDS, STILL_HERE} <= set(chat.texts), PATIENCE)
+        go_on.set()
+        with rig.up() as second:
+            until_blocking(lambda: chat.poll() and len(said_by("claw") + said_by("hermes")) >= 5, PATIENCE)
         chat.poll()
 
-        files = [event["content"] for event in chat.events if "url" in event["content"]]
-        assert [(file["filename"], ann.download(file)) for file in files] == [(RESULT, contract.upper())]
-
-    def said_by(agent):
-        contents = (event["content"] for event in chat.events if event["sender"] == bots[agent].id)
-        return [content["body"].rpartition("]\n")[2] for content in contents if "url" not in content]
-
-    assert sorted(said_by("claw")) == [TASK, LAST_WORDS, STILL_HERE]
-    assert said_by("hermes") == ["Done."]
+        assert sorted(said_by("claw")) == [TASK, LAST_WORDS, STILL_HERE, RESULT]
+        assert said_by("hermes") == [f"Done.\n\n{RESULT}"]
+        [file] = [event["content"] for event in chat.events if "url" in event["content"]]
+        assert ann.download(file) == contract.upper()
+    assert "claw → hermes task, attempt 2" in second.log
+    assert not re.search("warning .*(dropped|Ignored)", first.log + second.log)

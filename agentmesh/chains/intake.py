@@ -47,6 +47,8 @@ class Opening:
     caps: Caps = NO_CAPS
     #: When it was sent, if its channel says so.
     sent: float | None = None
+    #: Whether several of our bots each bring it, so that a repeat is nothing to report.
+    is_shared: bool = False
 
 
 def chain_id(origin: Origin, id: str, *more: str) -> str:
@@ -117,7 +119,10 @@ class Intake:
         async def store() -> None:
             if not await self._engine.begin(step):
                 await self._engine.recover(id)
-                await self._engine.events.dropped(Reason.DUPLICATE, chain=id, sender=origin.peer, text=text)
+                if not opening.is_shared:
+                    await self._engine.events.dropped(
+                        Reason.DUPLICATE, chain=id, sender=origin.peer, text=text
+                    )
 
         await self._bus.to_the_end(store)
 

@@ -218,9 +218,11 @@ class ChannelInbox:
             return None
         quotation = "".join(f"\n> {row}" for row in message.quoted.splitlines())
         text = f"{addressed.text}\n{quotation}".strip() if quotation else addressed.text
+        bots = self._services.engine.directory.bots_in(origin.channel, origin.group)
         await self._services.intake.begin(
             Opening(
                 chain=chain,
+                is_shared=message.shared_id and len(bots) > 1,
                 origin=origin,
                 sender=origin.peer,
                 agents=cards,

@@ -73,6 +73,10 @@ class Log(logging.Handler):
             _write_text(event.time, logging.getLevelName(level), redact(line))
 
 
+# A platform repeats what it sent last after every crash or lost connection.
+_ROUTINE_DROPS = {"not_addressed": logging.DEBUG, "own_message": logging.DEBUG, "duplicate": logging.INFO}
+
+
 def _line(event: Event) -> tuple[int, str]:
     chain = f"[{event.chain[:8]}] " if event.chain else ""
     recipient = event.recipient or "origin"
@@ -92,8 +96,9 @@ def _line(event: Event) -> tuple[int, str]:
             level = {"reply": logging.INFO, "notice": logging.WARNING}.get(event.kind, logging.DEBUG)
             return level, f"{chain}{route} {event.kind}{reason}{text}"
         case "dropped":
-            level = logging.DEBUG if event.reason in ("not_addressed", "own_message") else logging.WARNING
-            return level, f"{chain}dropped{reason} {route}{text}"
+            return _ROUTINE_DROPS.get(
+                event.reason or "", logging.WARNING
+            ), f"{chain}dropped{reason} {route}{text}"
         case "chain_ended":
             turns = output.counted(event.count or 0, "turn")
             return logging.INFO, f"{chain}chain {event.status}{reason} after {turns}, {took}"

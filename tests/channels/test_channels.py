@@ -70,6 +70,7 @@ async def test_a_message_that_both_bots_see_runs_each_agent_once(mesh, shared_id
             )
         )
         await gather(*map(mesh.result, chains))
+        assert [event async for event in mesh.events(since=0, follow=False) if event.type == "dropped"] == []
     assert list(map(len, turns)) == [1, 1, 1]
 
 

@@ -39,6 +39,7 @@ class Event:
     #: A turn's attempt, or how many turns the chain ran.
     count: int | None = None
     #: For a turn, whom it works for: the channel's NAME or a client's ``channel``, and the person's id.
+    #: A message for the origin has ``peer`` too.
     channel: str = ""
     peer: str = ""
     #: What a turn used, by model ("" if it is not known). ``spent`` has what was reported after its end.

@@ -43,6 +43,7 @@ class Reporter:
                 "kind": message.kind.value,
                 "sender": message.sender,
                 "recipient": message.recipient,
+                "peer": "" if message.recipient else message.origin.peer,
                 "session": message.session,
                 "hops_left": message.hops_left,
                 "text": self._excerpt(message.text) if with_text else "",

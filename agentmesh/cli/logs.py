@@ -79,7 +79,7 @@ _ROUTINE_DROPS = {"not_addressed": logging.DEBUG, "own_message": logging.DEBUG, 
 
 def _line(event: Event) -> tuple[int, str]:
     chain = f"[{event.chain[:8]}] " if event.chain else ""
-    recipient = event.recipient or "origin"
+    recipient = event.recipient or output.one_line(event.peer, 80) or "asker"
     route = f"{output.one_line(event.sender, 80)} → {recipient}" if event.sender else recipient
     text = f": {output.one_line(event.text)}" if event.text else ""
     reason = f" ({event.reason})" if event.reason else ""

@@ -83,7 +83,8 @@ def _parts(event: Event) -> list[output.Part]:
         return [(f"{event.recipient} is {event.status}", "red" if event.status == "down" else "green"), text]
     if event.type not in ("message", "dropped"):
         return []
-    route = f"{output.one_line(event.sender, 80)} → {output.one_line(event.recipient, 80) or 'origin'}"
+    recipient = output.one_line(event.recipient or event.peer, 80) or "asker"
+    route = f"{output.one_line(event.sender, 80)} → {recipient}"
     hops = (
         ""
         if event.hops_left is None or not event.recipient

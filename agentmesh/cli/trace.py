@@ -48,8 +48,9 @@ def _show_tree(found: Trace) -> None:
     # Where no agent reports any, "unknown" on every line would say nothing.
     usage = found.usage
     has_usage = any(figure is not None for figure in (usage.input_tokens, usage.output_tokens, usage.cost))
+    asker = _asker(found)
     for guide, branch in zip(_guides(found.branches), found.branches, strict=True):
-        route = f"{output.one_line(branch.sender, 80)} → {output.one_line(branch.recipient, 80) or 'origin'}"
+        route = f"{output.one_line(branch.sender, 80)} → {output.one_line(branch.recipient or asker, 80)}"
         outcome = _outcome(branch)
         output.say(
             (f"{'+' + output.span(branch.time - found.began):>7} {guide}", "dim"),
@@ -62,6 +63,11 @@ def _show_tree(found: Trace) -> None:
     output.say((_ending(found), _STYLES.get(found.status, "yellow")))
     if has_usage:
         output.say(str(found.usage))
+
+
+def _asker(found: Trace) -> str:
+    """A peer may bear an agent's name, so the asker is told by its place in the chain."""
+    return next((branch.sender for branch in found.branches if branch.kind == "request"), "") or "asker"
 
 
 def _guides(branches: Sequence[Branch]) -> Iterator[str]:
@@ -91,14 +97,12 @@ def _ending(found: Trace) -> str:
 
 def _diagram(found: Trace) -> Iterator[str]:
     branches = sorted(found.branches, key=lambda branch: branch.time)
-    # A peer may bear an agent's name, so the origin is told by its place in the chain.
-    origin = next((branch.sender for branch in branches if branch.kind == "request"), "origin")
     senders = ["" if branch.kind in ("request", "") else branch.sender for branch in branches]
     names = ["", *(name for s, b in zip(senders, branches, strict=True) for name in (s, b.recipient))]
     ids = {name: f"p{number}" for number, name in enumerate(dict.fromkeys(names))}
     yield "sequenceDiagram"
     for name, id in ids.items():
-        yield f"    {'participant' if name else 'actor'} {id} as {_escaped(name or origin) or 'origin'}"
+        yield f"    {'participant' if name else 'actor'} {id} as {_escaped(name or _asker(found)) or 'asker'}"
     for sender, branch in zip(senders, branches, strict=True):
         arrow = (
             "-x" if branch.status == "dropped" else "->>" if branch.kind in ("request", "task") else "-->>"

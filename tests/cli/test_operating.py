@@ -92,6 +92,8 @@ def test_tail_replays_one_session_with_its_replies(mesh):
     events = [json.loads(line) for line in done.stdout.splitlines()]
     messages = [(event["kind"], event["text"]) for event in events if event["type"] == "message"]
     assert messages == [("request", "from tailed"), ("reply", "from tailed")]
+    lines = mesh.run("tail", "--since", "1h", "--no-follow", "--agent", "echo").stdout
+    assert "tailed → echo request" in lines and "echo → tailed reply" in lines
 
 
 @pytest.mark.slow

@@ -36,7 +36,7 @@ def test_the_last_chain_is_a_tree_that_says_why_it_ended(mesh):
         "    └ scissors → rock task [answered]: @rock your move",
         "      ├ rock → paper task [dropped, max_hops]: @paper your move",
     ]
-    assert lines[5].startswith("      └ mesh → origin notice [max_hops]: Stopped at the limit")
+    assert lines[5].startswith("      └ mesh → local notice [max_hops]: Stopped at the limit")
     assert lines[6:] == ["stopped (max_hops) after 4 turns"]
 
 

@@ -90,3 +90,21 @@ async def test_a_late_answer_allows_nothing_new(chat):
     await until(lambda: "is closed" in chat.told[-1])
     await chat.ask("burn")
     assert not chat.say("1") and not chat.say("yes") and chat.say("5")
+
+
+async def test_two_bots_in_a_group_leave_each_other_their_answers(chat):
+    other = Chat(chat.tasks)
+    other.choices.overhear(await chat.ask("wipe"), "g", None)
+    chat.choices.overhear(await other.ask("burn"), "g", None)
+    assert not chat.say("yes") and not other.say("yes")
+    assert chat.say("5") and other.say("5") and chat.say("1") and other.say("1")
+    await until(lambda: chat.verdicts and other.verdicts)
+    assert chat.verdicts | other.verdicts == {"wipe": True, "burn": False}
+    assert not chat.say("5") and not other.say("1")
+
+
+async def test_a_number_that_two_bots_offered_at_once_allows_nothing(chat):
+    chat.choices.overhear(await chat.ask("wipe"), "g", None)
+    assert chat.say("1") and chat.say("1")
+    await anyio.wait_all_tasks_blocked()
+    assert chat.verdicts == {}

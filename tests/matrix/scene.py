@@ -45,12 +45,11 @@ class Scene:
         return Timeline(self.world.ann, room, bot or self.world.bot)
 
     @asynccontextmanager
-    async def running(self, *, beta_bot=None, **keys):
+    async def running(self, *, beta_bot=None, of_beta=None, **keys):
         mesh = self._make_mesh()
-        for name in ("alpha", "beta"):
-            mesh.agent(name, may_post=[f"matrix:{self.world.ann.id}", f"matrix:{self.world.group}"])(
-                self._take_turn
-            )
+        may_post = [f"matrix:{self.world.ann.id}", f"matrix:{self.world.group}"]
+        for name, options in (("alpha", {}), ("beta", of_beta or {})):
+            mesh.agent(name, may_post=may_post, **options)(self._take_turn)
         mesh.add("matrix", connector_for(self.world, self.relay.url, **keys), agent="alpha")
         if beta_bot:
             mesh.add(

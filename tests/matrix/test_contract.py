@@ -1,5 +1,6 @@
 import html
 import re
+from typing import ClassVar
 
 import pytest
 
@@ -90,6 +91,9 @@ class Driver(ChatDriver):
 
 
 class TestMatrix(ChatContract):
+    # The bot would fetch the usual avatar from the internet. test_sending has one on loopback.
+    options_of_beta: ClassVar = {"display_name": "Bea the Checker"}
+
     @pytest.fixture
     def mesh_options(self, nats_url, mesh_name):
         return {"nats": nats_url, "name": mesh_name}

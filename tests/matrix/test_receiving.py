@@ -112,26 +112,66 @@ async def test_a_reply_brings_its_file_and_a_missing_file_is_named(scene, world)
     ]
 
 
-async def test_two_bots_in_a_room_make_one_turn_and_each_speaks_for_its_agent(scene, world):
+async def test_two_bots_in_a_room_make_one_turn_and_each_speaks_for_its_agent(scene, world, caplog):
     chat = Timeline(world.ann, world.group, world.bot, world.stranger)
     async with scene.running(beta_bot=world.stranger):
         world.ann.say(world.group, "hello", to=world.stranger)
         await watch(chat, lambda: chat.texts)
         assert await scene.settled(chat) == [f"heard {world.stranger.name}: hello"]
     assert [turn.agent for turn in scene.turns] == ["beta"] and chat.events[0]["sender"] == world.stranger.id
+    assert [record.message for record in caplog.records if record.levelname == "WARNING"] == []
+
+
+async def test_with_two_bots_the_answer_to_an_approval_is_no_request(scene, world):
+    chat = Timeline(world.ann, world.group, world.bot, world.stranger)
+
+    async def alpha(turn):
+        return str(await turn.approve("Delete it?"))
+
+    scene.alpha = alpha
+    async with scene.running(beta_bot=world.stranger):
+        world.ann.say(world.group, "@alpha tidy up")
+        await watch(chat, lambda: chat.events)
+        world.ann.say(world.group, "@alpha 1")
+        await watch(chat, lambda: any(text.endswith("True") for text in chat.texts))
+        # Each bot answers a command with its name only once it has read what came before.
+        for bot in (world.bot, world.stranger):
+            world.ann.say(world.group, f"/help@{bot.name}")
+        await watch(chat, lambda: sum("/steer TEXT" in text for text in chat.texts) >= 2)
+        world.ann.say(world.group, "@alpha ping last")
+        await watch(chat, lambda: "pong last" in chat.texts or len(scene.turns) > 1)
+    assert scene.heard == ["@alpha tidy up"]
+
+
+async def test_nulls_and_a_malformed_quotation_cost_no_message(scene, world):
+    chat = scene.timeline(world.group)
+    async with scene.running():
+        world.ann.say(chat.room, "@alpha one", formatted_body=None, format=None)
+        odd = world.stranger.send(chat.room, {"msgtype": "m.file", "body": "x", "info": "x"})
+        world.ann.say(chat.room, "@alpha two", reply_to=odd)
+        assert await scene.settled(chat) == ["heard alpha one", "heard alpha two"]
+
+
+async def test_it_reads_the_latest_of_what_followed_an_old_invitation(scene, world, monkeypatch):
+    monkeypatch.setattr("agentmesh_matrix.sync._PAGE", 2)
+    chat = scene.timeline(world.ann.room(invite=[world.bot]))
+    for text in ("one", "two", "three"):
+        world.ann.say(chat.room, text)
+    async with scene.running():
+        await until(lambda: world.bot.id in world.ann.members(chat.room), PATIENCE)
+        assert await scene.settled(chat) == ["heard two", "heard three"]
 
 
 async def test_an_outage_is_reported_and_a_place_that_the_server_has_lost_is_found_again(
     scene, world, caplog
 ):
-    chat, answers = (
-        scene.timeline(world.direct["ann"]),
-        [(502, b"Bad Gateway"), (400, {"errcode": "M_UNKNOWN"})],
-    )
+    chat = scene.timeline(world.direct["ann"])
+    answers = [(400, {"errcode": "M_UNKNOWN"}), None, (502, b"Bad Gateway")]
     async with scene.running():
         await scene.settled(chat)
         scene.relay.before.append(lambda _, path: path.endswith("/sync") and answers and answers.pop(0))
-        scene.relay.cut()
-        await until(lambda: "place is lost" in caplog.text, PATIENCE)
+        # It ends the poll that is under way.
+        world.ann.say(chat.room, "a notice", msgtype="m.notice")
+        await until(lambda: "matrix is down: No homeserver answers" in caplog.text, PATIENCE)
         assert await scene.settled(chat) == []
-    assert "matrix is down: No homeserver answers" in caplog.text
+    assert "place is lost" in caplog.text

@@ -1,3 +1,6 @@
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
 import anyio
 import pytest
 
@@ -43,11 +46,12 @@ async def test_long_text_arrives_whole_within_synapses_size_and_rate(scene, worl
     try:
         async with scene.running():
             world.ann.say(chat.room, "tell")
+            await until(lambda: "Matrix asks for a pause" in caplog.text, PATIENCE)
+            admin.call("DELETE", limit)
             texts = await scene.settled(chat)
     finally:
         admin.call("DELETE", limit)
     assert len(texts) > 3 and " ".join(texts).split() == " ".join(lines).replace("*", "").split()
-    assert "Matrix asks for a pause" in caplog.text
 
 
 async def test_a_draft_becomes_the_reply_and_no_version_pings(scene, world):
@@ -74,6 +78,62 @@ async def test_a_draft_becomes_the_reply_and_no_version_pings(scene, world):
     assert {edit["content"]["m.relates_to"]["event_id"] for edit in edits} == {draft["event_id"]}
     assert not any(world.ann.was_pinged_by(event["event_id"]) for event in chat.events)
     assert world.ann.was_pinged_by(world.bot.send(chat.room, {"msgtype": "m.text", "body": loud}))
+
+
+async def test_a_reply_survives_the_lost_answer_to_its_drafts_last_edit(scene, world):
+    chat, lost = scene.timeline(world.direct["ann"]), []
+
+    def lose_the_edit(method, path, response):
+        if b"m.replace" in response.request.content and not lost:
+            lost.append(path)
+            raise HangUp
+
+    async def alpha(turn):
+        await turn.progress("a beginning")
+        await watch(chat, lambda: chat.events)
+        return "the whole"
+
+    scene.alpha = alpha
+    scene.relay.after.append(lose_the_edit)
+    async with scene.running(stream=True):
+        world.ann.say(chat.room, "write")
+        await until(lambda: lost, PATIENCE)
+        assert "the whole" in await scene.settled(chat)
+        await until(lambda: not world.ann.event(chat.room, chat.events[0]["event_id"])["content"], PATIENCE)
+
+
+@pytest.fixture
+def pictures():
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            server.requests.append(self.headers)
+            self.send_response(200)
+            self.send_header("content-type", "image/png" if self.path == "/bea.png" else "text/html")
+            self.end_headers()
+            self.wfile.write(b"a face")
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.requests, server.url = [], f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.05]).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.mark.parametrize("name", ["bea.png", "bea.html"])
+async def test_an_agent_has_its_name_and_any_picture_on_each_message(scene, world, pictures, caplog, name):
+    chat = scene.timeline(world.group)
+    async with scene.running(of_beta={"display_name": "Bea", "avatar": f"{pictures.url}/{name}"}):
+        for text in ("@beta one", "@beta two"):
+            world.ann.say(chat.room, text)
+        await watch(chat, lambda: len(chat.events) == 2)
+        await scene.settled(chat)
+    one, two, alphas = (event["content"].get("com.beeper.per_message_profile") for event in chat.events)
+    assert one == two and alphas is None and (one["id"], one["displayname"]) == ("beta", "Bea")
+    assert [headers["authorization"] for headers in pictures.requests] == [None]
+    if name == "bea.png":
+        assert world.ann.download({"url": one["avatar_url"]}) == b"a face"
+    else:
+        assert "avatar_url" not in one and caplog.text.count("`avatar`. Its URL gives no picture") == 1
 
 
 async def test_typing_is_shown_for_as_long_as_the_turn(scene, world):

@@ -21,6 +21,8 @@ def pill(name, user=BOT):
         ({"body": "ask Bot", "formatted_body": f"ask {pill('Bot', '%40mesh%3Aexample.org')}"}, "ask @mesh"),
         ({"body": f"[Bot](https://matrix.to/#/{BOT}) hi", "formatted_body": f"{pill('Bot')} hi"}, "@mesh hi"),
         ({"body": f"{BOT} hi", "m.mentions": {"user_ids": [BOT]}}, f"{BOT} hi"),
+        ({"body": "Bottle, Bot?", "formatted_body": f"Bottle, {pill('Bot')}?"}, "Bottle, @mesh?"),
+        ({"body": "askBot", "formatted_body": f"ask{pill('Bot')}"}, "@mesh askBot"),
         ({"body": "hi", "m.mentions": {"user_ids": [BOT]}}, "@mesh hi"),
         ({"body": "Bob: hi", "formatted_body": f"{pill('Bob', '@bob:example.org')}: hi"}, "Bob: hi"),
         (

@@ -42,6 +42,7 @@ from agentmesh_matrix.delivery import Delivery
 from agentmesh_matrix.doctor import examine
 from agentmesh_matrix.markup import ROOM
 from agentmesh_matrix.presence import Presence
+from agentmesh_matrix.profiles import Profiles
 from agentmesh_matrix.reader import Reader
 from agentmesh_matrix.rooms import Rooms
 from agentmesh_matrix.sync import Sync
@@ -58,6 +59,7 @@ class _Session:
     sync: Sync
     presence: Presence
     previews: Previews
+    profiles: Profiles
     tasks: TaskGroup
 
 
@@ -102,7 +104,8 @@ class Matrix(ChannelConnector):
             if not self.allow:
                 context.log.warning("%s %s", NOBODY.message, NOBODY.cure)
             self._choices.connect(self.send, tasks, context.log)
-            self._session = _Session(rooms, sync, presence, previews, tasks)
+            profiles = Profiles(rooms, self.proxy, self._clock)
+            self._session = _Session(rooms, sync, presence, previews, profiles, tasks)
             try:
                 yield
             finally:
@@ -134,7 +137,8 @@ class Matrix(ChannelConnector):
 
     async def send(self, message: Outbound) -> None:
         session = self._signed_in()
-        delivery = Delivery(session.rooms, message, await session.previews.take(message))
+        profile = await session.profiles.of(message)
+        delivery = Delivery(session.rooms, message, profile, await session.previews.take(message))
         try:
             await delivery.run(await session.rooms.find_or_open(message.origin))
         except SignedOut as error:

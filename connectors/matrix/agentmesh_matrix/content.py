@@ -26,9 +26,19 @@ def handle(user: str) -> str:
     return user[1:].partition(":")[0]
 
 
+def without_nulls(content: Json) -> Json:
+    """Bridges and bots write null for a key that they don't use."""
+    return {key: value for key, value in content.items() if value is not None}
+
+
 def as_edited(event: Json) -> Json:
     edit = event.get("unsigned", {}).get("m.relations", {}).get("m.replace", {})
-    return dict(edit.get("content", {}).get("m.new_content") or event["content"])
+    return without_nulls(edit.get("content", {}).get("m.new_content") or event["content"])
+
+
+def thread_of(content: Json) -> str | None:
+    relation = content.get("m.relates_to", {})
+    return relation["event_id"] if relation.get("rel_type") == "m.thread" else None
 
 
 def words_of(content: Json) -> str:
@@ -69,8 +79,9 @@ def request_in(content: Json, our_bots: Collection[str], replied_to: str | None)
         mention = f"@{handle(bot)}"
         if re.search(rf"{re.escape(mention)}(?![\w-])", text):
             continue
-        if bot in shown and shown[bot] in text:
-            text = text.replace(shown[bot], mention, 1)
+        # Inside a word, it would be no mention.
+        if bot in shown and (name := re.search(rf"(?<![\w@]){re.escape(shown[bot])}(?![\w-]|[./]\w)", text)):
+            text = f"{text[: name.start()]}{mention}{text[name.end() :]}"
         else:
             text = f"{mention} {text}"
     return _COMMAND.sub(r"\1/", text)

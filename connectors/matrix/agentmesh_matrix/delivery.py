@@ -41,6 +41,7 @@ class Delivery:
 
     _rooms: Rooms
     _message: Outbound
+    _profile: Json = attrs.Factory(dict)
     #: The room and the id of a draft, until the first part has taken its place.
     draft: list[str] | None = None
 
@@ -57,10 +58,11 @@ class Delivery:
         for index, content in enumerate(contents):
             # With the type, or the notice of a file that was too large would later pass for that file.
             key = f"{message.id} {number} {index} {content['msgtype']}"
+            content |= self._profile
             if self.draft and self.draft[0] == room and isinstance(part, Styled) and not (number or index):
-                await rooms.calls.patiently(
-                    room, partial(put_event, rooms.api, room, key, edit_of(self.draft[1], content))
-                )
+                # If no answer comes, the draft is removed. The next try must not pass for this edit.
+                key, edit = f"{key} {self.draft[1]}", edit_of(self.draft[1], content)
+                await rooms.calls.patiently(room, partial(put_event, rooms.api, room, key, edit))
                 self.draft = None
             else:
                 content |= placed(message.origin, room, as_reply=is_answer)
@@ -69,12 +71,9 @@ class Delivery:
     async def _upload(self, room: str, file: Attachment) -> Json:
         url = await self._rooms.calls.patiently(room, partial(self._rooms.api.upload, file))
         family = file.media_type.partition("/")[0]
+        is_played = file.is_image or family in ("audio", "video")
         return {
-            "msgtype": "m.image"
-            if file.is_image
-            else f"m.{family}"
-            if family in ("audio", "video")
-            else "m.file",
+            "msgtype": f"m.{family}" if is_played else "m.file",
             # A body that is not the name is a caption.
             "body": label(self._message).text.strip() or file.name,
             "filename": file.name,

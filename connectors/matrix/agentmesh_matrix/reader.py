@@ -12,10 +12,12 @@ from anyio.abc import TaskGroup
 from agentmesh.connector import BusError, ConnectorError, Inbound, Inbox, Kind, Origin, Outbound, Unavailable
 from agentmesh.kit.bots.choices import Choices
 from agentmesh.kit.bots.hearing import Hearing
+from agentmesh.kit.bots.lanes import skipping
+from agentmesh.kit.downloads import File
 from agentmesh.kit.gate import Gate
 from agentmesh.kit.parts import author
 from agentmesh_matrix.api import Json, Refusal
-from agentmesh_matrix.content import as_edited, files_of, request_in, words_of
+from agentmesh_matrix.content import as_edited, files_of, request_in, thread_of, without_nulls, words_of
 from agentmesh_matrix.delivery import Delivery
 from agentmesh_matrix.rooms import Rooms, message_id
 
@@ -47,6 +49,8 @@ class Reader:
     async def read(self, room: str, event: Json) -> None:
         """Returns once the mesh has the message, if it is one to be heard."""
         sender, is_group = event["sender"], room in self._rooms.groups
+        if is_group and sender != self._rooms.me and sender in self._inbox.own_ids():
+            self._choices.overhear(event["content"].get("body", ""), room, thread_of(event["content"]))
         if event["type"] not in ("m.room.message", "m.room.encrypted") or not self._admits(sender):
             return
         if not is_group and await self._rooms.others_in(room) - {sender}:
@@ -63,32 +67,40 @@ class Reader:
         return sender != self._rooms.me and self._gate.admits(sender, bot=sender in self._bots)
 
     async def _submit(self, room: str, event: Json, is_group: bool) -> None:
-        sender, content, our_bots = event["sender"], event["content"], self._inbox.own_ids()
+        sender, content, our_bots = event["sender"], without_nulls(event["content"]), self._inbox.own_ids()
         relation, is_bot = content.get("m.relates_to", {}), sender in self._bots
         # The protocol forbids answering a notice.
         if content.get("msgtype") in (None, "m.notice") or relation.get("rel_type") == "m.replace":
             return
         replied = await self._replied_to(room, relation)
-        replied_peer, quoted = replied.get("sender"), as_edited(replied) if replied else {}
+        replied_peer, (quoted, quoted_files) = replied.get("sender"), self._quotation(replied)
         inbound = Inbound(
             text=request_in(content, our_bots, replied_peer),
-            quoted=words_of(quoted),
+            quoted=quoted,
             peer=sender,
             name=await self._rooms.name_of(sender, room),
             group=room if is_group else None,
-            thread=relation["event_id"] if relation.get("rel_type") == "m.thread" else None,
+            thread=thread_of(content),
             id=event["event_id"],
             shared_id=is_group,
             message_id=message_id(room, event["event_id"]),
             sent=event["origin_server_ts"] / 1000,
             bot=is_bot,
-            replied_agent=author(words_of(quoted)) if replied_peer in our_bots else None,
+            replied_agent=author(quoted) if replied_peer in our_bots else None,
             replied_peer=replied_peer,
         )
         if not is_group:
             await self._rooms.note_direct(sender, room)
         if not self._choices.take(inbound):
-            await self._hearing.submit(inbound, files_of(content), files_of(quoted))
+            await self._hearing.submit(inbound, files_of(content), quoted_files)
+
+    def _quotation(self, replied: Json) -> tuple[str, list[File]]:
+        """Anyone may have written it, so a malformed one must not cost the reply."""
+        if replied:
+            with skipping(self._rooms.context.log):
+                content = as_edited(replied)
+                return words_of(content), files_of(content)
+        return "", []
 
     async def _replied_to(self, room: str, relation: Json) -> Json:
         """Each message of a thread seems to reply to the one before. Only the first really does."""

@@ -6,6 +6,7 @@ import json
 import secrets
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import takewhile
 
 from agentmesh.connector import Unavailable
 from agentmesh.kit.bots.lanes import Lanes, skipping
@@ -109,11 +110,13 @@ class Sync:
         if not joins:
             return events
         joining, *later = events[joins[-1] :]
+        if joining.get("unsigned", {}).get("prev_content", {}).get("membership") != "invite":
+            return later
         # Half of the limit is for earlier events, which come newest first.
         around = await self._rooms.api.get("rooms", room, "context", joining["event_id"], limit=2 * _PAGE)
         earlier = around.get("events_before", [])
-        invited = next((at for at, event in enumerate(earlier) if self._change_in(event) == "invite"), 0)
-        return [*reversed(earlier[:invited]), *later]
+        since_invited = [*takewhile(lambda event: self._change_in(event) != "invite", earlier)]
+        return [*reversed(since_invited), *later]
 
     def _change_in(self, event: Json) -> object:
         """The bot's new membership, if the event changes it. A new display name is a "join" too."""

@@ -122,13 +122,14 @@ class FakeFeishu:
         )
 
     async def _upload(self, request):
-        kind, form = request.match_info["kind"], await request.post()
-        assert form[f"{kind}_type"] == {"image": "message", "file": "stream"}[kind]
-        with form[kind].file as file:
-            data = file.read()
+        # The SDK gives the file's part no filename, so request.post() would take it for text.
+        form = {part.name: bytes(await part.read()) async for part in await request.multipart()}
+        data = form[kind := request.match_info["kind"]]
+        assert form[f"{kind}_type"] == {"image": b"message", "file": b"stream"}[kind]
         if len(data) > self.max_file or (kind == "image" and not data.startswith(b"\x89PNG")):
             raise Refused(234006 if len(data) > self.max_file else 234011)
-        return ok(**{f"{kind}_key": self.add_file(data, form["file_name"] if kind == "file" else "image")})
+        name = form["file_name"].decode() if kind == "file" else "image"
+        return ok(**{f"{kind}_key": self.add_file(data, name)})
 
     async def _download(self, request):
         await self.downloads_go_on.wait()

@@ -119,21 +119,25 @@ async def test_each_kind_of_message_brings_its_words_and_files(running, dingtalk
         assert any(text.startswith("a.pdf was left out: DingTalk does not give it out") for text in told)
 
 
-async def test_a_download_holds_up_only_its_own_chat(running, dingtalk, driver):
-    goes_on = anyio.Event()
+@pytest.mark.parametrize("step", ["/storage/", "/download"])
+async def test_a_download_holds_up_only_its_own_chat(running, dingtalk, driver, step):
+    stalls, goes_on = anyio.Event(), anyio.Event()
 
     async def stall(request):
-        if request.path.startswith("/storage"):
+        if step in request.path and not stalls.is_set():
+            stalls.set()
             await goes_on.wait()
 
     dingtalk.before = stall
     async with running() as scene:
         await driver.send_file("ann", Attachment("a.pdf", b"slow"))
         await scene.say("after the file")
-        assert await scene.rest("bob") == []
+        await scene.wait(stalls)
+        await driver.send_file("bob", Attachment("b.pdf", b"quick"))
+        await scene.read("bob")
         goes_on.set()
         assert (await scene.rest())[-1] == "heard after the file"
-    assert [(turn.origin.peer, len(turn.attachments)) for turn in scene.turns[:2]] == [(BOB, 0), (ANN, 1)]
+    assert [(turn.origin.peer, len(turn.attachments)) for turn in scene.turns[:2]] == [(BOB, 1), (ANN, 1)]
 
 
 async def test_in_a_group_only_the_asker_approves(running, driver):

@@ -9,7 +9,7 @@ from tests.kit.bots.clock import SteppingClock
 pytestmark = pytest.mark.anyio
 
 
-async def times_of(chats, *first_answers):
+async def times_of(chats, *first_answers, methods=None):
     """When each request left, for one call to each of these chats in turn."""
     clock, times, answers = SteppingClock(), [], [*first_answers]
 
@@ -19,8 +19,8 @@ async def times_of(chats, *first_answers):
 
     async with httpx.AsyncClient(transport=httpx.MockTransport(answer)) as client:
         api = Api(client, "http://127.0.0.1/api", "a.b.c", clock, logging.getLogger("test"))
-        for chat in chats:
-            await api.call(chat, "POST", f"/channels/{chat}/messages")
+        for chat, method in zip(chats, methods or ["POST"] * len(chats), strict=True):
+            await api.call(chat, method, f"/channels/{chat}/messages")
     return times
 
 
@@ -28,9 +28,10 @@ async def test_a_chat_gets_five_calls_in_five_seconds():
     assert await times_of("1111112") == [0, 0, 0, 0, 0, 5, 5]
 
 
-async def test_an_empty_bucket_holds_back_only_its_chat():
+async def test_an_empty_bucket_holds_back_only_its_chats_posts():
     empty = httpx.Response(204, headers={"X-RateLimit-Remaining": "0", "X-RateLimit-Reset-After": "2.5"})
     assert await times_of("121", empty) == [0, 0, 2.5]
+    assert await times_of("111", empty, methods=["POST", "GET", "POST"]) == [0, 0, 2.5]
 
 
 @pytest.mark.parametrize(

@@ -80,6 +80,17 @@ async def test_a_post_whose_answer_is_lost_appears_once(scene, discord):
     assert discord.calls.count(("POST", f"channels/{scene.direct}/messages")) == 3
 
 
+async def test_a_call_before_a_post_is_not_taken_for_the_post(scene, discord):
+    async def fail_twice(method, path):
+        if path.endswith("webhooks") and discord.calls.count(("GET", path)) <= 2:
+            raise Refused(502, 0, "Bad Gateway")
+
+    discord.before = fail_twice
+    async with scene.running():
+        await discord.say(ANN, discord.group, "@beta hello")
+        assert await until(lambda: scene.texts(discord.group)) == ["heard beta hello"]
+
+
 async def test_a_file_that_is_too_large_is_named_and_the_next_one_sent(scene, discord):
     async def send(turn):
         return Reply("", [Attachment("big.bin", bytes(101)), Attachment("small.txt", b"x")])

@@ -6,7 +6,7 @@ import pytest
 import agentmesh
 from agentmesh.testing.channel_contract import Scene
 from tests.slack.driver import Driver, connector_for, pings
-from tests.slack.fake import FakeSlack
+from tests.slack.fake import STRANGER, FakeSlack
 from tests.telegram.clock import FastClock
 from tests.waiting import until
 
@@ -49,7 +49,7 @@ def running(slack, scene, clock, nats_url, mesh_name):
     async def running(**keys):
         mesh, before = agentmesh.Mesh(nats=nats_url, name=mesh_name, shutdown_grace=0), slack.connections
         for name in ("alpha", "beta"):
-            mesh.agent(name)(scene.take_turn)
+            mesh.agent(name, may_post=[f"app:{STRANGER}"])(scene.take_turn)
         mesh.add("app", connector_for(slack, clock, **keys), agent="alpha")
         async with mesh:
             await until(lambda: slack.connections > before)

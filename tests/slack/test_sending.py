@@ -1,10 +1,14 @@
+import logging
 from itertools import pairwise
 
+import anyio
+import httpx
 import pytest
 
-from agentmesh.connector import Attachment, Reply
+from agentmesh.connector import Attachment, Reply, Unavailable
+from agentmesh_slack.api import EDIT, Api
 from tests.slack.driver import is_draft
-from tests.slack.fake import ANN, BOB, GROUP, Refused, direct
+from tests.slack.fake import ANN, BOB, GROUP, STRANGER, Refused, direct
 from tests.waiting import until
 
 pytestmark = [pytest.mark.anyio, pytest.mark.slow]
@@ -54,6 +58,43 @@ async def test_a_post_whose_fate_is_unknown_is_sent_only_once_more(slack, scene,
     async with running():
         await scene.say("this")
         assert await scene.rest() == ["heard this"] * 2
+
+
+async def test_a_call_before_a_post_is_not_taken_for_the_post(slack, scene, running):
+    failures = []
+
+    async def fail_twice(method, arguments):
+        if method == "conversations.open" and arguments["users"] == STRANGER and len(failures) < 2:
+            failures.append(method)
+            raise Refused("internal_error")
+
+    async def alpha(turn):
+        await turn.tools.call("post", {"to": f"app:{STRANGER}", "text": "news"})
+
+    slack.before, scene.alpha = fail_twice, alpha
+    async with running():
+        await scene.say("tell them")
+        (post,) = await until(lambda: scene.driver.posts(direct(STRANGER)))
+    assert (post["text"], len(failures)) == ("news", 2)
+
+
+async def test_a_draft_does_not_wait_out_the_pause_of_another_chats(slack, clock):
+    async def refuse(method, arguments):
+        raise Refused("ratelimited", 429)
+
+    async def edit(person):
+        with pytest.raises(Unavailable):
+            await api.draft(EDIT, channel=direct(person))
+
+    slack.before = refuse
+    clock.freeze()
+    async with httpx.AsyncClient(trust_env=False) as client:
+        api = Api(client, f"{slack.url}/api", slack.token, clock, logging.getLogger("test"))
+        with anyio.fail_after(30):
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(edit, ANN)
+                tasks.start_soon(edit, BOB)
+    assert len(slack.calls) == 1
 
 
 async def test_with_few_scopes_the_name_opens_the_message_and_a_file_is_excused(slack, scene, running):

@@ -163,7 +163,8 @@ class Api:
 
     async def _locate(self, code: str) -> str:
         ask = partial(self._as_robot, "messageFiles/download", "downloadUrl", downloadCode=code)
-        return str((await self._calls.patiently("of downloads", ask))["downloadUrl"])
+        # Each file waits by itself, as one chat's must not wait for another's.
+        return str((await self._calls.patiently(f"of file {hash(code)}", ask))["downloadUrl"])
 
     async def _store(self, origin: Origin, type: str, file: Attachment) -> str:
         async def attempt(token: str) -> Json:

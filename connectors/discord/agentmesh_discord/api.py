@@ -61,7 +61,8 @@ class Api:
         return self._calls.budget.has_spare(chat)
 
     async def call(self, chat: str, method: str, path: str, body: Any = None, **more: Any) -> Any:
-        """Waits out rate limits."""
+        """Waits out rate limits. Reads have their own, so a chat in slow mode is still heard."""
+        chat = f"{chat} (reading)" if method == "GET" else chat
         return await self._calls.patiently(chat, lambda: self.request(method, path, body, chat=chat, **more))
 
     async def try_briefly(self, chat: str, method: str, path: str, body: Any = None) -> Any:

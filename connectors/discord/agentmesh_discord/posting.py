@@ -69,8 +69,11 @@ class Poster:
         """Delivers any message."""
         channel = await self._bot.channel_of(notice.origin)
         parts = await to_thread.run_sync(_parts, notice)
-        # A webhook takes no nonce, so Discord can't tell its repeats.
-        probe = self._probe if _goes_by_webhook(notice) else None
+        probe = None
+        if _goes_by_webhook(notice):
+            await self._webhooks.prepare(notice.origin.chat)
+            # A webhook takes no nonce, so Discord can't tell its repeats.
+            probe = self._probe
         await send_parts(
             self._bot.context, notice, parts, partial(self._post_part, notice, channel), probe=probe
         )

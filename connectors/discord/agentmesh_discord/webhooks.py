@@ -28,7 +28,7 @@ class Webhooks:
     async def post(self, message: Outbound, channel: str, body: Json, file: Attachment | None) -> bool:
         """False if it can't be done, so that the bot has to post it under a label."""
         group, thread = message.origin.chat, message.origin.thread
-        if (path := await self._path(group)) is None:
+        if (path := self._paths.get(group)) is None:
             return False
         author = {"username": message.author[:_MAX_NAME_LENGTH], "avatar_url": message.avatar or None}
         path += "?wait=true" + (f"&thread_id={channel}" if thread else "")
@@ -42,7 +42,8 @@ class Webhooks:
             return False
         return True
 
-    async def _path(self, group: str) -> str | None:
+    async def prepare(self, group: str) -> None:
+        """Comes before the posts, so that a call of its own that gets no answer is not taken for one."""
         async with self._locks[group]:
             if group not in self._paths and self._next_try.get(group, 0) <= self._bot.clock.now():
                 try:
@@ -58,7 +59,6 @@ class Webhooks:
                 else:
                     register_secret(hook["token"])
                     self._paths[group] = f"/webhooks/{hook['id']}/{hook['token']}"
-            return self._paths.get(group)
 
     async def _find_or_make(self, group: str) -> Json:
         api, path = self._bot.api, f"/channels/{group}/webhooks"

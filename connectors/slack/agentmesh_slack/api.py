@@ -71,6 +71,9 @@ class Api:
     async def draft(self, method: str, **arguments: Any) -> Json:
         """One short try. The drafts of all chats share one allowance of edits."""
         key = EDIT if method == EDIT else f"{POST} {arguments['channel']}"
+        if not self._calls.budget.has_spare(key):
+            # Another chat's draft came first, and this chat's answer must not wait out its pause.
+            raise TooMany("Slack")
         return await self._calls.once(key, lambda: self.request(method, arguments, patience=10))
 
     def has_spare(self, channel: str) -> bool:

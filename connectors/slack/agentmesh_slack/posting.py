@@ -28,7 +28,8 @@ class Poster:
     _bot: Bot
 
     async def tell(self, notice: Outbound) -> None:
-        head, looks = label(notice), {}
+        # Not in ``post``, where a call that gets no answer would be taken for the post.
+        where, head, looks = await self._to(notice.origin), label(notice), {}
         if notice.kind != Kind.NOTICE:
             looks = self._looks(notice.author if notice.labelled else "", notice.avatar)
 
@@ -39,7 +40,7 @@ class Poster:
             # The label of a handover stays, since it also names the recipient.
             if "username" in looks and notice.kind != Kind.TASK:
                 part = part.cut(len(head.text), len(part.text))
-            await self._bot.api.call(POST, **await self._to(notice.origin), **content(part, buttons), **looks)
+            await self._bot.api.call(POST, **where, **content(part, buttons), **looks)
 
         parts = await to_thread.run_sync(parts_of, notice, ROOM)
         await send_parts(self._bot.context, notice, parts, post, probe=self._probe)

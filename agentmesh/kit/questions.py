@@ -195,6 +195,8 @@ class Questions:
                 await call()
             except (BusError, ConnectorError, Unavailable) as error:
                 self._log.debug("The outcome of a question was not shown: %s", error)
+            except (LookupError, TypeError, ValueError, AttributeError) as error:
+                self._log.warning("A press that is malformed got no answer (%s).", type(error).__name__)
 
         # The connector may have stopped before the question did.
         with suppress(RuntimeError):

@@ -18,6 +18,7 @@ from agentmesh.connector import (
     Outbound,
     Unavailable,
 )
+from agentmesh.kit.bots.lanes import is_credible, skipping
 from agentmesh.kit.downloads import Downloads, File, RecentFiles, naming
 
 __all__ = ["Hearing"]
@@ -38,6 +39,8 @@ class Hearing:
         """Returns once it is stored. ``quoted`` are the files of the message that it replies to."""
         if not (inbound.text.strip() or inbound.quoted or files):
             return
+        if inbound.sent and not is_credible(inbound.sent):
+            inbound = attrs.evolve(inbound, sent=None)
         sent, notice = inbound.sent or time.time(), None
         if not self._inbox.addressed(inbound):
             if files and inbound.group:
@@ -53,7 +56,8 @@ class Hearing:
 
     async def _try_to_tell(self, notice: Outbound) -> None:
         try:
-            await self._tell(notice)
+            with skipping(self._downloads.log):
+                await self._tell(notice)
         except (BusError, ConnectorError, Unavailable) as error:
             self._downloads.log.warning("Could not tell %s of a missing file. %s", notice.origin.peer, error)
 

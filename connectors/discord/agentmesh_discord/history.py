@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import AsyncIterator
 
+from agentmesh.kit.bots.lanes import is_credible
 from agentmesh_discord.api import Json
 from agentmesh_discord.bot import Bot
 from agentmesh_discord.reader import id_at, time_of
@@ -33,11 +34,12 @@ class History:
 
     def note(self, chat: str, message: str) -> None:
         """For a message that is stored, or that needn't be."""
-        self._last[chat] = max(self._last.get(chat, 0), int(message))
+        if is_credible(time_of(message)):
+            self._last[chat] = max(self._last.get(chat, 0), int(message))
 
     async def save(self, latest: str | None = None) -> None:
         """All that came before the message ``latest``, in any chat, must be stored."""
-        if latest:
+        if latest and is_credible(time_of(latest)):
             self._floor = max(self._floor, id_at(min(time_of(latest), time.time()) - _DISORDER_SECONDS))
         self._last = {chat: last for chat, last in self._last.items() if last > self._floor}
         await self._bot.context.store.put(_KEY, [self._floor, self._last])

@@ -12,7 +12,7 @@ import attrs
 
 from agentmesh.connector import Context, Inbound, Inbox
 from agentmesh.kit.bots.hearing import Hearing
-from agentmesh.kit.bots.lanes import Lanes, skipping
+from agentmesh.kit.bots.lanes import Lanes, is_credible, skipping
 from agentmesh.kit.gate import Gate
 from agentmesh.kit.questions import Questions, choice_of
 from agentmesh_feishu.api import MESSAGES, Api, Json, Refusal, an_id
@@ -84,7 +84,8 @@ class Intake:
                 await self._reader.note_stored(inbound)
         elif not group:
             return
-        await self._move_bookmark(group or message.sender, message.chat, message.milliseconds)
+        if is_credible(message.milliseconds // 1000):
+            await self._move_bookmark(group or message.sender, message.chat, message.milliseconds)
         self._latest.append(message.id)
 
     async def _move_bookmark(self, lane: str, chat: str, milliseconds: int) -> None:

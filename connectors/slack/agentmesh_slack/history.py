@@ -9,6 +9,7 @@ from typing import Any
 
 import anyio
 
+from agentmesh.kit.bots.lanes import is_credible
 from agentmesh_slack.api import Json
 from agentmesh_slack.bot import Bot
 
@@ -37,7 +38,7 @@ class History:
         await self._save()
 
     async def advance(self, chat: str, ts: str) -> None:
-        if chat in self._read and moment(ts) > moment(self._read[chat]):
+        if chat in self._read and is_credible(float(ts)) and moment(ts) > moment(self._read[chat]):
             self._read[chat] = ts
             await self._save()
 

@@ -11,7 +11,7 @@ from agentmesh.bus.nats.layout import token
 from agentmesh.bus.records.codec import NEWEST_FORMAT
 from agentmesh.bus.records.table import Table
 from agentmesh.bus.signals import Signals
-from agentmesh.errors import BusError
+from agentmesh.errors import BusError, ConfigError
 from agentmesh.routing.directory import AgentCard, ChannelCard, Directory
 from agentmesh.settings import MeshSettings
 from agentmesh.tasks import Flag
@@ -37,6 +37,8 @@ class Declaration:
     daily: dict[str, Budget] = attrs.Factory(dict)
     #: The newest format that its node reads.
     reads: int = 1
+    #: Written by a restore that has not finished. Nobody else may use the mesh until it has.
+    restoring: bool = False
 
     @property
     def has_budgets(self) -> bool:
@@ -44,7 +46,11 @@ class Declaration:
 
     @property
     def format(self) -> int:
-        return self.FORMAT if self.has_budgets else 1
+        return self.FORMAT if self.has_budgets or self.restoring else 1
+
+
+class HalfRestored(ConfigError):
+    """The streams hold only a part of a backup."""
 
 
 @attrs.frozen
@@ -88,6 +94,10 @@ class Roster:
         self._reads += 1
         read = self._reads
         declarations = [declaration async for _, declaration in self._declarations.items()]
+        if any(declaration.restoring for declaration in declarations) and not self._is_restoring:
+            raise HalfRestored(
+                "A restore of this mesh has not finished. Wait for it, or run `agentmesh restore` again."
+            )
         channels = {card.name: card async for _, card in self._channels.items()}
         if read < self._applied:
             return
@@ -116,6 +126,10 @@ class Roster:
                 await self.stale.wait(_REREAD_EVERY)
                 with suppress(BusError):
                     await self.refresh()
+
+    @property
+    def _is_restoring(self) -> bool:
+        return self._own is not None and self._own.restoring
 
     async def _tell_everybody(self) -> None:
         await self._signals.send("roster", _Changed())

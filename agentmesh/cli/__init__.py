@@ -9,6 +9,7 @@ import typer
 
 from agentmesh.cli import (
     ask,
+    backup,
     chat,
     check,
     dashboard,
@@ -60,6 +61,8 @@ _COMMANDS: dict[str, exits.Command] = {
     "failed show": failed.show,
     "failed retry": failed.retry,
     "failed discard": failed.discard,
+    "backup": backup.backup,
+    "restore": backup.restore,
     "mcp": stdio.mcp,
     "acp": stdio.acp,
 }

@@ -39,7 +39,7 @@ async def rewrite(bus: Bus, stream: Stream, copy: Path) -> None:
     if is_mail:
         cursors = bus.mailboxes.cursors
         for mailbox, cursor in [item async for item in cursors.items()]:
-            await cursors.put(mailbox, _moved(cursor, end, moves.get(mailbox, {})))
+            await cursors.put(mailbox, renumbered(cursor, end, moves.get(mailbox, {})))
     if stream == bus.layout.files:
         await _drop_partial_files(bus)
     copy.unlink()
@@ -99,7 +99,7 @@ async def _save(messages: AsyncIterator[Stored], copy: Path) -> None:
     draft.replace(copy)
 
 
-def _moved(cursor: Cursor, end: int, moves: dict[int, int]) -> Cursor:
+def renumbered(cursor: Cursor, end: int, moves: dict[int, int]) -> Cursor:
     """The cursor of a mailbox whose waiting messages now have other sequences, all past ``end``."""
     old, new = list(moves), [end, *moves.values()]
 

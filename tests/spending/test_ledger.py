@@ -113,10 +113,10 @@ async def test_a_delivery_that_is_lost_is_read_again(history, lost):
     batch = bulk._batch
 
     async def lossy(*arguments):
-        messages = await batch(*arguments)
+        messages, status = await batch(*arguments)
         if next(pulls) == 0:
             del messages[lost]
-        return messages
+        return messages, status
 
     pulls = itertools.count()
     await history.add(*[{}] * 100)

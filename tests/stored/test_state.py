@@ -9,6 +9,7 @@ import pytest
 from agentmesh import Mesh
 from agentmesh.bus.records.codec import NEWEST_FORMAT
 from agentmesh.testing import TestChannel
+from tests.backup.scene import put_back, save
 from tests.scripted import echo, script
 from tests.servers import recent_server
 from tests.stored.scene import RETENTION, add_spender, count_turns
@@ -16,7 +17,9 @@ from tests.stored.scene import RETENTION, add_spender, count_turns
 pytestmark = pytest.mark.anyio
 
 
-@pytest.mark.parametrize("server", ["system", pytest.param("recent", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "server", ["system", *(pytest.param(way, marks=pytest.mark.slow) for way in ("recent", "restored"))]
+)
 @pytest.mark.parametrize("version", range(1, NEWEST_FORMAT + 1))
 async def test_a_stored_mesh_finishes_its_work(tmp_path, monkeypatch, version, server):
     with tarfile.open(Path(__file__).parent / f"format-{version}.tar.gz") as archive:
@@ -26,7 +29,8 @@ async def test_a_stored_mesh_finishes_its_work(tmp_path, monkeypatch, version, s
     if server == "recent":
         monkeypatch.setenv("AGENTMESH_NATS_SERVER", str(recent_server()))
 
-    mesh = Mesh(state_dir=tmp_path, retention=RETENTION, max_turns=100)
+    state_dir = tmp_path / "restored" if server == "restored" else tmp_path
+    mesh = Mesh(state_dir=state_dir, retention=RETENTION, max_turns=100)
     counter = script(mesh, "counter", count_turns)
     for name in ("boss", "spreader", "hand"):
         script(mesh, name, echo)
@@ -34,6 +38,9 @@ async def test_a_stored_mesh_finishes_its_work(tmp_path, monkeypatch, version, s
     script(mesh, "asker", lambda turn: turn.ask("counter", "asked"))
     add_spender(mesh)
     mesh.add("chat", chat := TestChannel(), agent="counter")
+    if server == "restored":
+        await save(Mesh(state_dir=tmp_path), tmp_path / "backup.zip")
+        await put_back(mesh, tmp_path / "backup.zip")
     async with mesh:
         limited, guided = (scene["chains"].pop(name, None) for name in ("limited", "guided"))
         texts = {name: (await mesh.result(chain)).text for name, chain in scene["chains"].items()}

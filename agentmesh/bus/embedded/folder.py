@@ -64,6 +64,14 @@ class Folder:
                 f"{FORMAT}. Upgrade agentmesh, or choose another [mesh] state_dir."
             )
 
+    def create(self) -> None:
+        if not self.state_dir.exists():
+            self.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+            write_private(self.state_dir / ".gitignore", b"*\n")  # It holds every message.
+
+    def has_streams(self) -> bool:
+        return any(self.path.glob("jetstream/*/streams/*"))
+
     @asynccontextmanager
     async def claimed(self) -> AsyncIterator[int]:
         """Makes the folder ours, and yields the descriptor that the server must hold.
@@ -75,9 +83,7 @@ class Folder:
         with ExitStack() as stack:
             try:
                 self.check_format()
-                if not self.state_dir.exists():
-                    self.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-                    write_private(self.state_dir / ".gitignore", b"*\n")  # It holds every message.
+                self.create()
                 self.path.mkdir(mode=0o700, exist_ok=True)
                 self.path.chmod(0o700)
                 owner = stack.enter_context(open(self._owner_lock, "ab", 0, opener=_private))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
-from contextlib import suppress
+import math
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing, suppress
 
 import anyio
 import orjson
@@ -18,6 +19,9 @@ from agentmesh.tasks import Flag
 # Over fewer sequences than this, a consumer would take more requests than it saves.
 _FEWEST = 24
 _BATCH = 1000
+# So many of the largest records stay below what a server buffers for one client.
+_BATCH_OF_ANY_SIZE = 64
+_NO_MORE = ("404", "408")
 _SILENCE = 3.0
 _LIFE_IF_ABANDONED = 30 * 10**9
 
@@ -41,12 +45,46 @@ async def read_range(
     return found
 
 
+async def read_on(
+    wire: Wire, streams: Streams, stream: Stream, subject: str, after: int, through: float = math.inf
+) -> AsyncGenerator[Stored, None]:
+    """Like ``read_range``, for any amount. With no ``through``, up to a moment at which nothing was unread.
+
+    So a record that is rewritten meanwhile is not missed, nor what a removed message has caused.
+    """
+    may_pull, caught_up_with = True, math.inf
+
+    def note_the_end() -> None:
+        nonlocal caught_up_with
+        caught_up_with = last
+
+    while (first := await streams.next(stream, subject, after)) and first.seq <= min(through, caught_up_with):
+        yield first
+        after, caught_up_with = first.seq, math.inf
+        if may_pull and (last := (await streams.state(stream))["last_seq"]) > after:
+            pull = _pull(wire, streams, stream, subject, after, through, _BATCH_OF_ANY_SIZE, note_the_end)
+            try:
+                async with aclosing(pull):
+                    async for stored in pull:
+                        yield stored
+                        after = stored.seq
+            except ApiError:
+                may_pull = False
+
+
 async def _pull(
-    wire: Wire, streams: Streams, stream: Stream, subject: str, after: int, through: int
-) -> AsyncIterator[Stored]:
+    wire: Wire,
+    streams: Streams,
+    stream: Stream,
+    subject: str,
+    after: int,
+    through: float,
+    most: int = _BATCH,
+    on_no_more: Callable[[], None] = lambda: None,
+) -> AsyncGenerator[Stored, None]:
     """The first of those messages, with no gap: it ends early if a delivery is lost."""
     config = {
-        "filter_subject": subject,
+        "filter_subject": "" if subject == ">" else subject,
         "deliver_policy": "by_start_sequence",
         "opt_start_seq": after + 1,
         "ack_policy": "none",
@@ -56,15 +94,17 @@ async def _pull(
     }
     made = await streams.api(f"CONSUMER.CREATE.{stream.name}", {"stream_name": stream.name, "config": config})
     consumer, delivered = f"{stream.name}.{made['name']}", 0
-    size = min(_BATCH, made["config"].get("max_batch", _BATCH))
+    size = min(most, made["config"].get("max_batch", most))
     try:
         while True:
-            batch = await _batch(wire, consumer, size)
+            batch, status = await _batch(wire, consumer, size)
             for message in batch:
                 sequence, delivered = message.metadata.sequence, delivered + 1
                 if sequence.consumer != delivered or sequence.stream > through:
                     return
                 yield Stored(sequence.stream, message.subject, message.data)
+            if status in _NO_MORE:
+                on_no_more()
             if len(batch) < size:
                 return
     finally:
@@ -72,16 +112,17 @@ async def _pull(
             await streams.api(f"CONSUMER.DELETE.{consumer}")
 
 
-async def _batch(wire: Wire, consumer: str, size: int) -> list[Msg]:
+async def _batch(wire: Wire, consumer: str, size: int) -> tuple[list[Msg], str | None]:
+    """The messages, and the status with which the server ended a batch that it could not fill."""
     inbox, arrived = wire.client.new_inbox(), Flag()
     messages: list[Msg] = []
-    has_ended = False
+    status, has_ended = None, False
 
     def take(message: Msg) -> None:
-        nonlocal has_ended
-        if not status_of(message):
+        nonlocal status, has_ended
+        if not (status := status_of(message)):
             messages.append(message)
-        has_ended = bool(status_of(message)) or len(messages) == size
+        has_ended = bool(status) or len(messages) == size
         arrived.set()
 
     async with wire.subscription(inbox, take):
@@ -89,4 +130,4 @@ async def _batch(wire: Wire, consumer: str, size: int) -> list[Msg]:
         await wire.publish(f"$JS.API.CONSUMER.MSG.NEXT.{consumer}", request, reply=inbox)
         while not has_ended and await arrived.wait(_SILENCE):
             pass
-    return messages
+    return messages, status

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, Literal
 
@@ -77,6 +78,14 @@ class Layout:
     def live(self, key: str) -> str:
         """A subject that nothing stores."""
         return f"{self.prefix}.live.{key}"
+
+    def owns(self, stream: str, subjects: Iterable[str]) -> bool:
+        """Whether a stream is this mesh's, be it one that a later release or another part adds."""
+        # With no underscore in the last part, the mesh "a" takes no bucket of "a_b".
+        bucket = rf"agentmesh_{self.mesh}_[a-z0-9-]+"
+        subject = rf"({re.escape(self.prefix)}|\$(O|KV)\.{bucket})\.[!-~]+"
+        is_named = re.fullmatch(rf"(OBJ_|KV_)?agentmesh_{self.mesh}_[\w-]+", stream, re.ASCII)
+        return bool(is_named) and {bool(re.fullmatch(subject, each)) for each in subjects} == {True}
 
     def stream_configs(self, retention: float, replicas: int) -> list[dict[str, Any]]:
         """For an account with no limits. None has ``max_bytes``, which the server would set aside."""

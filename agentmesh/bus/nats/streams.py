@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 import binascii
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from typing import Any, NamedTuple
 
 import anyio
@@ -86,6 +87,22 @@ class Streams:
         if retried and (winner := await self.next(stream, subject, seq)) and winner.data == data:
             return winner.seq
         return None
+
+    async def put_all(self, stream: Stream, messages: Sequence[Stored]) -> None:
+        """Stores each under its sequence, with one wait for all. They must follow on the stream's last."""
+
+        # Not with Nats-Expected-Last-Sequence, which 2.9 gets wrong once a stream has leapt ahead.
+        answers = await asyncio.gather(
+            *(self._wire.request(m.subject, m.data, timeout=_PATIENCE, to_server=True) for m in messages),
+            return_exceptions=True,
+        )
+        for message, answer in zip(messages, answers, strict=True):
+            if not isinstance(answer, BaseException) and orjson.loads(answer.data).get("seq") == message.seq:
+                continue
+            # Alone, it is tried again through an election, or names its cause.
+            stored = await self.next(stream, ">", message.seq - 1)
+            if not (stored == message if stored else await self.put(*message[1:]) == message.seq):
+                raise BusError(f"The stream {stream.name} has something else as its message {message.seq}.")
 
     async def last(self, stream: Stream, subject: str) -> Stored | None:
         return await self._get(stream, f'{{"last_by_subj":"{subject}"}}')

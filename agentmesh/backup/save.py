@@ -1,0 +1,55 @@
+"""Makes a backup, of a mesh that runs or of one that is stopped."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from anyio import from_thread, to_thread
+
+from agentmesh.backup import archive, folder
+from agentmesh.backup.cut import Cut
+from agentmesh.bus.bus import open_bus
+from agentmesh.bus.embedded.folder import Folder
+from agentmesh.bus.embedded.server import embedded_server, running_server
+from agentmesh.bus.records.codec import NEWEST_FORMAT
+from agentmesh.config.model import Config
+from agentmesh.errors import BusError, NotRunning, UsageError, describe
+from agentmesh.settings import NatsSettings
+
+
+async def back_up(config: Config, path: Path, *, replace: bool = False) -> archive.Manifest:
+    state_dir = config.mesh.state_dir
+    assert state_dir is not None
+    archive.check_target(path, replace=replace)
+    if folder.is_saved(state_dir, path):
+        raise UsageError(f"{path} would be in its own backup. Write it outside {state_dir}.")
+    manifest = archive.Manifest(mesh=config.mesh.name, time=time.time(), records=NEWEST_FORMAT)
+    async with _server(state_dir, config.nats) as nats, open_bus(nats, config.mesh.name) as bus:
+        try:
+            with archive.writing(path, manifest, replace=replace) as writer:
+                await Cut(bus, writer).take()
+                await to_thread.run_sync(folder.save, state_dir, writer, from_thread.check_cancelled)
+        except OSError as error:
+            raise BusError(f"{path} was not written: {describe(error)}.") from None
+    return manifest
+
+
+@asynccontextmanager
+async def _server(state_dir: Path, settings: NatsSettings) -> AsyncIterator[NatsSettings]:
+    """A stopped mesh's server runs for as long as this takes, on loopback and with no node."""
+    store = Folder(state_dir)
+    if settings.url or store.is_claimed():
+        yield running_server(state_dir, settings)
+        return
+    if not store.has_streams():
+        raise NotRunning(f"No mesh has run on {store.state_dir}, so there is nothing to back up.")
+    async with embedded_server(state_dir, NatsSettings()) as nats:
+        if damaged := [stream for stream, files in store.read_comparison().items() if files]:
+            raise BusError(
+                f"The stream {damaged[0]} is damaged. Run `agentmesh up`, which keeps what can be read of "
+                "it, and then back up."
+            )
+        yield nats

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
@@ -15,6 +14,7 @@ from agentmesh.cli.starter import toml_value
 from agentmesh.config.discovery import connector_types, load_connector
 from agentmesh.connector import ChannelConnector, Setup
 from agentmesh.errors import ConfigError, UsageError, nearest
+from agentmesh.hosts import Secret
 
 _BETWEEN = re.compile(r"[\s,，]+")
 
@@ -29,13 +29,9 @@ class Chat:
     allow: Sequence[str] = ()
 
     @property
-    def exports(self) -> list[str]:
-        """For each variable, a shell line that sets it without showing it."""
-        prompts = {self._variable(key): f"Paste {meaning}: " for key, meaning in self._unknown.items()}
-        return [
-            f"printf %s {shlex.quote(prompt)} && read -rs {name} && export {name}"
-            for name, prompt in prompts.items()
-        ]
+    def secrets(self) -> list[Secret]:
+        """The keys that come from variables."""
+        return [Secret(key=key, variable=self._variable(key), meaning=m) for key, m in self._unknown.items()]
 
     def table(self, agent: str) -> str:
         return "\n".join(

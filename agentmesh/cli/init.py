@@ -10,13 +10,12 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
-from agentmesh import values
 from agentmesh.cli import options, output
 from agentmesh.errors import UsageError
 
 if TYPE_CHECKING:
     from agentmesh.builtin.acp.installed import CodingAgent
-    from agentmesh.hosts import Host
+    from agentmesh.hosts import Host, Secret
 
 _LEAVE_OUT = "none"
 
@@ -54,8 +53,10 @@ def init(
     ] = None,
     config: options.ConfigPath = None,
 ) -> None:
-    """Write a mesh.toml for the OpenClaw, Hermes and coding agents on this machine."""
-    from agentmesh.cli import chats, starter
+    """Write a mesh.toml and its .env for the OpenClaw, Hermes and coding agents on this machine."""
+    from agentmesh.cli import chats, first_secrets, starter
+    from agentmesh.config.env_file import EnvFile
+    from agentmesh.config.source import named_config
 
     places = {_OPENCLAW: openclaw, _HERMES: hermes}
     if secret is not None:
@@ -63,35 +64,32 @@ def init(
         return
     may_ask = not no_input and sys.stdin.isatty() and sys.stdout.isatty()
     named = options.one_file(file, config)
-    path = _target(named)
+    path = named_config(named)
     replace = os.path.lexists(path)
     if replace and not (force or (may_ask and typer.confirm(output.printable(f"Replace {path}?")))):
         raise UsageError(f"{path} exists, and is left as it is. Name another file, or add --force.")
 
-    hosts: dict[str, Host] = {}
-    exports: dict[str, str] = {}
-    for kind, given in places.items():
-        host, place = _look_for(kind, given, may_ask)
-        if host:
-            hosts[kind.type] = host
-            exports |= _export(host, kind, place)
+    env = EnvFile.beside(path)
+    hosts = {kind.type: host for kind, place in places.items() if (host := _look_for(kind, place, may_ask))}
     coders = _look_for_coding_agents() if coding_agents else []
     chosen = chats.choose(chat or (), may_ask)
-    text = starter.compose(hosts, exports, coders, [one.table for one in chosen])
-    backup = starter.write(path, text, replace=replace)
+    secrets = [host.secret for host in hosts.values() if host.secret]
+    secrets += [secret for one in chosen for secret in one.secrets]
+    assert env.path is not None
+    given = {} if env.path.is_dir() else first_secrets.gather(secrets, env, may_ask)
+    backup = starter.write(
+        path, starter.compose(hosts, coders, [one.table for one in chosen]), replace=replace
+    )
     output.say(("Wrote ", "green"), f"{path}", f" (the old one is {backup.name})." if backup else ".")
+    if given:
+        first_secrets.add(env.path, given)
+        output.say(("Wrote ", "green"), f"{', '.join(given)} to {env.path}, which only you can read.")
+    _say_what_is_missing([one for one in secrets if one.variable not in {*given, *env.values}], env.path)
     agents = [*(host.agent for host in hosts.values()), *(coder.name for coder in coders)]
-    lines = [*exports.values(), *(line for one in chosen for line in one.exports)]
-    _say_what_is_next(agents or [starter.ECHO], lines, named)
+    _say_what_is_next(agents or [starter.ECHO], named)
 
 
-def _target(named: Path | None) -> Path:
-    path = values.user_path(named or os.environ.get("AGENTMESH_CONFIG") or "mesh.toml")
-    return path / "mesh.toml" if path.is_dir() else path
-
-
-def _look_for(kind: _Kind, place: str | None, may_ask: bool) -> tuple[Host | None, str | None]:
-    """The host, and the place that the user named for it."""
+def _look_for(kind: _Kind, place: str | None, may_ask: bool) -> Host | None:
     from agentmesh.cli.starter import find_host
 
     by_flag = bool(place)
@@ -99,7 +97,7 @@ def _look_for(kind: _Kind, place: str | None, may_ask: bool) -> tuple[Host | Non
         try:
             if host := find_host(kind.type, place):
                 output.say(("Found ", "green"), f"{host.summary}.")
-                return host, place
+                return host
             problem = f"{kind.title} was not found."
         except UsageError as error:
             if by_flag:
@@ -111,7 +109,7 @@ def _look_for(kind: _Kind, place: str | None, may_ask: bool) -> tuple[Host | Non
         output.say((problem, "yellow"))
         answer = typer.prompt(f"{kind.wanted} (Enter leaves it out)", default="", show_default=False)
         place = answer.strip() or _LEAVE_OUT
-    return None, None
+    return None
 
 
 def _look_for_coding_agents() -> list[CodingAgent]:
@@ -124,18 +122,6 @@ def _look_for_coding_agents() -> list[CodingAgent]:
             problem = f"{agent.title} is here, but its ACP adapter is not."
             output.say((problem, "yellow"), f" It is left out; `{agent.install}` installs that.")
     return [agent for agent in CODING_AGENTS if agent.is_installed]
-
-
-def _export(host: Host, kind: _Kind, place: str | None) -> dict[str, str]:
-    """A line that sets the host's variable, and shows the secret neither on the screen nor in the history."""
-    if host.secret is None:
-        return {}
-    name = host.secret.variable
-    if host.secret.value is None:
-        prompt = shlex.quote(f"Paste {host.secret.meaning}: ")
-        return {name: f"printf {prompt} && read -rs {name} && export {name}"}
-    where = [kind.flag, str(values.user_path(place).absolute())] if place else []
-    return {name: f'export {name}="$({shlex.join(["agentmesh", "init", "--secret", name, *where])})"'}
 
 
 def _hand_over(variable: str, places: dict[_Kind, str | None]) -> None:
@@ -152,10 +138,19 @@ def _hand_over(variable: str, places: dict[_Kind, str | None]) -> None:
     raise UsageError(f"No host's files here give a value for {variable}. Set it yourself.")
 
 
-def _say_what_is_next(agents: list[str], exports: list[str], named: Path | None) -> None:
+def _say_what_is_missing(secrets: list[Secret], env: Path) -> None:
+    if secrets and env.is_dir():
+        output.say(f"\n{env} is a folder, so set these in the environment:")
+    elif secrets:
+        output.say(f"\nAdd to {env}, and keep that file to yourself:")
+    for secret in secrets:
+        output.say((f"  {secret.variable}=", "bold"), f"...  # {secret.meaning}")
+
+
+def _say_what_is_next(agents: list[str], named: Path | None) -> None:
     option = f" -c {shlex.quote(str(named))}" if named else ""
     output.say("\nNext:")
-    for line in (*exports, f"agentmesh doctor{option}", f"agentmesh up{option}"):
+    for line in (f"agentmesh doctor{option}", f"agentmesh up{option}"):
         output.say((f"  {line}", "bold"))
     output.say("And then, in another terminal:")
     output.say((f'  agentmesh ask {agents[0]} "Hello"{option}', "bold"))

@@ -18,7 +18,7 @@ ECHO = "echo"
 
 _HEAD = """\
 # `agentmesh doctor` tries this file and `agentmesh up` runs it.
-# Keep secrets out of it: "${NAME}" takes a value from the environment.
+# Keep secrets out of it: "${NAME}" takes a value from the environment, or from .env beside this file.
 
 [mesh]
 max_hops = 10  # A message passes through at most so many turns, so every loop stops.
@@ -40,7 +40,7 @@ type = "websocket"
 """
 
 _TELEGRAM = """\
-# To chat in Telegram, make a bot with @BotFather and uncomment this.
+# To chat in Telegram, make a bot with @BotFather, add TELEGRAM_TOKEN=... to .env, and uncomment this.
 # [channels.telegram]
 # type = "telegram"
 # token = "${{TELEGRAM_TOKEN}}"
@@ -69,15 +69,14 @@ def find_host(type: str, place: str | None) -> Host | None:
 
 def compose(
     hosts: Mapping[str, Host],
-    exports: Mapping[str, str],
     coders: Sequence[CodingAgent] = (),
     chats: Sequence[Callable[[str], str]] = (),
 ) -> str:
-    """``hosts`` is by connector type, and ``exports`` holds the shell line that sets each variable.
+    """``hosts`` is by connector type.
 
     Each of ``chats`` gives a channel's table, for the agent that is to get its messages.
     """
-    tables = [_agent(type, host, exports) for type, host in hosts.items()]
+    tables = [_agent(type, host) for type, host in hosts.items()]
     tables += map(_coding_agent, coders)
     first = next(itertools.chain((h.agent for h in hosts.values()), (c.name for c in coders)), ECHO)
     channels = [
@@ -106,13 +105,10 @@ def write(path: Path, text: str, *, replace: bool) -> Path | None:
     return backup
 
 
-def _agent(type: str, host: Host, exports: Mapping[str, str]) -> str:
+def _agent(type: str, host: Host) -> str:
     lines = [f"[agents.{host.agent}]", f"type = {toml_value(type)}"]
     lines += [f"{key} = {toml_value(value)}" for key, value in host.keys.items()]
     if secret := host.secret:
-        # A path in it may hold a line break, which would end the comment.
-        if (export := exports[secret.variable]).isprintable():
-            lines.append(f"# To set it: {export}")
         lines.append(f'{secret.key} = "${{{secret.variable}}}"')
     lines += [f"{key} = {toml_value(value)}{_REMARKS.get(key, '')}" for key, value in host.options.items()]
     lines.append(f"description = {toml_value(host.description)}  # The other agents choose by this.")

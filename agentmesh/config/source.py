@@ -34,12 +34,17 @@ _CURES = (
 )
 
 
+def named_config(path: str | Path | None) -> Path:
+    """This path, or else ``$AGENTMESH_CONFIG``, or else ``./mesh.toml``. It need not exist."""
+    named = values.user_path(path or os.environ.get("AGENTMESH_CONFIG") or "mesh.toml")
+    return named / "mesh.toml" if os.path.isdir(named) else named  # noqa: PTH112 - never raises
+
+
 def find_config(path: str | Path | None) -> Path:
-    """The file to read: this path, or else ``$AGENTMESH_CONFIG``, or else ``./mesh.toml``."""
+    """The file to read, which exists."""
     variable = None if path else os.environ.get("AGENTMESH_CONFIG")
-    found = values.user_path(path or variable or "mesh.toml").absolute()
+    found = named_config(path).absolute()
     try:
-        found = found / "mesh.toml" if found.is_dir() else found
         found.stat()
     except (FileNotFoundError, NotADirectoryError):
         named_by = ", which $AGENTMESH_CONFIG names" if variable else ""

@@ -91,7 +91,7 @@ def strings_in(value: object, key: str = "") -> Iterator[tuple[str, str]]:
 
 def hide_variables(value: object, env: EnvFile) -> set[str]:
     """Registers the variables in a secret value, as written in the file, and returns their names."""
-    names = {name for _, text in strings_in(value) for name in _names_in(text)} - _ORDINARY
+    names = names_in(value) - _ORDINARY
     for name in names:
         register_secret(_value_of(name, env))
     return names
@@ -109,11 +109,13 @@ def hide_likely_secrets(table: Mapping[str, Any], env: EnvFile) -> set[str]:
     names: set[str] = set()
     for outer_key, value in table.items():
         for key, text in strings_in(value, outer_key):
-            if any(map(_SECRET_NAME.search, (outer_key, key, *_names_in(text)))):
+            if any(map(_SECRET_NAME.search, (outer_key, key, *names_in(text)))):
                 names |= hide_variables(text, env)
                 hide_value(expand(text, env, []))
     return names
 
 
-def _names_in(text: str) -> list[str]:
-    return [reference["name"] for reference in _REFERENCE.finditer(text) if reference["name"]]
+def names_in(value: object) -> set[str]:
+    """The variables that a value, as written in the file, refers to."""
+    references = (found for _, text in strings_in(value) for found in _REFERENCE.finditer(text))
+    return {reference["name"] for reference in references if reference["name"]}

@@ -23,7 +23,7 @@ from agentmesh.bus.provisioning import Needs
 from agentmesh.bus.roll_call import call_the_roll
 from agentmesh.config.model import AgentEntry, ChannelEntry, Config
 from agentmesh.connector import Context, Finding
-from agentmesh.doctor import sharing
+from agentmesh.doctor import env_file, sharing
 from agentmesh.errors import MeshError, NotRunning, describe, innermost
 from agentmesh.hosting.context import ConnectorContext
 from agentmesh.link.checkup import link_findings
@@ -49,7 +49,7 @@ class ChecksWhileRunning(Protocol):
 class Report:
     """What the checks found about one part of the configuration."""
 
-    #: The table of mesh.toml: "nats", "agents.NAME" or "channels.NAME".
+    #: The table of mesh.toml: "nats", "agents.NAME" or "channels.NAME". Or ".env".
     subject: str
     findings: tuple[Finding, ...]
 
@@ -91,7 +91,8 @@ class _Examination:
         async with anyio.create_task_group() as tasks:
             for subject in checks:
                 tasks.start_soon(run, subject)
-        return [reports[subject] for subject in checks]
+        of_env = tuple(map(_presentable, env_file.findings(config.path))) if config.path else ()
+        return [*([Report(".env", of_env)] if of_env else []), *(reports[subject] for subject in checks)]
 
     async def _nats(self) -> list[Finding]:
         findings = await self._guarded(self._outside if self.config.nats.url else self._embedded)

@@ -13,6 +13,7 @@ import pytest
 from agentmesh.bus.embedded.server import find_server
 from agentmesh.cli import chats, starter
 from agentmesh.config import load_config
+from agentmesh.config.env_file import EnvFile
 from agentmesh.errors import UsageError
 from tests.cli.household import isolated_rig, put
 from tests.cli.meshes import HTTP
@@ -21,7 +22,7 @@ from tests.servers import make_certificates
 
 pytestmark = pytest.mark.slow
 
-SECRET = "it's a $ecret `word`"
+SECRET = "it's a $ecret `word` $(id) \\n #\\"
 GATEWAY = {"gateway": {"port": 20001, "auth": {"mode": "token", "token": SECRET}}}
 
 
@@ -55,17 +56,11 @@ def written(rig):
     return tomllib.loads((rig.folder / "mesh.toml").read_text())
 
 
-def value_after(rig, said, variable, typed=""):
-    """Runs the line that ``init`` gave for the variable. Returns its value, and what the line showed."""
-    [line] = [line for line in said.splitlines() if "export" in line]
-    script = f"{line}\n/bin/sh -c 'printf %s \"${variable}\" >value'"
-    shell = [shutil.which("bash"), "-ec", script]
-    done = subprocess.run(shell, cwd=rig.folder, env=rig.env, input=typed, capture_output=True, text=True)
-    assert done.returncode == 0, done
-    return (rig.folder / "value").read_text(), done.stdout + done.stderr
+def saved(folder):
+    return EnvFile.beside(folder / "mesh.toml").values
 
 
-def test_it_finds_both_hosts_and_neither_writes_nor_shows_the_secret(rig, monkeypatch):
+def test_it_finds_both_hosts_and_keeps_the_secret_in_a_private_env_file_outside_git(rig):
     put(rig.home / ".openclaw" / "openclaw.json", GATEWAY)
     program_at(rig.home / ".local" / "bin" / "hermes")
 
@@ -73,9 +68,11 @@ def test_it_finds_both_hosts_and_neither_writes_nor_shows_the_secret(rig, monkey
 
     text = (rig.folder / "mesh.toml").read_text()
     assert "ecret `" not in text + done.stdout + done.stderr
-    assert value_after(rig, done.stdout, "OPENCLAW_TOKEN") == (SECRET, "")
+    assert (rig.folder / ".env").stat().st_mode & 0o777 == 0o600
+    subprocess.run(["git", "init", "--quiet"], cwd=rig.folder, check=True)
+    subprocess.run(["git", "check-ignore", "--quiet", ".env"], cwd=rig.folder, check=True)
+    assert rig.run("init", "--secret", "OPENCLAW_TOKEN").stdout == f"{SECRET}\n"
     assert re.findall(r"^  agentmesh (\w+)", done.stdout, re.MULTILINE) == ["doctor", "up", "ask"]
-    monkeypatch.setenv("OPENCLAW_TOKEN", SECRET)
     config = load_config(rig.folder)
     claw, hermes = (agent.connector for agent in config.agents.values())
     assert (claw.url, claw.token) == ("ws://127.0.0.1:20001", SECRET)
@@ -103,6 +100,24 @@ def test_with_no_host_it_asks_nothing_and_writes_a_mesh_that_runs_outside_git(ri
     subprocess.run(["git", "init", "--quiet"], cwd=rig.folder, check=True)
     status = subprocess.check_output(["git", "status", "--porcelain"], cwd=rig.folder, text=True)
     assert "mesh.toml" in status and ".agentmesh" not in status
+
+
+def test_it_adds_to_the_users_files_and_changes_no_value(rig):
+    put(rig.home / ".openclaw" / "openclaw.json", GATEWAY)
+    (rig.folder / ".env").write_text("MINE=é", encoding="utf-16")
+    put(rig.folder / ".gitignore", "*.log")
+    rig.run("init")
+    put(rig.home / ".openclaw" / "openclaw.json", {"gateway": {"auth": {"token": "a newer one"}}})
+
+    assert "has another OPENCLAW_TOKEN" in rig.run("init", "--force").stdout
+    assert saved(rig.folder) == {"MINE": "é", "OPENCLAW_TOKEN": SECRET}
+    assert (rig.folder / ".gitignore").read_text() == "*.log\n/.env\n"
+
+
+def test_a_virtual_environment_named_like_the_env_file_is_left_alone(rig):
+    put(rig.home / ".openclaw" / "openclaw.json", GATEWAY)
+    (rig.folder / ".env").mkdir()
+    assert "is a folder, so set these in the environment:\n  OPENCLAW_TOKEN=" in rig.run("init").stdout
 
 
 def test_a_file_is_replaced_only_when_asked_and_then_kept(rig):
@@ -134,9 +149,11 @@ def test_on_a_terminal_it_asks_for_what_it_lacks_until_the_answer_is_good(rig):
         terminal.type("telegramm\n")
         terminal.expect("Did you mean 'telegram'")
         terminal.type("\n")
+        terminal.expect("Paste the gateway token (not shown; Enter leaves it for later): ")
+        terminal.type(f"{SECRET}\n")
         assert terminal.exit_code() == 0
-        value, shown = value_after(rig, terminal.screen, "OPENCLAW_TOKEN", typed=f"{SECRET}\n")
-    assert (value, shown) == (SECRET, "Paste the gateway token: ")
+        assert "$ecret" not in terminal.screen
+    assert saved(rig.folder) == {"OPENCLAW_TOKEN": SECRET}
     assert {name: agent["url"] for name, agent in written(rig)["agents"].items()} == {
         "claw": "wss://claw.example"
     }
@@ -150,7 +167,7 @@ def test_flags_name_the_hosts_and_the_file_whatever_their_paths_hold(rig):
     done = rig.run("init", "sub/other.toml", "--openclaw", odd, "--hermes", hermes)
 
     assert "agentmesh up -c sub/other.toml" in done.stdout
-    assert value_after(rig, done.stdout, "OPENCLAW_TOKEN") == (SECRET, "")
+    assert saved(rig.folder / "sub") == {"OPENCLAW_TOKEN": SECRET}
     config = load_config(rig.folder / "sub" / "other.toml", only=["hermes"])
     assert config.agents["hermes"].connector.command == (str(hermes),)
 
@@ -310,22 +327,22 @@ def test_it_finds_coding_agents_and_names_a_missing_adapter(rig):
 
 
 def test_its_telegram_channel_works_once_uncommented_and_has_a_follow_up(tmp_path, monkeypatch):
-    head, _, channel = starter.compose({}, {}).partition("# [channels.telegram]")
+    head, _, channel = starter.compose({}).partition("# [channels.telegram]")
     put(tmp_path / "mesh.toml", head + "[channels.telegram]" + channel.replace("\n# ", "\n"))
     monkeypatch.setenv("TELEGRAM_TOKEN", "123456:" + "A" * 35)
     options = load_config(tmp_path).channels["telegram"].options
     assert (options.agent, options.follow_up) == ("echo", 120)
 
 
-def test_it_asks_for_a_chat_and_who_is_allowed_and_the_file_loads(rig, monkeypatch):
+def test_it_asks_for_a_chat_and_who_is_allowed_and_the_file_loads(rig):
     with on_terminal(rig, "init", "--openclaw", "none", "--hermes", "none") as terminal:
         terminal.expect("Enter adds none): ")
         terminal.type("Telegram\n")
         terminal.expect("for later): ")
         terminal.type("42， 43\n")
+        terminal.expect("not shown; Enter leaves it for later): ")
+        terminal.type("1:abcdefgh\n")
         assert terminal.exit_code() == 0
-        token, _ = value_after(rig, terminal.screen, "TELEGRAM_TOKEN", typed="1:abcdefgh\n")
-    monkeypatch.setenv("TELEGRAM_TOKEN", token)
     channel = load_config(rig.folder / "mesh.toml").channels["telegram"]
     assert (channel.connector.allow, channel.options.agent, channel.options.follow_up) == (
         ("42", "43"),
@@ -343,4 +360,4 @@ def test_it_writes_a_table_for_every_chat_with_a_line_for_each_variable(rig):
         == ["dingtalk", "discord", "feishu", "matrix", "slack", "telegram"]
     )
     variables = re.findall(r'"\$\{([A-Z]+_\w+)\}"', (rig.folder / "mesh.toml").read_text())
-    assert len(variables) > len(types) and all(f"export {name}" in said for name in variables)
+    assert len(variables) > len(types) and all(f"  {name}=...  # " in said for name in variables)

@@ -77,9 +77,7 @@ def test_the_tutorial_works_as_written(machine, tmp_path):
         assert answers == ["Hello from claw\n", "Hello from Hermes\n", "Hermes said: It is 42.\n"]
         assert re.search(r"what is 6 times 7.*It is 42.*Hermes said", trace, re.DOTALL), trace
 
-        [export] = [command for command in commands if command.startswith("export")]
-        assert f"  {export}\n" in first.log
-        beside_up = in_second_terminal(f"{export}; agentmesh doctor")
+        beside_up = in_second_terminal("agentmesh doctor")
         assert "The mesh is running" in beside_up and "All is well" in beside_up
         assert in_second_terminal(commands[second + 1]) == answers[1]
         assert first.stop(signal.SIGINT) == 0

@@ -21,7 +21,6 @@ from agentmesh.builtin.python import Python
 from agentmesh.bus.nats.service import ask_service
 from agentmesh.client.client import Client, Id
 from agentmesh.client.connect import Nats, nats_settings
-from agentmesh.client.door import DoorClient, UsesClient
 from agentmesh.config import build, check_config, check_name, load_config
 from agentmesh.config.discovery import type_of
 from agentmesh.config.loader import Overrides
@@ -271,12 +270,9 @@ async def run_mesh(
 ) -> AsyncIterator[Node]:
     """Runs a node with its front doors. ``connectors_in`` is as for ``open_node``."""
     async with open_node(config, connectors_in=connectors_in) as node, AsyncExitStack() as stack:
-        bus, client = node.services.bus, DoorClient(node.services)
+        bus, client = node.services.bus, node.client
         node.hooks.extend(hooks)
         await stack.enter_async_context(tracing(node))
-        for channel in config.channels.values():
-            if isinstance(channel.connector, UsesClient):
-                channel.connector.client = client
         # The listener comes first, since agents are told its address.
         if _needs_http(config):
             from agentmesh.serve.http import serving

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 
 import anyio
+from anyio.abc import TaskGroup, TaskStatus
 
 from agentmesh.agents.runner import AgentRunner
 from agentmesh.agents.running import RunningTurn
@@ -29,13 +30,15 @@ _TIME_FOR_ANNOUNCEMENT = 2.0
 class Oversight:
     """Brings this process's turns what other processes have to say to them, and answers for them."""
 
-    def __init__(self, engine: Engine, runners: Mapping[str, AgentRunner]) -> None:
+    def __init__(self, engine: Engine, runners: Callable[[], Iterable[AgentRunner]]) -> None:
         self._engine = engine
         self._bus = engine.bus
         self._runners = runners
+        self._answering: dict[str, anyio.CancelScope] = {}
+        self._tasks: TaskGroup
 
     def turns(self) -> Iterator[RunningTurn]:
-        return (turn for runner in self._runners.values() for turn in runner.turns.values() if not turn.ended)
+        return (turn for runner in self._runners() for turn in runner.turns.values() if not turn.ended)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -44,13 +47,7 @@ class Oversight:
             await stack.enter_async_context(signals.listen("cancel", Cancellation, self._cancel))
             await stack.enter_async_context(signals.listen("waiting", Waiting, self._note_wait))
             await stack.enter_async_context(signals.listen("refusal", Refusal, self._note_refusal))
-            await stack.enter_async_context(
-                signals.serve([*map(draft_key, self._runners)], Draft, self._draft)
-            )
-            await stack.enter_async_context(
-                signals.serve([*map(inquiry_key, self._runners)], Inquiry, self._inquire)
-            )
-            tasks = await stack.enter_async_context(background())
+            tasks = self._tasks = await stack.enter_async_context(background())
 
             def steer(steered: Steered) -> None:
                 tasks.start_soon(self._steer, steered)
@@ -58,6 +55,24 @@ class Oversight:
             await stack.enter_async_context(signals.listen("steered", Steered, steer))
             tasks.start_soon(every, _CHECK_EVERY, self._check)
             yield
+
+    async def answer_for(self, agents: Collection[str]) -> None:
+        """Takes other processes' questions about the turns of these agents, and of no others."""
+        for name in self._answering.keys() - agents:
+            self._answering.pop(name).cancel()
+        added = {name: anyio.CancelScope() for name in agents if name not in self._answering}
+        self._answering |= added
+        for name, scope in added.items():
+            await self._tasks.start(self._answer, name, scope)
+
+    async def _answer(self, agent: str, scope: anyio.CancelScope, *, task_status: TaskStatus[None]) -> None:
+        async with (
+            self._bus.signals.serve([draft_key(agent)], Draft, self._draft),
+            self._bus.signals.serve([inquiry_key(agent)], Inquiry, self._inquire),
+        ):
+            task_status.started()
+            with scope:
+                await anyio.sleep_forever()
 
     def _cancel(self, cancellation: Cancellation) -> None:
         for turn in self.turns():
@@ -113,8 +128,7 @@ class Oversight:
                     self._pass_corrections(turn, entry.chain)
 
     def _pass_corrections(self, turn: RunningTurn, chain: Chain) -> None:
-        message = turn.message
-        card = self._runners[message.recipient].agent.card
+        message, card = turn.message, turn.card
         if due := corrections.due(chain, card, message):
             turn.steering.hear(due, may_restart=not limits.reached(chain, card, message.hops_left))
 
@@ -134,17 +148,17 @@ class Oversight:
             turn.told_through = seq
 
     async def _inquire(self, inquiry: Inquiry) -> Suspect:
-        runner = self._runners[inquiry.agent]
+        runners = [runner for runner in self._runners() if runner.agent.card.name == inquiry.agent]
 
         def running() -> list[RunningTurn]:
-            return [turn for turn in runner.turns.values() if not turn.ended]
+            return [turn for runner in runners for turn in runner.turns.values() if not turn.ended]
 
         if inquiry.host_session is not None:
             # The host has named its session, so a turn that isn't bound to it isn't the caller.
             return _suspect(
                 next((t for t in running() if inquiry.host_session in t.host_sessions), None), exact=True
             )
-        if inquiry.call and runner.agent.connector.traits.announces_calls:
+        if inquiry.call and any(runner.agent.connector.traits.announces_calls for runner in runners):
             with anyio.move_on_after(_TIME_FOR_ANNOUNCEMENT):
                 while turns := running():
                     matches = [

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import time
 from functools import partial
 
 import anyio
 import attrs
 from anyio import to_thread
-from anyio.abc import TaskStatus
+from anyio.abc import TaskGroup
 
 from agentmesh.agents.agent import Agent
 from agentmesh.agents.attempt import Attempt
@@ -18,13 +19,15 @@ from agentmesh.bus.mail.handling import Claim, CutOff
 from agentmesh.bus.mail.mailboxes import Owner, agent_mailbox
 from agentmesh.bus.records.codec import Unreadable
 from agentmesh.chains.admission import too_long
+from agentmesh.config.model import Config
 from agentmesh.envelope import Envelope, Kind
-from agentmesh.errors import Reason
+from agentmesh.errors import BusError, Reason
 from agentmesh.hosting import courier
 from agentmesh.hosting.runner import Runner
 from agentmesh.hosting.workspace import Workspace
 from agentmesh.routing import notices, questions, router
 from agentmesh.routing.chain import Chain
+from agentmesh.routing.directory import AgentCard
 from agentmesh.routing.limits import MOST_ATTEMPTS
 from agentmesh.status import ConnectorStatus
 from agentmesh.tasks import background, every
@@ -37,16 +40,35 @@ _LOOK_FOR_ASKERS_EVERY = 0.5
 class AgentRunner(Runner):
     """Reads an agent's mailboxes, and gives each message a turn or says why it gets none."""
 
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: Agent, *, is_patient: bool = False) -> None:
+        """If ``is_patient``, an error of NATS at its start is outlasted, and doesn't end the node."""
         super().__init__()
+        self._is_patient = is_patient
+        self._keeping = anyio.CancelScope()
         self.agent = agent
         self.turns: dict[str, RunningTurn] = {}
         self._card = agent.card
         self._services = agent.services
         self._engine = agent.services.engine
         self._owner = Owner("agent", agent.card.name)
-        concurrency = agent.options.concurrency or agent.connector.traits.concurrency
-        self.reader = agent.services.bus.reader(self._owner, self._handle, concurrency, agent.is_shared)
+        self._concurrency = agent.options.concurrency or agent.connector.traits.concurrency
+        self.reader = agent.services.bus.reader(self._owner, self._handle, self._concurrency, agent.is_shared)
+
+    def reconfigure(self, config: Config, card: AgentCard) -> None:
+        """For keys that the connector doesn't build on."""
+        context = self.agent.context
+        context.config, context.options = config, config.agents[card.name].options
+        self.agent, self._card = attrs.evolve(self.agent, card=card), card
+
+    def take_over_from(self, earlier: AgentRunner) -> None:
+        """Before it runs. The turns that the earlier one still has count against ``concurrency``."""
+        earlier._keeping.cancel()
+        if earlier._concurrency == self._concurrency:
+            self.reader.places = earlier.reader.places
+
+    async def finish(self) -> None:
+        """Begins nothing more, and waits for the running turns however long they take."""
+        await self.reader.drain(math.inf)
 
     async def drain(self, grace: float) -> None:
         async with background() as tasks:
@@ -71,7 +93,7 @@ class AgentRunner(Runner):
             running=len(self.turns),
         )
 
-    async def _run(self, task_status: TaskStatus[None]) -> None:
+    async def _run(self) -> None:
         supervisor = self.agent.supervisor
         supervisor.on_up, supervisor.on_crash = self.reader.wake, self.reader.interrupt
         contain_exits()
@@ -80,15 +102,29 @@ class AgentRunner(Runner):
                 tasks.start_soon(self._keep, workspace)
             tasks.start_soon(supervisor.run, anyio.sleep_forever)
             await supervisor.tried.wait()
-            await self.reader.run(task_status=task_status)
+            await self._open_mailboxes(tasks)
+            self.settled.set()
+            await anyio.sleep_forever()
+
+    async def _open_mailboxes(self, tasks: TaskGroup) -> None:
+        while True:
+            try:
+                await tasks.start(self.reader.run)
+                return
+            except BusError as error:
+                if not self._is_patient:
+                    raise
+                self.agent.context.log.warning("%s could not start. %s", self._card.name, error)
+            await anyio.sleep(1)
 
     async def _keep(self, workspace: Workspace) -> None:
         """Serves the files of calls from outside any turn, and removes those whose chains are gone."""
-        retention = self.agent.context.config.mesh.retention
-        async with courier.serving(self._services.bus, workspace, self._card.name, None):
-            while True:
-                await to_thread.run_sync(workspace.sweep, retention)
-                await anyio.sleep(min(retention, _SWEEP_EVERY))
+        with self._keeping:
+            async with courier.serving(self._services.bus, workspace, self._card.name, None):
+                while True:
+                    retention = self.agent.context.config.mesh.retention
+                    await to_thread.run_sync(workspace.sweep, retention)
+                    await anyio.sleep(min(retention, _SWEEP_EVERY))
 
     async def _handle(self, claim: Claim) -> None:
         message = None

@@ -50,6 +50,7 @@ class RunningTurn:
     def __init__(self, agent: Agent, message: Envelope, claim: Claim) -> None:
         self._agent = agent
         self._services = agent.services
+        self.card = agent.card
         self.message = message
         self.claim = claim
         self.began = time.time()

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import ClassVar
 
 import attrs
 
+from agentmesh.bus.mail.mailboxes import Owner
 from agentmesh.bus.nats.layout import token
 from agentmesh.bus.records.codec import NEWEST_FORMAT
 from agentmesh.bus.records.table import Table
@@ -70,7 +72,10 @@ class Roster:
         self._own: Declaration | None = None
         self._reads = 0
         self._applied = 0
+        self._leaving: dict[str, AgentCard] = {}
         self.directory = Directory()
+        #: Every agent and channel that some configuration has.
+        self.declared: set[Owner] = set()
         self.max_backlog = _DEFAULTS.max_backlog
         self.max_storage = _DEFAULTS.max_storage
         self.log_text = _DEFAULTS.log_text
@@ -79,9 +84,20 @@ class Roster:
         self.stale = Flag()
 
     async def declare(self, source: str, declaration: Declaration) -> None:
-        self._own = declaration
-        await self._declarations.put(token(source), declaration)
-        await self._tell_everybody()
+        earlier, self._own = self._own, declaration
+        try:
+            await self._declarations.put(token(source), declaration)
+            await self._tell_everybody()
+        except BusError:
+            self._own = earlier
+            raise
+
+    def hold_on_to(self, cards: Iterable[AgentCard]) -> None:
+        """Before agents with running turns leave the declaration."""
+        self._leaving |= {card.name: card for card in cards}
+
+    def let_go(self, agent: str) -> None:
+        self._leaving.pop(agent, None)
 
     async def announce(self, card: ChannelCard) -> None:
         await self._channels.put(token(card.name), card)
@@ -114,7 +130,10 @@ class Roster:
             daily={
                 name: budget for declaration in declarations for name, budget in declaration.daily.items()
             },
+            leaving=self._leaving,
         )
+        self.declared = {Owner("agent", name) for name in self.directory.agents}
+        self.declared |= {Owner("channel", name) for name in declared}
         if declarations:
             self.max_backlog, self.max_storage = declarations[-1].max_backlog, declarations[-1].max_storage
             self.all_read = min(declaration.reads for declaration in declarations)

@@ -90,7 +90,7 @@ class Calls:
             return await (outlasting(post) if source.turn else post())
 
     async def _post(self, chain: str, source: Source, to: str, text: str) -> str:
-        card, text = await self._intake.find(source.agent), clean(text)
+        card, text = await self._intake.caller(source.agent), clean(text)
         if not self._engine.directory.may_post(card, to):
             allowed = ", ".join(card.may_post) or "none"
             why = f"{card.name} may not post to {to[:80]!r}. The chats in its may_post: {allowed}."
@@ -195,7 +195,7 @@ class Calls:
         blocking: bool,
     ) -> None:
         """A call that is no turn's, or whose turn is unknown, begins a chain whose origin is the agent."""
-        caller = await self._intake.find(source.agent)
+        caller = await self._intake.caller(source.agent)
         if card.name == caller.name or not caller.may_reach(card.name):
             why = notices.not_allowed(caller.name, card.name)
             raise await self._refusal(source, card.name, text, Reason.NOT_ALLOWED, why)
@@ -227,7 +227,7 @@ class Calls:
         self, source: Source, recipient: str, text: str, kind: Kind = Kind.TASK
     ) -> Allowance | None:
         """The counters of the source's turn; or, with no turn, one of the hour's unprompted chains."""
-        card = await self._intake.find(source.agent)
+        card = await self._intake.caller(source.agent)
         if turn := source.turn:
             if turn.max_turns is not None:
                 # The lender needs a record before anything can be charged to it.

@@ -76,6 +76,10 @@ class Intake:
             await self._bus.roster.refresh()
             return self._engine.directory.find(agent)
 
+    async def caller(self, agent: str) -> AgentCard:
+        """The agent that makes a call, which may have been removed since its turn began."""
+        return self._engine.directory.card(agent) or await self.find(agent)
+
     async def begin(self, opening: Opening) -> None:
         """Stores a chain and its first messages."""
         id, origin, cards = opening.chain, opening.origin, opening.agents

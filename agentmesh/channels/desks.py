@@ -55,7 +55,7 @@ class Desks:
 
     def __init__(self, bus: Bus, platform: str, retention: float) -> None:
         self._bus = bus
-        self._retention = retention
+        self.retention = retention
         self._table = bus.expiring(f"desk.{token(platform)}", Desk)
         self._signal = f"desk.{token(platform)}"
         self._known: dict[str, Desk] = {}
@@ -128,7 +128,7 @@ class Desks:
         if desk.updated >= self._known.get(key, _EMPTY).updated:
             self._known[key] = desk
         if len(self._known) > self._sweep_above:
-            oldest = time.time() - self._retention
+            oldest = time.time() - self.retention
             self._known = {key: desk for key, desk in self._known.items() if desk.updated > oldest}
             self._sweep_above = max(_SWEEP_ABOVE, 2 * len(self._known))
 

@@ -76,6 +76,12 @@ class ChannelInbox:
         self._counts: dict[str, int] = {}
         self.card = card
         self._wake = wake
+        #: Why it begins no more chains, once a reload is ending the channel.
+        self.closed = ""
+
+    def reconfigure(self, config: Config, card: ChannelCard) -> None:
+        self._config, self._options = config, config.channels[card.name].options
+        self.card = attrs.evolve(self.card, agent=card.agent, may_call=card.may_call, mirror=card.mirror)
 
     def wake(self, peer: str | None = None) -> None:
         self._wake(None if peer is None else values.an_id(peer))
@@ -166,7 +172,7 @@ class ChannelInbox:
 
     def agent_for_token(self, token: str) -> str | None:
         bearer = self._services.tokens.check(token)
-        return bearer.agent if bearer and bearer.agent in self._services.engine.directory.agents else None
+        return bearer.agent if bearer and self._services.engine.directory.card(bearer.agent) else None
 
     async def call_tool(
         self, token: str, name: str, arguments: Mapping[str, Any], *, host_session: str | None = None
@@ -204,6 +210,8 @@ class ChannelInbox:
             if message.group is None:
                 raise Refused("Write @ and an agent's name; /agents lists them.", reason=Reason.NOT_ADDRESSED)
             return None
+        if self.closed:
+            raise Refused(self.closed, reason=Reason.BUSY)
         await self._count(message)
         cards = [await self._services.intake.find(agent) for agent in agents]
         chain = chain_id(origin, id, *agents) if message.shared_id else chain_id(origin, id)

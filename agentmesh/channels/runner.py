@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import time
+from contextlib import suppress
 from functools import partial
 
 import anyio
 import attrs
-from anyio.abc import TaskStatus
 
 from agentmesh.bus.mail.handling import Claim, CutOff, Postponed
 from agentmesh.bus.mail.mailboxes import Owner, chat_mailbox
@@ -18,6 +18,7 @@ from agentmesh.chains.conversations import Conversations, Line
 from agentmesh.channels.desks import Desks
 from agentmesh.channels.inbox import ChannelInbox, Mark
 from agentmesh.chat import Outbound
+from agentmesh.config.model import Config
 from agentmesh.connector import AsksApproval, ChannelConnector, ShowsProgress
 from agentmesh.envelope import Envelope, Kind, digest
 from agentmesh.errors import BusError, ConnectorError, Reason, Unavailable, describe, innermost
@@ -28,6 +29,7 @@ from agentmesh.hosting.store import BusStore
 from agentmesh.hosting.supervisor import Supervisor
 from agentmesh.kit.delivery import pass_on
 from agentmesh.kit.filenames import in_markdown
+from agentmesh.routing import questions
 from agentmesh.routing.directory import AgentCard, ChannelCard
 from agentmesh.settings import ChannelOptions
 from agentmesh.status import ConnectorStatus
@@ -38,6 +40,8 @@ _CHATS_AT_ONCE = 1024
 _MOST_TRIES = 3
 _MOST_ATTEMPTS = 10
 _TIME_FOR_THE_OTHER_BOT = 10.0
+# From the step that ends a chain until its last words are on their way out.
+_TIME_FOR_LAST_WORDS = 0.5
 
 
 class ChannelRunner(Runner):
@@ -54,8 +58,9 @@ class ChannelRunner(Runner):
     ) -> None:
         super().__init__()
         self._node = node
+        self._type = context.config.channels[card.name].type
         self._services = services
-        self._connector = connector
+        self.connector = connector
         self._context = context
         self._conversations = Conversations(services.bus)
         self._shown = services.bus.expiring("shown", Mark)
@@ -73,12 +78,48 @@ class ChannelRunner(Runner):
         await self.reader.settle(grace)
         await self.reader.drain(grace)
 
+    def reconfigure(self, config: Config, card: ChannelCard) -> None:
+        """For the keys that every channel takes, which its connector never sees."""
+        options = config.channels[card.name].options
+        self._context.config, self._follow_up = config, options.follow_up
+        self._desks.retention = config.mesh.retention
+        self._inbox.reconfigure(config, card)
+
+    async def finish_chains(self, grace: float, *, returns: bool) -> None:
+        """Refuses new messages, and waits for the chains that began here, unless they wait for a person."""
+        self._inbox.closed = (
+            "This channel is restarting. Try again in a moment." if returns else "This channel is closing."
+        )
+        with anyio.move_on_after(0 if self.standing_by else grace), suppress(BusError, Unreadable):
+            # For a message that was being taken in.
+            await anyio.sleep(_TIME_FOR_LAST_WORDS)
+            while await self._has_chain_at_work():
+                await anyio.sleep(_TIME_FOR_LAST_WORDS)
+            await anyio.sleep(_TIME_FOR_LAST_WORDS)
+
+    async def _has_chain_at_work(self) -> bool:
+        bus = self._services.bus
+        for backlog in await bus.mailboxes.backlogs():
+            if backlog.owner.role != "agent":
+                continue
+            mailboxes = f"{backlog.owner.key}.*"
+            # Other channels may bring mail faster than it is read here.
+            last = await bus.mailboxes.last_seq(mailboxes)
+            async for seq, message in bus.mailboxes.messages(mailboxes, backlog.floor):
+                if message.origin.via == self.owner.name:
+                    entry, _ = await bus.chains.head(message.chain)
+                    if entry is None or not (entry.chain.ended or questions.open_in(entry.chain)):
+                        return True
+                if seq >= last:
+                    break
+        return False
+
     def status(self) -> ConnectorStatus:
         name, problem = self.owner.name, None if self.standing_by else self.supervisor.problem
         return ConnectorStatus(
             name=name,
             role="channel",
-            type=self._context.config.channels[name].type,
+            type=self._type,
             state="standby" if self.standing_by else "down" if problem else "up",
             problem=problem or "",
         )
@@ -87,36 +128,29 @@ class ChannelRunner(Runner):
         """True only if the server knows that the node has left. One that is merely silent may come back."""
         return await self._services.bus.signals.nobody_serves(f"node.{node}", RollCall())
 
-    async def _run(self, task_status: TaskStatus[None]) -> None:
+    async def _run(self) -> None:
         bus, name = self._services.bus, self.owner.name
         self.supervisor.on_up = self.reader.wake
-        settled = anyio.Event()
 
         def stand_by() -> None:
             if not self.standing_by:
                 self._context.log.info("%s stands by: another node runs it", name)
             self.standing_by = True
-            settled.set()
+            self.settled.set()
 
-        async def keep_running() -> None:
-            while True:
-                try:
-                    async with bus.leases.hold(
-                        self.owner.key, self._node, is_gone=self._is_gone, on_standby=stand_by
-                    ):
-                        self.standing_by = False
-                        await self._serve(settled)
-                except BusError as error:
-                    self._context.log.warning("%s could not start. %s", name, error)
-                    await anyio.sleep(1)
+        while True:
+            try:
+                async with bus.leases.hold(
+                    self.owner.key, self._node, is_gone=self._is_gone, on_standby=stand_by
+                ):
+                    self.standing_by = False
+                    await self._serve()
+            except BusError as error:
+                self._context.log.warning("%s could not start. %s", name, error)
+                await anyio.sleep(1)
 
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(keep_running)
-            await settled.wait()
-            task_status.started()
-
-    async def _serve(self, settled: anyio.Event) -> None:
-        bus, connector, inbox = self._services.bus, self._connector, self._inbox
+    async def _serve(self) -> None:
+        bus, connector, inbox = self._services.bus, self.connector, self._inbox
         # Until the connector says otherwise, it is the bot that it was last time.
         last = await bus.roster.announced(self.owner.name) or inbox.card
         await inbox.announce(self_id=last.self_id, username=last.username, groups=last.groups)
@@ -133,12 +167,18 @@ class ChannelRunner(Runner):
             tasks.start_soon(self.supervisor.run, partial(connector.listen, inbox))
             await self.supervisor.tried.wait()
             await tasks.start(self.reader.run)
-            settled.set()
+            self.settled.set()
             await anyio.sleep_forever()
 
     async def keep_announced(self) -> None:
         if not self.standing_by:
             await self._services.bus.roster.announce(self._inbox.card)
+
+    async def announce_change(self) -> None:
+        """After an error, the node's next declaration does it."""
+        with suppress(BusError):
+            if self._services.engine.directory.channels.get(self.owner.name) != self._inbox.card:
+                await self.keep_announced()
 
     async def _deliver(self, claim: Claim) -> None:
         bus, failed = self._services.bus, self._services.failed
@@ -187,7 +227,7 @@ class ChannelRunner(Runner):
         await self._desks.before_showing(message, self._follow_up)
         for tries in range(1, _MOST_TRIES + 1):
             try:
-                await self._connector.send(outbound)
+                await self.connector.send(outbound)
                 return
             except (Exception, anyio.get_cancelled_exc_class()) as raised:
                 if is_cancellation(raised):
@@ -232,7 +272,7 @@ class ChannelRunner(Runner):
         )
         if not message.files:
             return outbound
-        if self._connector.traits.files:
+        if self.connector.traits.files:
             return attrs.evolve(outbound, attachments=await self._services.bus.files.load(message.files))
         names = in_markdown(file.name for file in message.files)
         return attrs.evolve(

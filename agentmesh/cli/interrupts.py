@@ -60,8 +60,9 @@ def forget() -> None:
 
 
 def _signals() -> list[signal.Signals]:
-    under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
-    return [signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])]
+    # `nohup` ignores it, and `up` has a use of its own for it.
+    is_free = signal.getsignal(signal.SIGHUP) is signal.SIG_DFL
+    return [signal.SIGINT, signal.SIGTERM, *([signal.SIGHUP] if is_free else [])]
 
 
 def _wake_on_signals() -> None:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import gc
 import signal
 import sys
+from collections.abc import Collection
+from contextlib import AsyncExitStack
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,6 +16,7 @@ from agentmesh.cli import dashboard, exits, options, output
 from agentmesh.errors import MeshError, describe, innermost
 
 if TYPE_CHECKING:
+    from agentmesh.cli.hangups import Hangups
     from agentmesh.cli.logs import Log
     from agentmesh.config.model import Config
     from agentmesh.node.node import Node
@@ -39,11 +42,15 @@ def up(
     """Run a mesh's agents and channels.
 
     Ctrl-C or SIGTERM lets running turns finish for [mesh] shutdown_grace. A second signal stops at once.
+    SIGHUP reloads the file.
     """
     # Until the event loop takes the signals over there is nothing to wind down.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
+        from agentmesh.cli.hangups import Hangups
+
+        hangups = Hangups()
         import logging
 
         from agentmesh.cli import interrupts, logs
@@ -52,8 +59,9 @@ def up(
         handler = logs.Log(as_json=log_format is LogFormat.JSON)
         handler.install(logging.DEBUG if verbose else logging.INFO)
         try:
-            loaded = load_config(options.one_file(file, config), only=options.names(only))
-            interrupts.run(_serve(loaded, handler, show_link=log_format is LogFormat.TEXT))
+            names = options.names(only)
+            loaded = load_config(options.one_file(file, config), only=names)
+            interrupts.run(_serve(loaded, names, handler, hangups, show_link=log_format is LogFormat.TEXT))
         finally:
             handler.release_held()
     except KeyboardInterrupt:
@@ -66,18 +74,26 @@ def up(
     return exits.Code.OK
 
 
-async def _serve(config: Config, handler: Log, *, show_link: bool) -> None:
+async def _serve(
+    config: Config, only: Collection[str] | None, handler: Log, hangups: Hangups, *, show_link: bool
+) -> None:
     import anyio
     import attrs
 
     from agentmesh.cli.interrupts import interruptible
     from agentmesh.cli.logs import log
+    from agentmesh.cli.reloader import Reloader
     from agentmesh.mesh import run_mesh
+    from agentmesh.node.handlers import HandlerCode
     from agentmesh.settings import HttpSettings
+    from agentmesh.tasks import background
 
     log.info("Starting the mesh %r from %s", config.mesh.name, config.path)
     config = attrs.evolve(config, http=config.http or HttpSettings())
-    async with run_mesh(config, [handler.log_event]) as node:
+    code = HandlerCode(config.base_dir)
+    async with background() as watching, AsyncExitStack() as stack:
+        watching.start_soon(hangups.watch)
+        node = await stack.enter_async_context(run_mesh(config, [handler.log_event]))
         with interruptible():
             log.info(
                 "The dashboard is at %s. `agentmesh dashboard` prints the link with its token.", node.url
@@ -87,10 +103,15 @@ async def _serve(config: Config, handler: Log, *, show_link: bool) -> None:
             # What was made at the start stays, and with many agents each collection would walk it all.
             gc.collect()
             gc.freeze()
-            _announce(node, handler)
-            await anyio.sleep_forever()
+            async with background() as tasks:
+                reloader = Reloader(node, only, code)
+                await tasks.start(reloader.serve)
+                _announce(node, handler)
+                while True:
+                    if await hangups.reload.wait(3600):
+                        await reloader.reload()
         with interruptible() as draining:
-            grace = config.mesh.shutdown_grace
+            grace = node.config.mesh.shutdown_grace
             log.info("Stopping. Running turns have %g s to finish; a second signal stops at once.", grace)
             await node.drain(grace)
         if draining.cancel_called:

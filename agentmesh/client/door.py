@@ -61,7 +61,7 @@ class DoorClient(Client):
         """A client whose calls are those of the token's agent. None if it is no agent's."""
         bearer = self._services.tokens.check(token)
         try:
-            is_known = bearer and (await self._services.intake.find(bearer.agent)).name == bearer.agent
+            is_known = bearer and (await self._services.intake.caller(bearer.agent)).name == bearer.agent
         except UnknownAgent:
             return None
         return DoorClient(self._services, bearer) if is_known else None

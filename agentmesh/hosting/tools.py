@@ -135,13 +135,13 @@ class Tools:
                 raise UsageError(f"A message can carry {MAX_FILES} files, and this one has {len(names)}.")
             known: tuple[FileRef, ...] = ()
             if names and source.turn and source.exact:
-                is_outsider = self._engine.directory.find(source.agent).briefing == "task"
+                is_outsider = self._engine.directory.caller(source.agent).briefing == "task"
                 known = await self._engine.files_of(source.turn, only_given=is_outsider)
             return await courier.collect(self._engine.bus, source, names, known)
 
     def _listing(self, source: Source) -> str:
         directory = self._engine.directory
-        caller = directory.find(source.agent)
+        caller = directory.caller(source.agent)
         others = [
             card
             for card in directory.agents.values()

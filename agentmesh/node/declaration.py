@@ -7,7 +7,6 @@ import socket
 from agentmesh.bus.records.codec import NEWEST_FORMAT
 from agentmesh.bus.roster import Declaration
 from agentmesh.config.model import AgentEntry, ChannelEntry, Config
-from agentmesh.connector import ChannelTraits
 from agentmesh.envelope import digest
 from agentmesh.routing.directory import AgentCard, ChannelCard
 from agentmesh.settings import MeshSettings
@@ -75,8 +74,10 @@ def agent_card(agent: AgentEntry, mesh: MeshSettings) -> AgentCard:
     )
 
 
-def channel_card(channel: ChannelEntry, traits: ChannelTraits) -> ChannelCard:
-    options = channel.options
+def channel_card(channel: ChannelEntry) -> ChannelCard:
+    """For a channel that this process runs."""
+    assert channel.connector
+    options, traits = channel.options, channel.connector.traits
     return ChannelCard(
         name=channel.name,
         channel=channel.name if traits.chosen_ids else channel.type,

@@ -44,6 +44,10 @@ class Janitor:
         self._told: dict[Owner, int] = {}
         self._expired: dict[Owner, int] = {}
 
+    def set_retention(self, retention: float) -> None:
+        if retention != self._retention:
+            self._retention, self._forgetter = retention, Forgetter(self._bus, retention)
+
     async def round(self) -> None:
         nodes = await call_the_roll(self._bus, linger=0.5)
         self.shared.update(

@@ -7,37 +7,33 @@ import secrets
 import socket
 import tempfile
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Collection
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from functools import partial
 from pathlib import Path
 
 import anyio
+import attrs
 from anyio.abc import TaskGroup
 
-from agentmesh.agents.agent import Agent
-from agentmesh.agents.oversight import Oversight
-from agentmesh.agents.runner import AgentRunner
 from agentmesh.bus.bus import Bus, open_bus
 from agentmesh.bus.embedded.folder import Folder
 from agentmesh.bus.embedded.server import embedded_server
-from agentmesh.bus.mail.mailboxes import Owner
 from agentmesh.bus.nats.streams import NoStream
 from agentmesh.bus.provisioning import Needs
 from agentmesh.bus.records.codec import NEWEST_FORMAT, Unreadable
 from agentmesh.bus.roll_call import RollCall, refuse_older_nodes
 from agentmesh.chains.admission import DiskReport
-from agentmesh.channels.runner import ChannelRunner
+from agentmesh.client.door import DoorClient
+from agentmesh.config.changes import refuse_fixed_keys
 from agentmesh.config.model import Config
 from agentmesh.errors import ConfigError, Reason
-from agentmesh.hosting.context import ConnectorContext
 from agentmesh.hosting.services import Services
-from agentmesh.hosting.store import BusStore
-from agentmesh.hosting.supervisor import Supervisor
 from agentmesh.node import declaration
 from agentmesh.node.inspection import Inspection
 from agentmesh.node.janitor import Janitor
+from agentmesh.node.runners import Runners
 from agentmesh.redaction import get_logger
+from agentmesh.settings import Schedule
 from agentmesh.status import NodeStatus, TurnStatus
 from agentmesh.tasks import background, every
 
@@ -47,7 +43,6 @@ _JANITOR_EVERY = 1.0
 _ACCOUNTS_EVERY = 5.0
 _INSPECT_EVERY = 10.0
 _REDECLARE_EVERY = 900.0
-_TIME_FOR_LAST_REPLIES = 2.0
 _TURNS_IN_STATUS = 200
 
 
@@ -64,21 +59,24 @@ class Node:
         self.url: str | None = None
         #: Whether it takes messages.
         self.ready = False
-        self.agents: dict[str, AgentRunner] = {}
-        self.channels: dict[str, ChannelRunner] = {}
-        self._root = root
+        #: What its front doors work through.
+        self.client = DoorClient(services)
         self._inspection = inspection
         self._disk = services.bus.wire.client.disk
         self._began = time.time()
         self._janitor = Janitor(services, self.id, config.mesh.retention)
-        self._oversight = Oversight(services.engine, self.agents)
+        self.runners = Runners(self.client, root, self.id, self._janitor.shared)
+        self.agents, self.channels = self.runners.agents, self.runners.channels
+        self._declaring = anyio.Lock()
+        self._schedules: dict[Schedule, anyio.CancelScope] = {}
+        self._chores: TaskGroup
 
     @property
     def dashboard_token(self) -> str:
         return (self.config.http and self.config.http.token) or self.services.tokens.for_dashboard()
 
     def status(self) -> NodeStatus:
-        turns = list(self._oversight.turns())
+        turns = list(self.runners.oversight.turns())
         return NodeStatus(
             id=self.id,
             host=socket.gethostname(),
@@ -87,7 +85,7 @@ class Node:
             url=self.url,
             problem=self._disk.problem() if self._disk else "",
             reads=NEWEST_FORMAT,
-            connectors=tuple(runner.status() for runner in self._runners),
+            connectors=self.runners.statuses(),
             turns=tuple(
                 TurnStatus(
                     id=turn.message.id,
@@ -104,78 +102,78 @@ class Node:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         signals = self.services.bus.signals
-        if declaration.of(self.config).has_budgets:
-            # One that starts later refuses the declaration. One that runs already would spend unseen.
-            await self.services.bus.roster.refresh()
-            await refuse_older_nodes(self.services.bus, "budgets")
+        await self._refuse_older_nodes(self.config)
         await self._declare()
         await self._inspection.end_chains(self.services.engine)
-        self._make_runners()
         async with (
             signals.serve(["disk"] if self._disk else [], DiskReport, self._report_disk),
             signals.serve(["nodes", f"node.{self.id}"], RollCall, self._answer_roll),
-            self._oversight.running(),
-            background() as tasks,
         ):
-            await _together(partial(runner.start, tasks) for runner in self._runners)
-            self._start_chores(tasks)
-            yield
-            await _together(runner.stop for runner in self._runners)
+            async with self.runners.running(self.config, self.url), background() as self._chores:
+                self._start_chores()
+                yield
             if self.config.mesh.state_dir or self.config.nats.url:
                 await self._janitor.close_accounts()
 
     async def drain(self, grace: float) -> None:
         """Lets running turns go on for ``grace`` seconds, delivers their replies, and hands the rest back."""
         self.ready = False
-        await _together(partial(agent.drain, grace) for agent in self.agents.values())
-        grace = min(grace, _TIME_FOR_LAST_REPLIES)
-        await _together(partial(channel.drain, grace) for channel in self.channels.values())
+        await self.runners.drain(grace)
 
-    @property
-    def _runners(self) -> list[AgentRunner | ChannelRunner]:
-        return [*self.agents.values(), *self.channels.values()]
+    async def check(self, config: Config) -> None:
+        """Raises ``ConfigError`` if it could not take this configuration. Nothing is changed."""
+        refuse_fixed_keys(self.config, config)
+        await self._refuse_older_nodes(config)
+        if problems := await self.services.bus.provisioning(Needs.of(config)).problems():
+            raise ConfigError(*problems)
 
-    def _make_runners(self) -> None:
-        services, config = self.services, self.config
-        for name, agent in config.agents.items():
-            if agent.connector:
-                context = self._context(name)
-                context.options, context.token, context.url = (
-                    agent.options,
-                    services.tokens.issue(name),
-                    self.url,
-                )
-                self.agents[name] = AgentRunner(
-                    Agent(
-                        card=declaration.agent_card(agent, config.mesh),
-                        connector=agent.connector,
-                        context=context,
-                        services=services,
-                        supervisor=Supervisor(agent.connector, context, services.events),
-                        is_shared=partial(self._janitor.shared.__contains__, Owner("agent", name)),
-                    )
-                )
-        for name, channel in config.channels.items():
-            if connector := channel.connector:
-                card, options = declaration.channel_card(channel, connector.traits), channel.options
-                self.channels[name] = ChannelRunner(
-                    services, card, connector, self._context(name), options, self.id
-                )
+    async def take(self, config: Config, restarts: Collection[str]) -> None:
+        """Goes on with a configuration that it has checked. ``restarts`` names tables."""
+        bus, old = self.services.bus, self.config
+        # The environment still holds the secrets that the file no longer names.
+        config = attrs.evolve(config, secret_variables=config.secret_variables | old.secret_variables)
+        async with self._declaring:
+            if (config.mesh.retention, config.mesh.max_storage) != (old.mesh.retention, old.mesh.max_storage):
+                await bus.provisioning(Needs.of(config)).provide()
+            bus.roster.hold_on_to(r.agent.card for n, r in self.agents.items() if n not in config.agents)
+            await bus.roster.declare(declaration.source_of(config), declaration.of(config))
+            self.config = config
+        self._janitor.set_retention(config.mesh.retention)
+        self._follow_schedules()
+        await self.runners.take(config, restarts)
 
-    def _context(self, name: str) -> ConnectorContext:
-        store = BusStore(self.services.bus, "connector", name)
-        return ConnectorContext(name=name, config=self.config, root=self._root, bus_store=store)
+    async def _refuse_older_nodes(self, config: Config) -> None:
+        if declaration.of(config).has_budgets:
+            # One that starts later refuses the declaration. One that runs already would spend unseen.
+            await self.services.bus.roster.refresh()
+            await refuse_older_nodes(self.services.bus, "budgets")
 
-    def _start_chores(self, tasks: TaskGroup) -> None:
+    def _start_chores(self) -> None:
+        tasks = self._chores
         tasks.start_soon(every, _JANITOR_EVERY, self._keep_house)
         tasks.start_soon(every, _ACCOUNTS_EVERY, self._janitor.keep_accounts)
         tasks.start_soon(every, _REDECLARE_EVERY, self._declare)
         tasks.start_soon(every, _INSPECT_EVERY, self._inspect)
-        if self.config.schedules and (self.agents or self.channels):
-            from agentmesh.node.schedules import run_schedule
+        self._follow_schedules()
 
-            for schedule in self.config.schedules:
-                tasks.start_soon(run_schedule, self.services, schedule)
+    def _follow_schedules(self) -> None:
+        """One that stays is left alone, so that it misses no firing."""
+        config = self.config
+        runs_any = any(e.connector for e in config.agents.values()) or any(
+            e.connector for e in config.channels.values()
+        )
+        wanted = set(config.schedules if runs_any else ())
+        for schedule in self._schedules.keys() - wanted:
+            self._schedules.pop(schedule).cancel()
+        for schedule in wanted - self._schedules.keys():
+            self._schedules[schedule] = anyio.CancelScope()
+            self._chores.start_soon(self._run_schedule, schedule, self._schedules[schedule])
+
+    async def _run_schedule(self, schedule: Schedule, scope: anyio.CancelScope) -> None:
+        from agentmesh.node.schedules import run_schedule
+
+        with scope:
+            await run_schedule(self.services, schedule)
 
     async def _keep_house(self) -> None:
         known = set(self._janitor.shared)
@@ -192,10 +190,11 @@ class Node:
         await self._inspection.look_again(self.services.engine)
 
     async def _declare(self) -> None:
-        await self.services.bus.roster.declare(
-            declaration.source_of(self.config), declaration.of(self.config)
-        )
-        for channel in self.channels.values():
+        async with self._declaring:
+            await self.services.bus.roster.declare(
+                declaration.source_of(self.config), declaration.of(self.config)
+            )
+        for channel in list(self.channels.values()):
             await channel.keep_announced()
 
     async def _answer_roll(self, _: RollCall) -> NodeStatus:
@@ -238,9 +237,3 @@ async def open_node(config: Config, *, connectors_in: Path | None = None) -> Asy
             # No restart cures it, and this error's exit code tells a service manager so.
             raise ConfigError(f"The mesh {config.mesh.name!r} was run by a newer release. {error}") from None
         yield Node(config, connectors_in or root, services, inspection)
-
-
-async def _together(calls: Iterable[Callable[[], Coroutine[None, None, None]]]) -> None:
-    async with anyio.create_task_group() as tasks:
-        for call in calls:
-            tasks.start_soon(call)

@@ -92,6 +92,8 @@ class Directory:
     identities: Mapping[str, tuple[str, ...]] = attrs.Factory(dict)
     #: By channel: what each person may spend in a day.
     daily: Mapping[str, Budget] = attrs.Factory(dict)
+    #: Removed agents whose last turns run in this process. They can call, but not be called.
+    leaving: Mapping[str, AgentCard] = attrs.Factory(dict)
 
     @cached_property
     def handles(self) -> Mapping[str, str]:
@@ -112,6 +114,13 @@ class Directory:
         if found is None:
             raise UnknownAgent(f"There is no agent named {name[:80]!r}. {nearest(name[:80], self.agents)}")
         return self.agents[found]
+
+    def card(self, agent: str) -> AgentCard | None:
+        """Also of an agent that is leaving."""
+        return self.agents.get(agent) or self.leaving.get(agent)
+
+    def caller(self, agent: str) -> AgentCard:
+        return self.card(agent) or self.find(agent)
 
     def id_space(self, card: ChannelCard) -> str | None:
         """What ``Origin.id_space`` holds for this channel's messages."""

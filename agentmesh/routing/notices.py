@@ -57,6 +57,10 @@ def expired(agent: str, retention: str) -> str:
     return f"A message waited for {agent} for longer than retention = {retention}, and was set aside."
 
 
+def removed(name: str) -> str:
+    return f"{name} was removed from the mesh, so a message for it was set aside. See `agentmesh failed`."
+
+
 def stands_in(agent: str, meant_for: str, reason: str) -> str:
     cause = "is down" if reason == Reason.AGENT_DOWN else f"failed ({reason})"
     return f"{agent} stands in for {meant_for}, which {cause}."

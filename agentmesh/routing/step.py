@@ -68,7 +68,7 @@ class Step:
 
     def card(self, agent: str) -> AgentCard:
         # An agent can leave the roster while a chain still holds its name.
-        return self.directory.agents.get(agent) or AgentCard(name=agent)
+        return self.directory.card(agent) or AgentCard(name=agent)
 
     def hops_after(self, turn: OpenTurn) -> int:
         return limits.hops_after(turn.hops_left, self.card(turn.agent))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from functools import partial
+from functools import lru_cache, partial
 from importlib import import_module
 
 import anyio
@@ -33,18 +33,26 @@ async def serving(client: DoorClient, node: Node) -> AsyncIterator[str]:
             tools = _LazyTools(client, tasks)
             if any(agent.connector and agent.connector.traits.mcp for agent in node.config.agents.values()):
                 await tools.load()
-            app = Starlette(
-                routes=_routes(client, node, tools),
-                middleware=[Middleware(access.OwnNamesOnly, settings)],
-                exception_handlers=access.ERROR_HANDLERS,
-            )
+            metrics = Metrics(client, node)
+            node.hooks.append(metrics.count)
+
+            # A reload can change the token and the hosts.
+            @lru_cache(maxsize=1)
+            def app_for(settings: HttpSettings | None) -> ASGIApp:
+                return Starlette(
+                    routes=_routes(client, node, tools, metrics),
+                    middleware=[Middleware(access.OwnNamesOnly, settings or HttpSettings())],
+                    exception_handlers=access.ERROR_HANDLERS,
+                )
+
+            async def app(scope: Scope, receive: Receive, send: Send) -> None:
+                await app_for(node.config.http)(scope, receive, send)
+
             async with listener.running(app, socket):
                 yield listener.url_of(socket)
 
 
-def _routes(client: DoorClient, node: Node, tools: ASGIApp) -> list[BaseRoute]:
-    metrics = Metrics(client, node)
-    node.hooks.append(metrics.count)
+def _routes(client: DoorClient, node: Node, tools: ASGIApp, metrics: Metrics) -> list[BaseRoute]:
     return [
         Route("/healthz", _health),
         Route("/readyz", partial(_readiness, client, node)),

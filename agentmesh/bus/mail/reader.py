@@ -44,7 +44,8 @@ class Reader:
         self._mailboxes = mailboxes
         self._owner = owner
         self._handler = handler
-        self._concurrency = concurrency
+        #: One for each message that may be handled at once.
+        self.places = anyio.Semaphore(concurrency, fast_acquire=True)
         #: Whether another process may serve this owner too.
         self.is_shared = is_shared
         # On a cluster it must outlast an election.
@@ -58,7 +59,6 @@ class Reader:
         self._name = secrets.token_hex(6)
         self._bells = Bells(self._wire, self._mailboxes, self._owner, self._term)
         self._bells.stopping = stopping
-        self._places = anyio.Semaphore(self._concurrency, fast_acquire=True)
         #: A lock lives for as long as a bell of its mailbox is in hand.
         self._locks: dict[str, MailboxLock] = {}
         self._resting: list[asyncio.Future[tuple[MailboxLock, Bell]]] = []
@@ -144,7 +144,7 @@ class Reader:
             lock, bell = await resting[-1]
 
     async def _answer(self, lock: MailboxLock, bell: Bell) -> None:
-        bells, slot, token = self._bells, Slot(self._places), None
+        bells, slot, token = self._bells, Slot(self.places), None
         try:
             if bells.stopping:
                 await bells.hand_back(bell)
@@ -202,7 +202,7 @@ class Reader:
             if spent := await lock.advance():
                 await bells.acknowledge(spent)
                 return
-            slot = Slot(self._places)
+            slot = Slot(self.places)
 
     def _put_down(self, mailbox: str) -> None:
         self._in_hand[mailbox] -= 1

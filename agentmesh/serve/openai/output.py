@@ -26,6 +26,7 @@ _STATUSES: dict[str, int] = {
     Reason.TOO_LARGE: 413,
     Reason.RATE_LIMITED: 429,
     Reason.BACKLOG_FULL: 429,
+    Reason.BUSY: 503,
     Reason.STORAGE_FULL: 507,
 }
 

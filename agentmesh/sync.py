@@ -22,6 +22,7 @@ from agentmesh.client.connect import Nats
 from agentmesh.client.connect import connect as connect_async
 from agentmesh.client.streams import Update, relayed
 from agentmesh.control.failed import Failed
+from agentmesh.control.history import History
 from agentmesh.errors import UsageError
 from agentmesh.events import Event
 from agentmesh.result import Result
@@ -155,6 +156,14 @@ class _Failed(_Blocking):
     discard = _blocking(Failed.discard)
 
 
+class _History(_Blocking):
+    """The chains within ``retention``."""
+
+    find = _blocking(History.find)
+    get = _blocking(History.get)
+    file = _blocking(History.file)
+
+
 class Client(_Blocking):
     """What ``agentmesh.sync.connect`` gives: the methods of ``agentmesh.Client``, blocking."""
 
@@ -194,6 +203,10 @@ class Client(_Blocking):
     @property
     def agents(self) -> tuple[AgentCard, ...]:
         return self._loop.client.agents
+
+    @property
+    def history(self) -> _History:
+        return _History(self._loop, self._loop.client.history)
 
     def close(self) -> None:
         self._loop.close()

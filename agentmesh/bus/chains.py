@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import ClassVar
 
 import attrs
 from nats.aio.msg import Msg
 
+from agentmesh.bus.nats.bulk import read_backwards
 from agentmesh.bus.nats.layout import Layout, token
 from agentmesh.bus.nats.streams import Stored, Streams
 from agentmesh.bus.nats.wire import Wire
@@ -32,6 +33,17 @@ class _Sent:
     FORMAT: ClassVar[int] = Entry.FORMAT
 
     messages: list[Envelope] = attrs.Factory(list)
+
+
+@attrs.frozen
+class Logged:
+    """An entry of any chain's log, as it is stored."""
+
+    chain: str
+    revision: int
+    size: int
+    #: None if it can't be read.
+    entry: Entry | Patch | None
 
 
 class Chains:
@@ -89,6 +101,37 @@ class Chains:
             is_first = False
             if entry:
                 yield entry, stored.seq
+
+    async def newest_revision(self) -> int:
+        """Among the entries of all chains."""
+        return int((await self._streams.state(self._layout.chains))["last_seq"])
+
+    async def first_revision(self, chain: str) -> int | None:
+        stored = await self._streams.next(self._layout.chains, self._subject(chain), 0)
+        return stored.seq if stored else None
+
+    async def backwards(self, through: int) -> AsyncIterator[Logged]:
+        """The entries of all chains, from this revision down, for few requests."""
+        stream = self._layout.chains
+        async for stored in read_backwards(self._wire, self._streams, stream, through):
+            data, entry = stored.data, None
+            with suppress(Unreadable):
+                data = await self._files.unpacked(data)
+                entry = decode(Patch, data) if Patch.is_in(data) else decode(Entry, data)
+            yield Logged(stream.key(stored.subject), stored.seq, len(data), entry)
+
+    async def beginning_with(self, prefix: str) -> set[str]:
+        """Chains' ids. A wildcard can't stand for a part of a token, so the server lists them all."""
+        stream, found, offset = self._layout.chains, set[str](), 0
+        start = stream.subject(prefix)
+        while True:
+            asked = {"subjects_filter": stream.subject("*"), "offset": offset}
+            page = await self._streams.api(f"STREAM.INFO.{stream.name}", asked)
+            subjects = page["state"].get("subjects") or {}
+            found.update(stream.key(subject) for subject in subjects if subject.startswith(start))
+            offset += len(subjects)
+            if not subjects or offset >= page.get("total", 0):
+                return found
 
     async def messages_after(self, chain: str, revision: int) -> list[Envelope]:
         """Those of the entry that follows this revision."""

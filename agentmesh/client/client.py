@@ -26,6 +26,7 @@ from agentmesh.client.streams import EventStream, Update, relayed, updates
 from agentmesh.config.tables import build
 from agentmesh.control import presence, sessions
 from agentmesh.control.failed import Failed
+from agentmesh.control.history import History, NoSuchChain
 from agentmesh.envelope import Attachment, Origin, Question, digest
 from agentmesh.errors import BusError, Reason, Refused, UsageError
 from agentmesh.hosting.services import Services
@@ -207,7 +208,7 @@ class Client:
         """Corrects a running chain. False if it has ended."""
         self._require_person("steer a chain")
         if (is_taken := await self._services.guidance.steer(chain, text)) is None:
-            raise _no_such_chain(chain)
+            raise NoSuchChain.of(chain)
         return is_taken
 
     async def resume(self, chain: str, *, questions: bool = False) -> str:
@@ -248,7 +249,7 @@ class Client:
         if chain is None:
             return await stops.conversation(_origin(channel, account, peer, group, thread))
         if (stopped := await stops.chain(chain)) is None:
-            raise _no_such_chain(chain)
+            raise NoSuchChain.of(chain)
         return stopped
 
     async def reset(
@@ -305,6 +306,12 @@ class Client:
     def failed(self) -> Failed:
         """What was set aside, with ``list``, ``get``, ``retry`` and ``discard``."""
         return self._services.failed
+
+    @property
+    def history(self) -> History:
+        """The chains within ``retention``, with ``find``, ``get`` and ``file``."""
+        self._require_person("read the history")
+        return self._services.history
 
     @property
     def _services(self) -> Services:
@@ -418,7 +425,7 @@ class Client:
             or await services.stops.unrecorded(chain)
             or (await chains.head(chain))[0]
         ):
-            raise _no_such_chain(chain)
+            raise NoSuchChain.of(chain)
         async with following(services.bus, chain) as follower:
             yield follower
 
@@ -434,7 +441,3 @@ def _origin(channel: str, account: str, peer: Id, group: Id | None, thread: Id |
         )
     except ValueError as error:
         raise UsageError(f"channel, account, peer, group and thread: {error}.") from None
-
-
-def _no_such_chain(chain: str) -> UsageError:
-    return UsageError(f"There is no chain {chain[:80]!r}. It never began, or is older than `retention`.")

@@ -9,6 +9,7 @@ from agentmesh.chains.engine import Engine
 from agentmesh.chains.intake import Intake
 from agentmesh.control.failed import Failed
 from agentmesh.control.guidance import Guidance
+from agentmesh.control.history import History
 from agentmesh.control.stops import Stops
 from agentmesh.hosting.tools import Tools
 from agentmesh.spending.daily import DailyBudgets
@@ -28,6 +29,7 @@ class Services:
         self.tools = Tools(engine, self.calls)
         self.stops = Stops(engine)
         self.guidance = Guidance(engine, self.stops)
+        self.history = History(bus, self.stops)
         self.daily = DailyBudgets(bus)
         self.ledger = Ledger(bus)
         self.failed = Failed(engine, self.intake)

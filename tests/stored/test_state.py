@@ -42,6 +42,8 @@ async def test_a_stored_mesh_finishes_its_work(tmp_path, monkeypatch, version, s
         await save(Mesh(state_dir=tmp_path), tmp_path / "backup.zip")
         await put_back(mesh, tmp_path / "backup.zip")
     async with mesh:
+        assert {row.chain for row in (await mesh.history.find()).rows} >= set(scene["chains"].values())
+        assert (await mesh.history.get(scene["chains"]["ended"][:8])).messages[-1].text == "春 1"
         limited, guided = (scene["chains"].pop(name, None) for name in ("limited", "guided"))
         texts = {name: (await mesh.result(chain)).text for name, chain in scene["chains"].items()}
         if version > 1:

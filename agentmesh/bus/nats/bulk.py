@@ -21,6 +21,7 @@ _FEWEST = 24
 _BATCH = 1000
 # So many of the largest records stay below what a server buffers for one client.
 _BATCH_OF_ANY_SIZE = 64
+_FIRST_WINDOW, _WIDEST_WINDOW, _WINDOW_BYTES = 128, 1000, 8 * 2**20
 _NO_MORE = ("404", "408")
 _SILENCE = 3.0
 _LIFE_IF_ABANDONED = 30 * 10**9
@@ -70,6 +71,21 @@ async def read_on(
                         after = stored.seq
             except ApiError:
                 may_pull = False
+
+
+async def read_backwards(
+    wire: Wire, streams: Streams, stream: Stream, through: int
+) -> AsyncGenerator[Stored, None]:
+    """A stream's messages from this sequence down. NATS reads only forwards, so this goes by windows."""
+    state = await streams.state(stream)
+    gone, through, width = max(state["first_seq"] - 1, 0), min(through, state["last_seq"]), _FIRST_WINDOW
+    while through > gone:
+        after = max(through - width, gone)
+        window = [stored async for stored in read_on(wire, streams, stream, ">", after, through)]
+        for stored in reversed(window):
+            yield stored
+        fitting = width * _WINDOW_BYTES // (1 + sum(len(stored.data) for stored in window))
+        through, width = after, max(1, min(2 * width, fitting, _WIDEST_WINDOW))
 
 
 async def _pull(

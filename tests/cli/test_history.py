@@ -1,0 +1,69 @@
+import json
+import stat
+
+import pytest
+from markdown_it import MarkdownIt
+
+from agentmesh import Attachment
+from tests.cli.meshes import agent, with_client
+from tests.cli.rig import Rig
+
+pytestmark = pytest.mark.slow
+
+ODD = "# title\n```\n<script>x</script> [a](b) \x1b[2J \u2028 春 " + "long " * 1000 + "end"
+NAME = "`a` *b*\n# <i>.txt"
+
+
+@pytest.fixture(scope="module")
+def chain(mesh):
+    async def use(client):
+        await client.ask("broken", "first", peer=NAME)
+        return (await client.ask("echo", ODD, peer=NAME, attachments=[Attachment(NAME, b"12345")])).chain
+
+    return with_client(mesh, use)
+
+
+def test_the_list_is_a_line_a_chain_and_goes_on_by_its_cursor(mesh, chain):
+    shown = mesh.run("history", "--peer", NAME, "--limit", 1, "--since", "1h")
+    _, line = shown.stdout.splitlines()
+    assert line.startswith(chain[:8]) and "completed" in line and r"\x1b[2J" in line
+    (row,) = mesh.json("history", "--peer", NAME, "--cursor", shown.stderr.split()[-1])
+    assert [row[key] for key in ("status", "agent", "peer", "text")] == ["failed", "broken", NAME, "first"]
+
+
+def test_json_lines_hold_the_text_as_it_was(mesh, chain):
+    assert "Wrote 1 chain " in mesh.run("history", "春", "END", "--export", "out.jsonl").stdout
+    (line,) = (path := mesh.folder / "out.jsonl").read_text().splitlines()
+    request = json.loads(line)["messages"][0]
+    assert (request["text"], request["files"][0]["name"], request["files"][0]["size"]) == (ODD, NAME, 5)
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+
+
+def test_nobodys_text_is_read_as_markdown(mesh, chain):
+    blocks = MarkdownIt().parse(mesh.run("history", "--chain", chain[:8]).stdout)
+    assert [block.tag for block in blocks if block.type == "heading_open"] == ["h1", "h2", "h2"]
+    request = next(block.content for block in blocks if block.type == "fence")
+    assert request == ODD.replace("\x1b", r"\x1b").replace("\u2028", r"\u2028") + "\n"
+    spans = [span for block in blocks for span in block.children or ()]
+    assert {span.type for span in spans} == {"text", "code_inline"}
+    assert [span.content for span in spans if "5 bytes" in span.content or "*b*" in span.content][-3:-1] == [
+        NAME.replace("\n", r"\n"),
+        ", 5 bytes",
+    ]
+
+
+def test_an_export_that_fails_leaves_the_earlier_file(mesh):
+    (mesh.folder / "kept.md").write_text("earlier")
+    assert "status: expected" in mesh.run("history", "--status", "x", "--export", "kept.md", expect=2).stderr
+    assert (mesh.folder / "kept.md").read_text() == "earlier"
+    assert "No such file" in mesh.run("history", "--export", "nowhere/out.md", expect=2).stderr
+    assert ".md or .jsonl" in mesh.run("history", "--export", "out.pdf", expect=2).stderr
+
+
+def test_log_text_off_is_said(tmp_path):
+    rig = Rig(tmp_path, "[mesh]\nlog_text = false\nshutdown_grace = 0\n" + agent("echo"))
+    with rig.up():
+        with_client(rig, lambda client: client.ask("echo", "private"))
+        for shown in (rig.run("history"), rig.run("history", "--export", "-")):
+            assert "completed" in shown.stdout and "private" not in shown.stdout
+            assert "log_text is false" in shown.stderr

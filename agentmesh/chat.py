@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal, Protocol
 
 import attrs
@@ -155,6 +155,18 @@ class Inbox(Protocol):
 
     def own_ids(self) -> frozenset[str]:
         """The ``self_id`` of all of the mesh's bots of this type."""
+
+    def guests(self) -> Collection[str]:
+        """The ids of those who have joined this channel by invitation. It changes, so ask each time."""
+
+    def expects_guests(self) -> bool:
+        """Whether an invitation to this channel is open."""
+
+    async def redeem(self, message: Inbound) -> bool:
+        """Takes a stranger's message, which no agent gets. False if it holds no invitation code.
+
+        The mesh tells the sender what came of a code. Raises ``BusError`` as ``submit`` does.
+        """
 
     def is_agent_name(self, name: str) -> bool:
         """Whether this is a name or an alias of one of the mesh's agents."""

@@ -207,6 +207,8 @@ class ChannelTraits:
     files: bool = False
     #: Whether an id may hold ":", which in ``channel:chat:thread`` then starts a thread only after a group.
     colons_in_ids: bool = False
+    #: Whether it passes strangers' messages to ``Gate.hears``, so that ``agentmesh invite`` works.
+    invitations: bool = False
 
 
 @attrs.frozen(kw_only=True)

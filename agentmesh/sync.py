@@ -23,6 +23,7 @@ from agentmesh.client.connect import connect as connect_async
 from agentmesh.client.streams import Update, relayed
 from agentmesh.control.failed import Failed
 from agentmesh.control.history import History
+from agentmesh.control.people import People
 from agentmesh.errors import UsageError
 from agentmesh.events import Event
 from agentmesh.result import Result
@@ -164,6 +165,14 @@ class _History(_Blocking):
     file = _blocking(History.file)
 
 
+class _People(_Blocking):
+    """Who is allowed on the channels."""
+
+    invite = _blocking(People.invite)
+    list = _blocking(People.list)
+    remove = _blocking(People.remove)
+
+
 class Client(_Blocking):
     """What ``agentmesh.sync.connect`` gives: the methods of ``agentmesh.Client``, blocking."""
 
@@ -171,6 +180,7 @@ class Client(_Blocking):
         loop = _Loop(opening)
         super().__init__(loop, loop.client)
         self.failed = _Failed(loop, loop.client.failed)
+        self.people = _People(loop, loop.client.people)
 
     ask: Callable[..., Result] = _blocking(_Async.ask)
     result: Callable[..., Result] = _blocking(_Async.result)

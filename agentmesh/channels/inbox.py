@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import secrets
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -18,6 +18,7 @@ from agentmesh.chains.intake import Opening, chain_id
 from agentmesh.channels.answers import take_as_answer
 from agentmesh.channels.commands import chains_for, run_command
 from agentmesh.channels.desks import Desks
+from agentmesh.channels.guests import NOT_NEEDED, WELCOME, Guests
 from agentmesh.chat import Inbound
 from agentmesh.config.model import Config
 from agentmesh.envelope import MAX_ID_LENGTH, Envelope, Kind, Origin, Question, digest
@@ -28,6 +29,7 @@ from agentmesh.routing.directory import ChannelCard
 from agentmesh.routing.limits import Allowance
 from agentmesh.routing.prompt import label
 from agentmesh.routing.step import MESH
+from agentmesh.routing.text.codes import hash_in, without_codes
 from agentmesh.settings import ChannelOptions
 
 
@@ -54,6 +56,11 @@ def _request_id(message: Inbound, origin: Origin) -> str:
     return digest(origin.conversation, message.peer, None, message.id)
 
 
+def _fit_for_agents(message: Inbound) -> Inbound:
+    text, quoted = (without_codes(clean(each)) for each in (message.text, message.quoted))
+    return attrs.evolve(message, text=text, quoted=quoted)
+
+
 class ChannelInbox:
     """The mesh's ``Inbox`` for one channel."""
 
@@ -64,12 +71,14 @@ class ChannelInbox:
         card: ChannelCard,
         options: ChannelOptions,
         desks: Desks,
+        guests: Guests,
         wake: Callable[[str | None], None],
     ) -> None:
         self._services = services
         self._config = config
         self._options = options
         self._desks = desks
+        self._guests = guests
         self._conversations = Conversations(services.bus)
         self._commands_seen = services.bus.expiring("command", _Command)
         self._minute = 0
@@ -86,8 +95,35 @@ class ChannelInbox:
     def wake(self, peer: str | None = None) -> None:
         self._wake(None if peer is None else values.an_id(peer))
 
+    def guests(self) -> Collection[str]:
+        return self._guests.ids
+
+    def expects_guests(self) -> bool:
+        return self._guests.are_expected
+
+    async def redeem(self, message: Inbound) -> bool:
+        if message.bot or message.peer in self.own_ids() or not (code := hash_in(message.text)):
+            return False
+        if answer := await self._guests.redeem(self._origin(message), code):
+            await self._tell_of_code(message, code, answer)
+        return True
+
+    async def _takes_code(self, message: Inbound) -> bool:
+        """Of someone who is allowed. In a group it is only hidden, since it may be meant for another."""
+        if not self.card.invitations or message.bot or not (code := hash_in(clean(message.text))):
+            return False
+        is_own = self._guests.came_by(message.peer, code)
+        if is_taken := is_own or message.group is None:
+            await self._count(_fit_for_agents(message))
+            await self._tell_of_code(message, code, WELCOME if is_own else NOT_NEEDED)
+        return is_taken
+
+    async def _tell_of_code(self, message: Inbound, code: str, text: str) -> None:
+        """Once, however often the code is delivered."""
+        await self._tell(self._origin(message), text, digest(self.card.name, message.peer, code, text), None)
+
     async def submit(self, message: Inbound) -> str | None:
-        message = attrs.evolve(message, text=clean(message.text), quoted=clean(message.quoted))
+        as_sent, message = message, _fit_for_agents(message)
         origin = self._origin(message)
         # Our bots in one group may all see the message. With a shared id, their submissions are one.
         id = digest(
@@ -101,6 +137,10 @@ class ChannelInbox:
         try:
             if message.peer in self.own_ids():
                 await self._drop(Reason.OWN_MESSAGE, message)
+            elif self._guests.was_removed(message.peer):
+                await self._drop(Reason.NOT_ALLOWED, message)
+            elif message.text != as_sent.text and await self._takes_code(as_sent):
+                return None
             elif not (message.bot or message.answer_only) and (
                 command := parse_command(message.text, self._services.engine.directory)
             ):
@@ -127,7 +167,7 @@ class ChannelInbox:
 
         ``allowance`` can only lower the limits. Unless ``watched``, the caller is shown no interim words.
         """
-        message = attrs.evolve(message, text=clean(message.text), quoted=clean(message.quoted))
+        message = _fit_for_agents(message)
         origin = self._origin(message)
         id = secrets.token_hex(16) if message.id is None else _request_id(message, origin)
         chain = await self._route(message, origin, id, allowance, watched)
@@ -242,6 +282,9 @@ class ChannelInbox:
                 sent=message.sent,
             )
         )
+        if self._guests.was_removed(message.peer):
+            # Meanwhile, so the search for their chains may have missed this one.
+            await self._services.stops.chain(chain)
         await self._desks.clear(origin, desk)
         return chain
 

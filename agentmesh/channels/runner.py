@@ -16,6 +16,7 @@ from agentmesh.bus.roll_call import RollCall
 from agentmesh.chains import audience
 from agentmesh.chains.conversations import Conversations, Line
 from agentmesh.channels.desks import Desks
+from agentmesh.channels.guests import Guests
 from agentmesh.channels.inbox import ChannelInbox, Mark
 from agentmesh.chat import Outbound
 from agentmesh.config.model import Config
@@ -71,7 +72,10 @@ class ChannelRunner(Runner):
         self.reader = services.bus.reader(self.owner, self._deliver, _CHATS_AT_ONCE, lambda: False)
         self._follow_up = options.follow_up
         self._desks = Desks(services.bus, card.channel, context.config.mesh.retention)
-        self._inbox = ChannelInbox(services, context.config, card, options, self._desks, self.reader.wake)
+        self._guests = Guests(services.bus, card, context.log)
+        self._inbox = ChannelInbox(
+            services, context.config, card, options, self._desks, self._guests, self.reader.wake
+        )
         self.standing_by = False
 
     async def drain(self, grace: float) -> None:
@@ -156,6 +160,7 @@ class ChannelRunner(Runner):
         await inbox.announce(self_id=last.self_id, username=last.username, groups=last.groups)
         async with (
             self._desks.kept_current(),
+            self._guests.kept_current(),
             audience.listening(
                 bus,
                 audience.of(self.owner.name, ""),

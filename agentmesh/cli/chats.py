@@ -41,7 +41,8 @@ class Chat:
                 *(f"{key} = {toml_value(value)}" for key, value in self.keys.items()),
                 *(f'{key} = "${{{self._variable(key)}}}"' for key in self._unknown),
                 f"agent = {toml_value(agent)}",
-                f"allow = {toml_value(list(self.allow))}  # Nobody else is heard. Add {self.setup.allow}.",
+                f"allow = {toml_value(list(self.allow))}  # Add {self.setup.allow}.",
+                f"# Nobody else is heard, but for those who get a code from `agentmesh invite {self.type}`.",
                 "groups = []  # The ids of the groups in which they are heard.",
                 'follow_up = "2m"  # For so long after an answer in a group, no mention is needed.\n',
             ]
@@ -89,7 +90,7 @@ def _known(given: Sequence[str], offered: Mapping[str, Setup], where: str) -> li
 
 def _filled(type: str, setup: Setup) -> Chat:
     keys = {key: _ask(f"{setup.title}: {meaning}") for key, meaning in setup.keys.items()}
-    allow = _BETWEEN.split(_ask(f"{setup.title}: {setup.allow} (Enter leaves it for later)"))
+    allow = _BETWEEN.split(_ask(f"{setup.title}: {setup.allow} (Enter leaves it to `agentmesh invite`)"))
     return Chat(type, setup, {key: value for key, value in keys.items() if value}, [*filter(None, allow)])
 
 

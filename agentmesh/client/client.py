@@ -27,6 +27,7 @@ from agentmesh.config.tables import build
 from agentmesh.control import presence, sessions
 from agentmesh.control.failed import Failed
 from agentmesh.control.history import History, NoSuchChain
+from agentmesh.control.people import People
 from agentmesh.envelope import Attachment, Origin, Question, digest
 from agentmesh.errors import BusError, Reason, Refused, UsageError
 from agentmesh.hosting.services import Services
@@ -312,6 +313,11 @@ class Client:
         """The chains within ``retention``, with ``find``, ``get`` and ``file``."""
         self._require_person("read the history")
         return self._services.history
+
+    @property
+    def people(self) -> People:
+        """Who is allowed on the channels, with ``invite``, ``list`` and ``remove``."""
+        return People(self._services.bus, self._services.stops, self._require_person)
 
     @property
     def _services(self) -> Services:

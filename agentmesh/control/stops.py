@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 
@@ -77,11 +77,24 @@ class Stops:
         ]
 
     async def everything(self) -> int:
+        return await self._stop_all(await self._all_mail())
+
+    async def begun_by(self, channel: str, peers: Collection[str]) -> int:
+        mail = await self._all_mail()
+        return await self._stop_all(
+            [
+                (seq, m)
+                for seq, m in mail
+                if m.origin.via == channel and m.origin.peer in peers and m.origin.person
+            ]
+        )
+
+    async def _all_mail(self) -> list[tuple[int, Envelope]]:
         floors = {backlog.owner: backlog.floor for backlog in await self._mailboxes.backlogs()}
         after = min(
             (floors.get(Owner("agent", name), 0) for name in self._engine.directory.agents), default=0
         )
-        return await self._stop_all([found async for found in self._mailboxes.messages("agent.>", after)])
+        return [found async for found in self._mailboxes.messages("agent.>", after)]
 
     async def _stop_all(self, found: list[tuple[int, Envelope]], by: Origin | None = None) -> int:
         stopped = 0

@@ -83,6 +83,8 @@ def channel_card(channel: ChannelEntry) -> ChannelCard:
         channel=channel.name if traits.chosen_ids else channel.type,
         chosen_ids=traits.chosen_ids,
         colons_in_ids=traits.colons_in_ids,
+        invitations=traits.invitations,
+        allow=tuple(map(str, getattr(channel.connector, "allow", ()))) if traits.invitations else (),
         agent=options.agent,
         may_call=options.may_call,
         mirror=traits.mirror if options.mirror is None else options.mirror,

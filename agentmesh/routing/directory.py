@@ -72,6 +72,9 @@ class ChannelCard:
     #: Whether its clients choose their own ids, so that no platform vouches for them.
     chosen_ids: bool = False
     colons_in_ids: bool = False
+    #: Whether it takes invitations, and if so, the people whom mesh.toml allows.
+    invitations: bool = False
+    allow: tuple[str, ...] = ()
 
     def may_reach(self, agent: str) -> bool:
         return self.may_call is None or agent in self.may_call

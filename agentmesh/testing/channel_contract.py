@@ -57,6 +57,7 @@ class Scene:
     beta: Callable[[Turn], Awaitable[Reply | str | None]] = _echo
     turns: list[Turn] = attrs.Factory(list)
     _numbers: Iterator[int] = attrs.Factory(lambda: itertools.count(1))
+    mesh: agentmesh.Mesh = attrs.field(init=False)
 
     async def take_turn(self, turn: Turn) -> Reply | str | None:
         self.turns.append(turn)
@@ -130,7 +131,7 @@ class ChannelContract:
         self, connector: ChannelConnector, driver: ChannelDriver, mesh_options: dict[str, Any]
     ) -> AsyncIterator[Scene]:
         scene = Scene(driver, self.patience)
-        mesh = agentmesh.Mesh(**mesh_options)
+        scene.mesh = mesh = agentmesh.Mesh(**mesh_options)
         mesh.agent("alpha")(scene.take_turn)
         mesh.agent("beta", **self.options_of_beta)(scene.take_turn)
         mesh.add("subject", connector, agent="alpha")

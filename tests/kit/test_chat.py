@@ -88,12 +88,14 @@ async def test_delivery_goes_on_at_the_part_that_failed(error, probing, expected
 
 
 def test_the_gate_keeps_its_lists_apart_and_logs_a_stranger_once_on_one_line(caplog):
-    gate = Gate(LOG, SimpleNamespace(own_ids=lambda: {"ours"}), ["ann", "ours"], ["robot"])
+    gate = Gate(LOG, SimpleNamespace(own_ids=lambda: {"ours"}, guests=tuple), ["ann", "ours"], ["robot"])
     assert [gate.admits("ann"), gate.admits("robot", bot=True)] == [True, True]
     assert [gate.admits("ann", bot=True), gate.admits("robot"), gate.admits("ours")] == [False] * 3
     caplog.clear()
     assert [gate.admits("a\n%s") for _ in range(2)] == [False] * 2
-    assert caplog.messages == ["Ignored user a\\n%s. To hear them, add that id to `allow`."]
+    assert caplog.messages == [
+        "Ignored user a\\n%s. To hear them, add that id to `allow`. Or use `agentmesh invite`."
+    ]
 
 
 async def test_files_that_cannot_be_had_are_named_and_the_others_arrive():

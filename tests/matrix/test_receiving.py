@@ -60,6 +60,26 @@ async def test_a_strangers_invitation_waits_until_they_are_allowed(scene, world,
         assert await scene.settled(chat) == ["heard hello"]
 
 
+async def test_strangers_rooms_are_entered_only_while_a_code_is_open(scene, world, synapse, caplog):
+    carl, eve = synapse.user("carl"), synapse.user("mallory")
+    async with scene.running() as mesh:
+        early = carl.room(invite=[world.bot])
+        await until(lambda: f"Ignored user {carl.id}" in caplog.text, PATIENCE)
+        code = await mesh.people.invite("matrix")
+        first = eve.room(invite=[world.bot])
+        await until(lambda: world.bot.id in carl.members(early) & eve.members(first), PATIENCE)
+        second = eve.room(invite=[world.bot])
+        await until(lambda: world.bot.id in eve.members(second) - eve.members(first), PATIENCE)
+        eve.send(second, {"msgtype": "m.notice", "body": code})
+        await until(lambda: f"Ignored user {eve.id}" in caplog.text, PATIENCE)
+        carl.say(early, code)
+        chat = Timeline(carl, early, world.bot)
+        await watch(chat, lambda: chat.texts)
+        (welcome,) = await scene.settled(chat)
+        await until(lambda: eve.members(second) == {eve.id}, PATIENCE)
+    assert "allowed now" in welcome and world.bot.id in carl.members(early)
+
+
 async def test_an_encrypted_room_is_told_once(scene, world, caplog):
     encryption = {"type": "m.room.encryption", "content": {"algorithm": "m.megolm.v1.aes-sha2"}}
     secret = {"algorithm": "m.megolm.v1.aes-sha2", "ciphertext": "AwgA", "session_id": "s"}

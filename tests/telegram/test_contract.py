@@ -1,6 +1,7 @@
 import pytest
 
-from agentmesh.testing.channel_contract import ChannelContract, ChannelDriver
+from agentmesh.testing.channel_contract import ChannelDriver
+from agentmesh.testing.chat_contract import InvitationContract
 from tests.telegram.fake_world import ANN, BOB, STRANGER
 from tests.telegram.scene import connector_for
 from tests.waiting import until
@@ -39,7 +40,7 @@ class Driver(ChannelDriver):
         return [draft["text"] for draft in drafts if draft["chat_id"] == PEOPLE[person]["id"]]
 
 
-class TestTelegram(ChannelContract):
+class TestTelegram(InvitationContract):
     @pytest.fixture
     def mesh_options(self, nats_url, mesh_name):
         return {"nats": nats_url, "name": mesh_name}

@@ -77,7 +77,7 @@ def _api_root(value: str) -> str:
 class DingTalk(ChannelConnector):
     """A DingTalk robot in Stream mode, in direct chats and groups."""
 
-    traits: ClassVar[ChannelTraits] = ChannelTraits(files=True, colons_in_ids=True)
+    traits: ClassVar[ChannelTraits] = ChannelTraits(files=True, colons_in_ids=True, invitations=True)
     setup: ClassVar[Setup | None] = Setup(
         title="DingTalk",
         keys={"client_id": "the Client ID from the app's Credentials page, such as dingabc123def456ghi7"},
@@ -101,8 +101,6 @@ class DingTalk(ChannelConnector):
         async with self._open_api(context) as api, anyio.create_task_group() as tasks:
             # So that a wrong secret or an outage shows at the start.
             await api.sign_in()
-            if not self.allow:
-                context.log.warning("%s %s", NOBODY.message, NOBODY.cure)
             self._choices.connect(self.send, tasks, context.log)
             self._running = api, context
             try:

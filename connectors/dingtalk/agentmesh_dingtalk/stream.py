@@ -56,18 +56,21 @@ class Stream:
         if topic == TOPIC:
             with skipping(self._log):
                 message = json.loads(frame["data"])
-                if self._admits(message):
+                if await self._admits(message):
                     chat = group_of(message) or message["senderStaffId"]
                     await self._lanes.add(chat, partial(self._take, message, acknowledge))
                     return
         # What is ignored is acknowledged too, or it might come again.
         await acknowledge(frame["data"] if topic == "ping" else _NO_RESPONSE)
 
-    def _admits(self, message: Json) -> bool:
+    async def _admits(self, message: Json) -> bool:
         group, sender = group_of(message), message.get("senderStaffId")
         if group and group not in self._groups:
             return self._gate.refuse(f"Ignored group {group[:100]!r}. To hear it, add that id to `groups`.")
-        return self._gate.admits(sender) if sender else self._gate.refuse(_NO_USER_ID)
+        if not sender:
+            return self._gate.refuse(_NO_USER_ID)
+        words, name = str(message.get("text") or message.get("content")), str(message.get("senderNick") or "")
+        return await self._gate.hears(sender, words, name=name, group=group)
 
     async def _take(self, message: Json, acknowledge: Callable[[str], Awaitable[None]]) -> None:
         with skipping(self._log):

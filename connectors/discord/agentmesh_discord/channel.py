@@ -86,7 +86,7 @@ class _Voice(NamedTuple):
 class Discord(ChannelConnector):
     """A Discord bot, in direct chats, servers' channels and their threads."""
 
-    traits: ClassVar[ChannelTraits] = ChannelTraits(files=True)
+    traits: ClassVar[ChannelTraits] = ChannelTraits(files=True, invitations=True)
     setup: ClassVar[Setup | None] = Setup(
         title="Discord",
         secrets={"token": "the token from the Bot page of Discord's developer portal"},
@@ -114,10 +114,8 @@ class Discord(ChannelConnector):
     @asynccontextmanager
     async def running(self, context: Context) -> AsyncIterator[None]:
         async with self._signed_in(context) as bot, anyio.create_task_group() as tasks:
-            for finding in [NOBODY] * (not self.allow) + [NO_CONTENT] * bool(
-                self.groups and not bot.reads_content
-            ):
-                context.log.warning("%s %s", finding.message, finding.cure)
+            if self.groups and not bot.reads_content:
+                context.log.warning("%s %s", NO_CONTENT.message, NO_CONTENT.cure)
             poster = Poster(bot)
             previews = Previews(poster, ROOM, context, tasks, self._clock)
             await previews.clean_up()
@@ -143,7 +141,6 @@ class Discord(ChannelConnector):
             intake = Intake(
                 bot=bot,
                 inbox=inbox,
-                people=self.allow,
                 groups=self.groups,
                 gate=Gate(context.log, inbox, self.allow, self.allow_bots),
                 reader=Reader(bot, inbox),

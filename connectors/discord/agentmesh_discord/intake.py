@@ -31,7 +31,6 @@ class Intake:
 
     _bot: Bot
     _inbox: Inbox
-    _people: Sequence[str]
     _groups: Sequence[str]
     _gate: Gate
     _reader: Reader
@@ -65,7 +64,7 @@ class Intake:
                 channels += [each["id"] for each in active["threads"] if each["parent_id"] in self._groups]
         for channel in channels:
             await self._lanes.add(channel, partial(self._read_back, channel, in_server=True))
-        for person in self._people:
+        for person in self._gate.people:
             await self._lanes.add(person, partial(self._read_back, person, in_server=False))
         self._lanes.mark(self._history.save)
 
@@ -81,17 +80,18 @@ class Intake:
         if is_new and message["type"] in _SPOKEN and not self._reader.is_ours(message):
             with self._unless_refused(f"A message in chat {chat} was skipped."):
                 place = await self._bot.place_of(chat) if in_server else Place()
-                if self._admits(message["author"], place):
+                if await self._admits(message["author"], place, message.get("content", "")):
                     quoted = files_of(message.get("referenced_message") or {})
                     await self._hearing.submit(
                         await self._reader.read(message, place), files_of(message), quoted
                     )
         self._history.note(chat, message["id"])
 
-    def _admits(self, user: Json, place: Place) -> bool:
+    async def _admits(self, user: Json, place: Place, text: str = "") -> bool:
         if place.group and place.group not in self._groups:
             return self._gate.refuse(f"Ignored channel {place.group}. To hear it, add that id to `groups`.")
-        return self._gate.admits(snowflake(user["id"]), bot=bool(user.get("bot")))
+        id, is_bot = snowflake(user["id"]), bool(user.get("bot"))
+        return await self._gate.hears(id, text, bot=is_bot, name=name_of(user), group=place.group)
 
     async def _interact(self, event: Json) -> None:
         user, data = event.get("user") or event["member"]["user"], event["data"]
@@ -100,7 +100,7 @@ class Intake:
             place = (
                 await self._bot.place_of(snowflake(event["channel_id"])) if "guild_id" in event else Place()
             )
-            is_heard = self._admits(user, place)
+            is_heard = await self._admits(user, place)
             inbound = Inbound(
                 text="",
                 peer=user["id"],

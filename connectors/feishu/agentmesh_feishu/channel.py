@@ -96,7 +96,7 @@ class _Session(NamedTuple):
 class Feishu(ChannelConnector):
     """A bot on Feishu or Lark, in direct chats, groups and threads."""
 
-    traits: ClassVar[ChannelTraits] = ChannelTraits(files=True)
+    traits: ClassVar[ChannelTraits] = ChannelTraits(files=True, invitations=True)
     setup: ClassVar[Setup | None] = Setup(
         title="Feishu or Lark",
         keys={
@@ -127,8 +127,6 @@ class Feishu(ChannelConnector):
                 bot = await _bot_of(api)
             except Refusal as refusal:
                 raise ConnectorError(f"{refusal} {_BOT_CURE}") from None
-            if not self.allow:
-                context.log.warning("%s %s", NOBODY.message, NOBODY.cure)
             async with anyio.create_task_group() as tasks:
                 poster = Poster(api, context, self._clock)
                 self._questions.connect(poster, tasks, context.log)
@@ -157,7 +155,6 @@ class Feishu(ChannelConnector):
                 api=api,
                 context=context,
                 inbox=inbox,
-                people=self.allow,
                 groups=self.groups,
                 gate=Gate(log, inbox, self.allow, self.allow_bots),
                 reader=Reader(api=api, bot=bot, inbox=inbox, context=context),

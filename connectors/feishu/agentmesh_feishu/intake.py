@@ -31,7 +31,6 @@ class Intake:
     _api: Api
     _context: Context
     _inbox: Inbox
-    _people: Sequence[str]
     _groups: Sequence[str]
     _gate: Gate
     _reader: Reader
@@ -64,7 +63,7 @@ class Intake:
         """Queues each chat's unread messages ahead of its new ones."""
         for group in self._groups:
             await self._lanes.add(group, partial(self._read_history, group, group))
-        for person in self._people:
+        for person in self._gate.people:
             await self._lanes.add(person, partial(self._read_history, person, None))
 
     async def _receive(self, message: Message, group: str | None, confirm: _Confirm) -> None:
@@ -77,12 +76,12 @@ class Intake:
         if group and group not in self._groups:
             self._gate.refuse(f"Ignored group {group}. To hear it, add that id to `groups`.")
             return
-        if self._gate.admits(message.sender, bot=message.is_from_bot):
+        if await self._gate.hears(message.sender, message.content, bot=message.is_from_bot, group=group):
             with skipping(self._context.log):
                 inbound, quoted = await self._reader.read(message, group)
                 await self._hearing.submit(inbound, message.files(), quoted)
                 await self._reader.note_stored(inbound)
-        elif not group:
+        elif not group and message.sender not in self._inbox.guests():
             return
         if is_credible(message.milliseconds // 1000):
             await self._move_bookmark(group or message.sender, message.chat, message.milliseconds)

@@ -46,6 +46,7 @@ from agentmesh_matrix.profiles import Profiles
 from agentmesh_matrix.reader import Reader
 from agentmesh_matrix.rooms import Rooms
 from agentmesh_matrix.sync import Sync
+from agentmesh_matrix.visits import Visits
 
 # Each homeserver sets its own limits, and says how long to wait when one is reached.
 _PACE, _OVERALL = Pace(limits=(), spare=[Rate(1, 1.5)]), Rate(50, 1)
@@ -67,7 +68,7 @@ class _Session:
 class Matrix(ChannelConnector):
     """A Matrix account, in direct chats, rooms and threads that are not encrypted."""
 
-    traits: ClassVar[ChannelTraits] = ChannelTraits(files=True, colons_in_ids=True)
+    traits: ClassVar[ChannelTraits] = ChannelTraits(files=True, colons_in_ids=True, invitations=True)
     setup: ClassVar[Setup] = Setup(
         title="Matrix",
         secrets={"token": "the access token of the bot's account"},
@@ -97,12 +98,10 @@ class Matrix(ChannelConnector):
             me = (await api.get("account", "whoami"))["user_id"]
             calls = Calls(Budget(self._clock, lambda room: _PACE, _OVERALL), context.log)
             rooms = Rooms(me=me, groups=self.groups, api=api, calls=calls, context=context)
-            sync, presence = Sync(rooms, self.allow + self.allow_bots), Presence(rooms, self.stream)
+            sync, presence = Sync(rooms), Presence(rooms, self.stream)
             previews = Previews(presence, ROOM, context, tasks, self._clock)
             await sync.begin()
             await previews.clean_up()
-            if not self.allow:
-                context.log.warning("%s %s", NOBODY.message, NOBODY.cure)
             self._choices.connect(self.send, tasks, context.log)
             profiles = Profiles(rooms, self.proxy, self._clock)
             self._session = _Session(rooms, sync, presence, previews, profiles, tasks)
@@ -127,6 +126,7 @@ class Matrix(ChannelConnector):
             rooms=rooms,
             inbox=inbox,
             gate=Gate(context.log, inbox, self.allow, self.allow_bots),
+            visits=Visits(rooms, inbox),
             bots=self.allow_bots,
             choices=self._choices,
             hearing=Hearing(inbox=inbox, downloads=downloads, recent=recent, tell=self.send, tasks=tasks),

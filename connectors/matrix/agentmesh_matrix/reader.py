@@ -20,6 +20,7 @@ from agentmesh_matrix.api import Json, Refusal
 from agentmesh_matrix.content import as_edited, files_of, request_in, thread_of, without_nulls, words_of
 from agentmesh_matrix.delivery import Delivery
 from agentmesh_matrix.rooms import Rooms, message_id
+from agentmesh_matrix.visits import Visits
 
 ENCRYPTED = "is encrypted, so the bot can't read it."
 ENCRYPTED_CURE = "Encryption can't be turned off in a room: make a new one without it, and invite the bot."
@@ -38,20 +39,32 @@ class Reader:
     _choices: Choices
     _hearing: Hearing
     _tasks: TaskGroup
+    visits: Visits
 
     async def consider(self, room: str, invitation: Json) -> None:
-        """Accepts an invitation to one of the groups, or from someone who is heard."""
+        """Accepts an invitation to one of the groups, from someone who is heard, or who may have a code."""
         events = invitation["invite_state"]["events"]
         ours = [e for e in events if (e["type"], e["state_key"]) == ("m.room.member", self._rooms.me)]
-        if room in self._rooms.groups or self._admits(ours[-1]["sender"]):
+        inviter = ours[-1]["sender"]
+        if room not in self._rooms.groups and self._may_have_code(inviter):
+            await self.visits.begin(inviter, room)
+        elif room in self._rooms.groups or self._admits(inviter):
             await self._rooms.join(room)
+
+    def senders(self) -> Json:
+        """The part of a filter that leaves out those whose messages can't matter."""
+        heard = [self._rooms.me, *self._gate.people, *self._bots]
+        return {} if self._inbox.expects_guests() else {"senders": heard}
 
     async def read(self, room: str, event: Json) -> None:
         """Returns once the mesh has the message, if it is one to be heard."""
         sender, is_group = event["sender"], room in self._rooms.groups
         if is_group and sender != self._rooms.me and sender in self._inbox.own_ids():
             self._choices.overhear(event["content"].get("body", ""), room, thread_of(event["content"]))
-        if event["type"] not in ("m.room.message", "m.room.encrypted") or not self._admits(sender):
+        if event["type"] not in ("m.room.message", "m.room.encrypted"):
+            return
+        may_have_code = self._may_have_code(sender)
+        if not (may_have_code or self._admits(sender)):
             return
         if not is_group and await self._rooms.others_in(room) - {sender}:
             self._gate.refuse(
@@ -60,8 +73,17 @@ class Reader:
         elif event["type"] == "m.room.encrypted":
             self._gate.refuse(f"Room {room!r} {ENCRYPTED} {ENCRYPTED_CURE}")
             self._tasks.start_soon(self._tell_of_encryption, room)
+        elif may_have_code:
+            # A notice is a bot's.
+            text = "" if event["content"].get("msgtype") == "m.notice" else event["content"].get("body", "")
+            asked = message_id(room, event["event_id"])
+            await self._gate.hears(sender, text, group=room if is_group else None, message_id=asked)
         else:
             await self._submit(room, event, is_group)
+
+    def _may_have_code(self, sender: str) -> bool:
+        known = (self._rooms.me, *self._gate.people, *self._bots, *self._inbox.own_ids())
+        return self._inbox.expects_guests() and sender not in known
 
     def _admits(self, sender: str) -> bool:
         return sender != self._rooms.me and self._gate.admits(sender, bot=sender in self._bots)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from itertools import takewhile
 
@@ -31,20 +31,23 @@ class Sync:
     _since: str
     _invitations: Json
 
-    def __init__(self, rooms: Rooms, heard: Sequence[str]) -> None:
+    def __init__(self, rooms: Rooms) -> None:
         self._rooms = rooms
-        self._heard = heard
         self._store, self._log = rooms.context.store, rooms.context.log
         self._key = f"since:{rooms.me}"
 
     async def begin(self, *, afresh: bool = False) -> None:
         """The first start begins at the present. Each looks at all invitations: `allow` may have grown."""
-        # It answers at once. Given the timeout of a recent request, Synapse would repeat that answer.
-        now = await self._rooms.api.get("sync", filter=_filter(_NOTHING), timeout=secrets.randbelow(10_000))
-        self._invitations = now.get("rooms", {}).get("invite", {})
+        now = await self._look_at_invitations()
         if afresh or not (since := await self._store.get(self._key)):
             await self._store.put(self._key, since := now["next_batch"])
         self._since = since
+
+    async def _look_at_invitations(self) -> Json:
+        # It answers at once. Given the timeout of a recent request, Synapse would repeat that answer.
+        now = await self._rooms.api.get("sync", filter=_filter(_NOTHING), timeout=secrets.randbelow(10_000))
+        self._invitations = now.get("rooms", {}).get("invite", {})
+        return now
 
     async def follow(self, reader: Reader, lanes: Lanes, joins: Lanes, up: Callable[[], None]) -> None:
         """Until a request fails. Called again, it goes on where it was.
@@ -54,6 +57,8 @@ class Sync:
         # A short poll shows at once that an outage is over.
         seconds = 0
         while True:
+            if await reader.visits.review():
+                await self._look_at_invitations()
             while self._invitations:
                 room, invitation = self._invitations.popitem()
                 await joins.add(room, partial(reader.consider, room, invitation))
@@ -85,17 +90,18 @@ class Sync:
     async def _read(self, reader: Reader, room: str, news: Json, since: str) -> None:
         timeline = news.get("timeline", {})
         try:
-            missed = await self._gap(room, since, timeline["prev_batch"]) if timeline.get("limited") else []
+            is_cut = timeline.get("limited")
+            missed = await self._gap(room, since, timeline["prev_batch"], reader.senders()) if is_cut else []
             for event in await self._without_history(room, [*missed, *timeline.get("events", ())]):
                 with skipping(self._log):
                     await reader.read(room, event)
         except Refusal as refusal:
             self._log.warning("Skipped the news of room %r, which the bot may have left. %s", room, refusal)
 
-    async def _gap(self, room: str, start: str, end: str) -> list[Json]:
+    async def _gap(self, room: str, start: str, end: str, senders: Json) -> list[Json]:
         """What a batch had no room for."""
         events: list[Json] = []
-        wanted = json.dumps({"types": _TYPES, "senders": [self._rooms.me, *self._heard]})
+        wanted = json.dumps({"types": _TYPES, **senders})
         while True:
             query: Json = {"dir": "f", "from": start, "to": end, "limit": _PAGE, "filter": wanted}
             page = await self._rooms.api.get("rooms", room, "messages", **query)

@@ -88,7 +88,7 @@ def _bots(given: Iterable[str] | str) -> tuple[str, ...]:
 class Slack(ChannelConnector):
     """A Slack app in Socket Mode, in direct chats, channels and their threads."""
 
-    traits: ClassVar[ChannelTraits] = ChannelTraits(files=True)
+    traits: ClassVar[ChannelTraits] = ChannelTraits(files=True, invitations=True)
     setup: ClassVar[Setup | None] = Setup(
         title="Slack", secrets=_SECRETS, allow="your member id, such as U012ABC3DEF"
     )
@@ -114,7 +114,7 @@ class Slack(ChannelConnector):
     @asynccontextmanager
     async def running(self, context: Context) -> AsyncIterator[None]:
         async with self._bot(context) as bot, anyio.create_task_group() as tasks:
-            for finding in missing_scopes(bot) + ([] if self.allow else [NOBODY]):
+            for finding in missing_scopes(bot):
                 context.log.warning("%s %s", finding.message, finding.cure)
             previews = Previews(Poster(bot), ROOM, context, tasks, self._clock)
             await previews.clean_up()
@@ -129,7 +129,7 @@ class Slack(ChannelConnector):
     async def listen(self, inbox: Inbox) -> None:
         bot, _ = self._signed_in()
         context, log, history = bot.context, bot.context.log, History(bot)
-        await history.load((*self.allow, *self.groups))
+        await history.load((*self.allow, *inbox.guests(), *self.groups))
         await inbox.announce(self_id=bot.id, username=bot.handle, groups=self.groups)
         downloads = Downloads(
             platform="Slack", max_bytes=MAX_FILE_BYTES, fetch=bot.api.download, clock=self._clock, log=log
@@ -145,7 +145,6 @@ class Slack(ChannelConnector):
             intake = Intake(
                 bot=bot,
                 inbox=inbox,
-                people=self.allow,
                 groups=self.groups,
                 gate=Gate(log, inbox, self.allow, self.allow_bots),
                 history=history,

@@ -38,7 +38,7 @@ class History:
         await self._save()
 
     async def advance(self, chat: str, ts: str) -> None:
-        if chat in self._read and is_credible(float(ts)) and moment(ts) > moment(self._read[chat]):
+        if is_credible(float(ts)) and moment(ts) > moment(self._read.get(chat, "0.0")):
             self._read[chat] = ts
             await self._save()
 
@@ -48,7 +48,7 @@ class History:
 
     async def unread(self, chat: str, channel: str) -> list[Json]:
         """With the replies in the threads that begin on the pages that it reads. The oldest comes first."""
-        oldest, found = self._read[chat], []
+        oldest, found = self._read.setdefault(chat, f"{time.time():.6f}"), []
         mark = moment(oldest)
         async for page in self._pages("conversations.history", channel=channel):
             found += page

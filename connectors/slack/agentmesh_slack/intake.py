@@ -30,7 +30,6 @@ class Intake:
 
     _bot: Bot
     _inbox: Inbox
-    _people: Sequence[str]
     _groups: Sequence[str]
     _gate: Gate
     _history: History
@@ -66,7 +65,7 @@ class Intake:
 
     async def catch_up(self) -> None:
         """Puts each chat's unread messages ahead of what the new connection brings."""
-        directs = [Origin(peer=person) for person in self._people]
+        directs = [Origin(peer=person) for person in self._gate.people]
         for origin in (*directs, *(Origin(peer=group, group=group) for group in self._groups)):
             await self._lanes.add(origin.chat, partial(self._read_back, origin))
 
@@ -91,21 +90,23 @@ class Intake:
     async def _take(self, chat: str, channel: str, message: Json) -> None:
         key = (channel, message["ts"])
         if key not in self._taken:
-            if self._hears(self._bot.sender_of(message), channel, bot=bool(message.get("bot_id"))):
+            sender, is_bot = self._bot.sender_of(message), bool(message.get("bot_id"))
+            if await self._hears(sender, channel, message.get("text", ""), bot=is_bot):
                 inbound, quoted = await Reader(self._bot, self._inbox).read(channel, message)
                 await self._hearing.submit(inbound, files_of(message), quoted)
             self._taken.append(key)
-        await self._history.advance(chat, message["ts"])
+        if chat in self._groups or chat in self._gate.people:
+            await self._history.advance(chat, message["ts"])
 
-    def _hears(self, sender: str, channel: str, *, bot: bool = False) -> bool:
+    async def _hears(self, sender: str, channel: str, text: str = "", *, bot: bool = False) -> bool:
         if group_of(channel) in (None, *self._groups):
-            return self._gate.admits(sender, bot=bot)
+            return await self._gate.hears(sender, text, bot=bot, group=group_of(channel))
         return self._gate.refuse(f"Ignored channel {channel[:30]!r}. To hear it, add that id to `groups`.")
 
     async def _command(self, payload: Json) -> str | None:
         """Slack keeps names such as /status for itself, so one command of any name carries them all."""
         user, channel = payload["user_id"], payload["channel_id"]
-        if not self._hears(user, channel):
+        if not await self._hears(user, channel):
             return "This bot does not hear you here."
         words = readable(payload["text"], {}).strip().removeprefix("/")
         if payload["command"][1:] in COMMANDS:
@@ -123,7 +124,7 @@ class Intake:
         action, thread = payload["actions"][0], thread_of(message)
         reply = partial(self._poster.whisper, channel, thread, user)
         choice = choice_of(action["value"])
-        if choice is None or not self._hears(user, channel):
+        if choice is None or not await self._hears(user, channel):
             self._questions.press(action["value"], user, reply)
             return
         press = Inbound(

@@ -60,7 +60,7 @@ class _Connection:
 class Telegram(ChannelConnector):
     """A Telegram bot, in direct chats, groups and forum topics."""
 
-    traits: ClassVar[ChannelTraits] = ChannelTraits(files=True)
+    traits: ClassVar[ChannelTraits] = ChannelTraits(files=True, invitations=True)
     setup: ClassVar[Setup | None] = Setup(
         title="Telegram", secrets={"token": "the bot's token, from @BotFather"}, allow="your numeric user id"
     )
@@ -101,8 +101,6 @@ class Telegram(ChannelConnector):
         me = await api.call_at_start("getMe")
         groups = Groups(self.groups, context)
         await groups.load()
-        if not self.allow:
-            context.log.warning("%s %s", NOBODY.message, NOBODY.cure)
         return Bot(
             id=me["id"],
             username=me["username"],

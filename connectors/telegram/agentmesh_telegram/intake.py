@@ -111,13 +111,13 @@ class Intake:
             query = update["callback_query"]
             reply = partial(self._bot.answer_press, query["id"])
             # An answer keeps its place among the chat's messages, and is confirmed only once it is stored.
-            if choice_of(query.get("data", "")) and (piece := self._reader.piece(update)):
+            if choice_of(query.get("data", "")) and (piece := await self._reader.piece(update)):
                 return piece
             self._questions.press(query.get("data", ""), str(query["from"]["id"]), reply)
         elif "message" not in update:
             self._bot.context.log.info("Skipped update %s: it is not a new message.", update["update_id"])
         elif not await self._bot.groups.follow(update["message"]):
-            return self._reader.piece(update)
+            return await self._reader.piece(update)
         return None
 
     async def _take(self, joined: Bundle) -> None:

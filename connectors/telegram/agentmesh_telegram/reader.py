@@ -76,10 +76,10 @@ class Reader:
             log=bot.context.log,
         )
 
-    def piece(self, update: Json) -> Piece | None:
+    async def piece(self, update: Json) -> Piece | None:
         """None for a message that is not to be heard, or is a command for another bot."""
         message = _message_in(update)
-        if not self._admits(message):
+        if not await self._admits(message):
             return None
         command = command_of(message)
         if command and command[1] not in ("", self._bot.username.lower()):
@@ -100,9 +100,9 @@ class Reader:
             seen=self._bot.clock.now(),
         )
 
-    def _admits(self, message: Json) -> bool:
-        chat = message["chat"]
-        if chat["type"] != "private" and self._bot.groups.known_as(chat["id"]) is None:
+    async def _admits(self, message: Json) -> bool:
+        chat, group = message["chat"], self._bot.groups.known_as(message["chat"]["id"])
+        if chat["type"] != "private" and group is None:
             return self._gate.refuse(f"Ignored group {chat['id']:d}. To hear it, add that id to `groups`.")
         # Its `from` is a stand-in that all such senders share.
         if "sender_chat" in message:
@@ -110,7 +110,8 @@ class Reader:
                 f"Ignored an anonymous admin or a channel in {chat['id']:d}. Only people who write "
                 "under their own name can be allowed."
             )
-        return self._gate.admits(str(message["from"]["id"]), bot=message["from"]["is_bot"])
+        who, text = message["from"], message.get("text", "")
+        return await self._gate.hears(str(who["id"]), text, bot=who["is_bot"], name=name_of(who), group=group)
 
     async def read(self, joined: Bundle) -> tuple[Inbound | None, Sequence[File]]:
         """The message, and the files to fetch for it. None if it says nothing, as when someone has joined."""

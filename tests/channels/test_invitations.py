@@ -92,9 +92,7 @@ def test_a_code_is_found_and_hidden_however_it_is_typed(typed):
     assert "***" in without_codes(typed) and "zt94" not in without_codes(typed).lower()
 
 
-@pytest.mark.parametrize(
-    "text", ["I am joining this chat room here", "amjoin", "ﬁne ①", "amjoin" + "-" * 99]
-)
+@pytest.mark.parametrize("text", ["I am joining this chat room here", "amjoin", "ﬁne ①", "amjoin" + "-" * 99])
 def test_other_text_holds_no_code_and_stays_as_it_is(text):
     assert (hash_in(text), without_codes(text)) == (None, text)
 

@@ -1,5 +1,6 @@
 import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -67,7 +68,6 @@ def test_the_unit_reaches_the_users_hermes_with_only_its_own_environment(systemd
     assert unit.parent == rig.home / ".config/systemd/user" and "a-secret" not in unit.read_text()
     settings = read_unit(unit)
     assert settings["Environment"]["HOME"] == str(rig.home)
-    assert settings["Command Line"][1][-3:] == ["reload", "-c", str(rig.folder / "mesh.toml")]
 
     (rig.folder / "mesh.toml").unlink()
     rig.run("service", "remove")
@@ -78,7 +78,7 @@ def test_the_unit_reaches_the_users_hermes_with_only_its_own_environment(systemd
 
 @on_linux
 @pytest.mark.real
-def test_a_variable_of_the_shell_alone_is_named_and_the_failed_start_is_reported(systemd, rig):
+def test_a_variable_of_the_shell_is_missed_then_taken_from_the_file_and_reloaded(systemd, rig, manager):
     put(rig.folder / "mesh.toml", HTTP + program("cat", "${PROGRAM}"))
     rig.env["PROGRAM"] = "cat"
 
@@ -88,6 +88,12 @@ def test_a_variable_of_the_shell_alone_is_named_and_the_failed_start_is_reported
     assert "not running. It ended with exit code 2" in rig.run("service", "status", expect=4).stdout
     put(rig.folder / ".env", "PROGRAM=cat")
     assert "PROGRAM" not in rig.run("service", "install").stderr
+
+    put(rig.folder / ".env", "PROGRAM=pwd")
+    settings = read_unit((manager / "enabled").read_text())
+    _, reload = settings["Command Line"]
+    assert b"changed" in subprocess.check_output(reload, env=settings["Environment"])
+    assert rig.run("ask", "cat", "Where?").stdout == f"{rig.folder}\n"
 
 
 @on_linux

@@ -120,18 +120,14 @@ class Chains:
                 entry = decode(Patch, data) if Patch.is_in(data) else decode(Entry, data)
             yield Logged(stream.key(stored.subject), stored.seq, len(data), entry)
 
-    async def beginning_with(self, prefix: str) -> set[str]:
-        """Chains' ids. A wildcard can't stand for a part of a token, so the server lists them all."""
-        stream, found, offset = self._layout.chains, set[str](), 0
-        start = stream.subject(prefix)
-        while True:
-            asked = {"subjects_filter": stream.subject("*"), "offset": offset}
-            page = await self._streams.api(f"STREAM.INFO.{stream.name}", asked)
-            subjects = page["state"].get("subjects") or {}
-            found.update(stream.key(subject) for subject in subjects if subject.startswith(start))
-            offset += len(subjects)
-            if not subjects or offset >= page.get("total", 0):
-                return found
+    async def ids(self) -> AsyncIterator[str]:
+        """The chain of each entry, the newest first.
+
+        Not by the server's list of subjects, which takes it seconds to make for 100,000 chains.
+        """
+        stream, newest = self._layout.chains, await self.newest_revision()
+        async for stored in read_backwards(self._wire, self._streams, stream, newest, with_data=False):
+            yield stream.key(stored.subject)
 
     async def messages_after(self, chain: str, revision: int) -> list[Envelope]:
         """Those of the entry that follows this revision."""

@@ -33,8 +33,10 @@ async def trace(
     async with reach.stored_mesh(config) as client:
         chain = await chains.resolve(client, chain)
         found = trace_of([event async for event in client.events(chain=chain, follow=False)])
-    if found is None:
-        raise UsageError(f"There is no chain {chain[:80]!r}. It never began, or is older than `retention`.")
+        if found is None:
+            # Raises unless its log has outlasted its events.
+            await reach.services_of(client).history.get(chain)
+            raise UsageError(f"That chain's events are gone. `agentmesh history --chain {chain}` shows it.")
     if as_json:
         output.say_json(found)
     elif mermaid:

@@ -5,6 +5,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from agentmesh import Attachment
+from benchmarks.history import store_copies
 from tests.cli.meshes import agent, with_client
 from tests.cli.rig import Rig
 
@@ -58,6 +59,16 @@ def test_an_export_that_fails_leaves_the_earlier_file(mesh):
     assert (mesh.folder / "kept.md").read_text() == "earlier"
     assert "No such file" in mesh.run("history", "--export", "nowhere/out.md", expect=2).stderr
     assert ".md or .jsonl" in mesh.run("history", "--export", "out.pdf", expect=2).stderr
+
+
+def test_trace_points_to_the_history_for_a_chain_with_no_events(mesh):
+    async def copy(client):
+        real = (await client.ask("echo", "eventless")).chain
+        await store_copies(client, real, 1)
+        return next(row.chain for row in (await client.history.find("eventless")).rows if row.chain != real)
+
+    copied = with_client(mesh, copy)
+    assert f"history --chain {copied}" in mesh.run("trace", copied[:8], expect=2).stderr
 
 
 def test_log_text_off_is_said(tmp_path):

@@ -1,4 +1,5 @@
 import time
+from contextlib import contextmanager
 from unittest.mock import patch
 
 import anyio
@@ -25,6 +26,20 @@ async def pages(mesh, text="", **filters):
 
 async def texts(mesh, text="", **filters):
     return [row.text for page in await pages(mesh, text, **filters) for row in page.rows]
+
+
+@contextmanager
+def received_by(client):
+    """Yields the size of each message that comes from NATS."""
+    nats, sizes = client._services.bus.wire.client, []
+    process = nats._process_msg
+
+    def counted(sid, subject, reply, data, headers):
+        sizes.append(len(data))
+        return process(sid, subject, reply, data, headers)
+
+    with patch.object(nats, "_process_msg", counted):
+        yield sizes
 
 
 async def test_a_row_is_of_the_first_message_and_the_latest_state(mesh):
@@ -64,7 +79,7 @@ async def test_filters_and_words_find_a_chain_behind_many_others(mesh):
         assert await texts(mesh, "clause other") == await texts(mesh, "lease", status="failed") == []
         assert await texts(mesh, since=middle) == ["other"] * 100
         (row,) = (await mesh.history.find("clause")).rows
-    assert row.match.startswith("…") and "the Straße clause" in row.match[:50]
+    assert row.match.startswith("…") and "the Straße clause" in row.match[:60]
 
 
 @pytest.mark.parametrize("limit", [1, 3, 50])
@@ -176,6 +191,21 @@ async def test_a_prefix_must_name_one_chain(mesh):
                 await mesh.history.get(unknown)
 
 
+async def test_a_prefix_finds_an_old_chain_and_reads_no_text_on_the_way(mesh, monkeypatch):
+    monkeypatch.setattr("agentmesh.control.history.history._ENTRIES_PAST_A_MATCH", 10)
+    script(mesh, "echo", echo)
+    async with mesh:
+        old = (await mesh.ask("echo", "old")).chain
+        await store_copies(mesh, (await mesh.ask("echo", "x" * 10_000)).chain, 500)
+        new = (await mesh.ask("echo", "new")).chain
+        sizes = []
+        for chain in (old, new):
+            with received_by(mesh) as got:
+                assert (await mesh.history.get(chain[:8])).chain == chain
+            sizes.append(list(got))
+    assert len(sizes[1]) < 500 < len(sizes[0]) and sum(sizes[0]) < 50 * 10_000
+
+
 async def test_log_text_off_leaves_no_text_and_says_why(make_mesh):
     mesh = make_mesh(log_text=False)
     script(mesh, "curious", lambda turn: turn.ask_user("private?", ["private"]))
@@ -257,13 +287,9 @@ async def test_the_first_page_costs_the_same_with_100_000_chains_as_with_1_000(m
 
     async def cost(**filters):
         async with connect(nats=nats_url, name=mesh_name) as client:
-            nats = client._services.bus.wire.client
-            with (
-                requests_of(client) as requests,
-                patch.object(nats, "_process_msg", wraps=nats._process_msg) as got,
-            ):
+            with requests_of(client) as requests, received_by(client) as sizes:
                 rows = (await client.history.find(**filters)).rows
-            return len(rows), len(requests), sum(len(call.args[3]) for call in got.call_args_list)
+            return len(rows), len(requests), sum(sizes)
 
     async with mesh:
         await mesh.send("stuck", "oldest")

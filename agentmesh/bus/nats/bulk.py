@@ -47,7 +47,14 @@ async def read_range(
 
 
 async def read_on(
-    wire: Wire, streams: Streams, stream: Stream, subject: str, after: int, through: float = math.inf
+    wire: Wire,
+    streams: Streams,
+    stream: Stream,
+    subject: str,
+    after: int,
+    through: float = math.inf,
+    *,
+    with_data: bool = True,
 ) -> AsyncGenerator[Stored, None]:
     """Like ``read_range``, for any amount. With no ``through``, up to a moment at which nothing was unread.
 
@@ -63,7 +70,8 @@ async def read_on(
         yield first
         after, caught_up_with = first.seq, math.inf
         if may_pull and (last := (await streams.state(stream))["last_seq"]) > after:
-            pull = _pull(wire, streams, stream, subject, after, through, _BATCH_OF_ANY_SIZE, note_the_end)
+            most = _BATCH_OF_ANY_SIZE if with_data else int(max(1, min(_BATCH, through - after + 1)))
+            pull = _pull(wire, streams, stream, subject, after, through, most, note_the_end, with_data)
             try:
                 async with aclosing(pull):
                     async for stored in pull:
@@ -74,14 +82,15 @@ async def read_on(
 
 
 async def read_backwards(
-    wire: Wire, streams: Streams, stream: Stream, through: int
+    wire: Wire, streams: Streams, stream: Stream, through: int, *, with_data: bool = True
 ) -> AsyncGenerator[Stored, None]:
     """A stream's messages from this sequence down. NATS reads only forwards, so this goes by windows."""
     state = await streams.state(stream)
     gone, through, width = max(state["first_seq"] - 1, 0), min(through, state["last_seq"]), _FIRST_WINDOW
     while through > gone:
         after = max(through - width, gone)
-        window = [stored async for stored in read_on(wire, streams, stream, ">", after, through)]
+        forwards = read_on(wire, streams, stream, ">", after, through, with_data=with_data)
+        window = [stored async for stored in forwards]
         for stored in reversed(window):
             yield stored
         fitting = width * _WINDOW_BYTES // (1 + sum(len(stored.data) for stored in window))
@@ -97,12 +106,14 @@ async def _pull(
     through: float,
     most: int = _BATCH,
     on_no_more: Callable[[], None] = lambda: None,
+    with_data: bool = True,
 ) -> AsyncGenerator[Stored, None]:
     """The first of those messages, with no gap: it ends early if a delivery is lost."""
     config = {
         "filter_subject": "" if subject == ">" else subject,
         "deliver_policy": "by_start_sequence",
         "opt_start_seq": after + 1,
+        "headers_only": not with_data,
         "ack_policy": "none",
         "inactive_threshold": _LIFE_IF_ABANDONED,
         "num_replicas": 1,

@@ -17,6 +17,8 @@ from agentmesh.errors import UnknownAgent, UsageError
 MOST_ROWS = 1000
 _LONGEST_SEARCH = 1000
 _ID_LENGTH = 32
+# How far a second chain of the same beginning is looked for, so that a recent one is found at once.
+_ENTRIES_PAST_A_MATCH = 5000
 
 
 class NoSuchChain(UsageError):
@@ -101,11 +103,7 @@ async def whole_id(bus: Bus, start: str) -> str:
     start = start.strip().lower()
     if len(start) >= _ID_LENGTH:
         return start
-    found = set[str]()
-    if start:
-        # The mail first, since a chain goes from there to its log.
-        found = {letter.chain for letter in await waiting.letters(bus) if letter.chain.startswith(start)}
-        found |= await bus.chains.beginning_with(start)
+    found = await _beginning_with(bus, start) if start else set()
     if not found:
         raise NoSuchChain(
             f"No recent chain begins with {start!r}. `agentmesh history` lists those there are."
@@ -113,9 +111,21 @@ async def whole_id(bus: Bus, start: str) -> str:
     if len(found) > 1:
         examples = " and ".join(sorted(found)[:2])
         raise UsageError(
-            f"{len(found)} chains begin with {start!r}, such as {examples}. Give more of the id."
+            f"At least {len(found)} chains begin with {start!r}, such as {examples}. Give more of it."
         )
     return found.pop()
+
+
+async def _beginning_with(bus: Bus, start: str) -> set[str]:
+    # The mail first, since a chain goes from there to its log.
+    found = {letter.chain for letter in await waiting.letters(bus) if letter.chain.startswith(start)}
+    left = _ENTRIES_PAST_A_MATCH
+    async for chain in bus.chains.ids():
+        if chain.startswith(start):
+            found.add(chain)
+        if found and (left := left - 1) < 0:
+            break
+    return found
 
 
 def _statuses(status: str | None) -> frozenset[str]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import unicodedata
-from bisect import bisect_left
 from collections.abc import Iterable
 
 import attrs
@@ -15,7 +14,7 @@ from agentmesh.envelope import Envelope, Kind
 from agentmesh.redaction import redact
 from agentmesh.routing.chain import Chain
 
-_LEAD = 30
+_LEAD = _STEP = 16
 
 
 def folded(text: str) -> str:
@@ -84,7 +83,8 @@ class Clues:
 
 
 def _unfolded(text: str, place: int) -> int:
-    """Where a place of the folded text lies in the text itself. Folding changes lengths, as with ß."""
-    return (
-        place if text.isascii() else bisect_left(range(len(text)), place, key=lambda n: len(folded(text[:n])))
-    )
+    """About where a place of the folded text lies in the text itself. Folding changes lengths, as with ß."""
+    for start in range(0, len(text), _STEP):
+        if (place := place - len(folded(text[start : start + _STEP]))) < 0:
+            return start
+    return max(0, len(text) - _STEP)

@@ -12,15 +12,15 @@ import attrs
 
 from agentmesh import values
 from agentmesh.config.discovery import connector_types, load_connector
-from agentmesh.config.env_file import EnvFile
+from agentmesh.config.env_file import EnvFile, is_inherited
 from agentmesh.config.model import AgentEntry, ChannelEntry, Config
 from agentmesh.config.references import cross_check, is_shared
 from agentmesh.config.source import find_config, read_toml
 from agentmesh.config.tables import Reader, key_path, keys_of
-from agentmesh.config.variables import hide_likely_secrets, hide_value
+from agentmesh.config.variables import hide_likely_secrets, hide_value, names_in
 from agentmesh.connector import AgentConnector, ChannelConnector, Connector
 from agentmesh.errors import ConfigError, describe, nearest
-from agentmesh.redaction import redact
+from agentmesh.redaction import get_logger, redact
 from agentmesh.settings import (
     AgentOptions,
     ChannelOptions,
@@ -32,6 +32,8 @@ from agentmesh.settings import (
 )
 
 T = TypeVar("T")
+
+_log = get_logger(__name__)
 
 _SECTIONS = ("mesh", "nats", "http", "agents", "channels", "routes", "schedules", "identities")
 _KINDS: Mapping[str, tuple[type, type, type]] = {
@@ -58,12 +60,24 @@ def load_config(
     and their variables need not be set.
     """
     found = find_config(path)
-    env = EnvFile.beside(found)
+    document = read_toml(found)
+    env = _env_for(found, document)
     hide_value(env.values)
-    loader = _Loader(found, read_toml(found), env, only, overrides or Overrides())
+    loader = _Loader(found, document, env, only, overrides or Overrides())
     # A handler's module may read a variable as it is imported. A client runs no such code.
     with nullcontext() if loader.is_client else env.lent():
         return loader.load()
+
+
+def _env_for(config: Path, document: dict[str, Any]) -> EnvFile:
+    try:
+        return EnvFile.beside(config)
+    except ConfigError as error:
+        if not all(map(is_inherited, names_in(document))):
+            raise
+        # It may be another program's file, which must not stop a mesh that asks nothing of it.
+        _log.warning("None of .env is used. %s", error.problems[0])
+        return EnvFile()
 
 
 class _Loader:

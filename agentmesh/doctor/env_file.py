@@ -1,4 +1,4 @@
-"""What can be wrong with a ``.env`` that loads."""
+"""What can be wrong with the ``.env`` of a mesh.toml that loads."""
 
 from __future__ import annotations
 
@@ -7,12 +7,15 @@ import stat
 from pathlib import Path
 
 from agentmesh.config.env_file import EnvFile
-from agentmesh.connector import Finding
+from agentmesh.connector import ConfigError, Finding
 
 
 def findings(config: Path) -> list[Finding]:
     """Empty if there is no such file, or nothing in it."""
-    env = EnvFile.beside(config)
+    try:
+        env = EnvFile.beside(config)
+    except ConfigError as error:
+        return [Finding("warning", problem, "Mend it, or none of it is used.") for problem in error.problems]
     if env.path is None or not (env.values or env.unclear):
         return []
     found = [Finding("warning", problem) for problem in env.unclear.values()]

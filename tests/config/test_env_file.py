@@ -4,6 +4,7 @@ from unittest import mock
 import pytest
 
 from agentmesh.config import env_file, load_config
+from agentmesh.doctor.env_file import findings
 from agentmesh.errors import ConfigError
 from agentmesh.hosting.context import ConnectorContext
 from agentmesh.redaction import redact
@@ -71,6 +72,16 @@ def test_a_wrong_line_is_named_by_its_number_alone(load, tmp_path, line):
     [problem] = raised.value.problems
     assert problem.startswith(f"{tmp_path / '.env'}, line 4: expected NAME=value")
     assert SECRET not in problem and "***" not in problem
+
+
+@pytest.mark.parametrize("theirs", [b"OURS=1\nkey: value", b"OURS=1\nKEY=cl\xe9"])
+def test_another_programs_file_stops_no_mesh_that_needs_nothing_from_it(load, tmp_path, caplog, theirs):
+    os.environ["BUS"] = "abc"
+    assert load(theirs).nats.token == "abc"
+    assert "OURS" not in os.environ
+    assert "None of .env is used" in caplog.text and "line 2" in caplog.text
+    [finding] = findings(tmp_path / "mesh.toml")
+    assert finding.level == "warning" and "line 2" in finding.message
 
 
 @pytest.mark.parametrize("value", ["a${HOME}", '"$(cat token)"', "“abc”"])

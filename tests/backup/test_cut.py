@@ -16,6 +16,7 @@ from agentmesh.errors import Unavailable
 from agentmesh.node.trimming import Trimmer
 from agentmesh.testing import TestChannel
 from tests.backup.scene import bus_of, put_back, save
+from tests.scripted import echo, script
 from tests.servers import Server, recent_server
 from tests.waiting import until
 
@@ -58,6 +59,7 @@ class Office:
         self.chat = chat
         mesh.agent("lead", concurrency=200)(self.lead)
         mesh.agent("helper", concurrency=200, daily_tokens=10**6)(self.helper)
+        self.quick = script(mesh, "quick", echo)
         mesh.add("chat", chat, agent="lead")
 
     async def lead(self, turn):
@@ -90,7 +92,7 @@ async def test_work_that_moves_on_between_any_two_reads_is_neither_lost_nor_undo
     before, after = Office(old, AwayForSome(), is_open=False), Office(new, TestChannel(), is_open=True)
 
     gates, reads, chains = range(READS + 1), itertools.count(1 - FIRST_READ), {}
-    copy = Cut._copy
+    copy, latecomers = Cut._copy, []
 
     async def let_through(gate):
         """Until each chain stands at a later gate or has ended, and what is done has been trimmed."""
@@ -116,6 +118,9 @@ async def test_work_that_moves_on_between_any_two_reads_is_neither_lost_nor_undo
         await copy(*arguments)
         if (gate := next(reads) + 1) in gates[1:]:
             await let_through(gate)
+            # Each comes after some read: one stays open, and the other ends before it has had a record.
+            latecomers.append(await before.chat.say("99 99", f"late-{gate}"))
+            await old.ask("quick", "hello", peer=f"quick-{gate}")
 
     monkeypatch.setattr(Cut, "_copy", copy_and_work)
     async with old:
@@ -133,7 +138,9 @@ async def test_work_that_moves_on_between_any_two_reads_is_neither_lost_nor_undo
         for chain in chains:
             result = await new.result(chain, timeout=60)
             assert (result.status, result.text) == ("completed", "done"), chains[chain]
-        await until(lambda: before.answered() | after.answered() == chains.keys(), 60)
+        await until(lambda: before.answered() | after.answered() == {*chains, *latecomers[:4]}, 60)
+        for gate in gates:
+            await new.ask("quick", "behind whatever waited", peer=f"quick-{gate}")
         [helper] = [card for card in new.agents if card.name == "helper"]
         [account] = new._services.daily.of_turn(helper, Origin())
         spent = (await new._services.daily.standing(account)).spent
@@ -141,9 +148,11 @@ async def test_work_that_moves_on_between_any_two_reads_is_neither_lost_nor_undo
     assert shown_before and not shown_before & after.answered()
     assert max(Counter(m.id for m in after.chat.sent).values()) == 1
     # The chains' last read is the fourth after their first. Only what ended after it runs again.
-    assert after.turns == {chain: 1 for chain, (_, second, _) in chains.items() if second > 4}
+    again = [chain for chain, (_, second, _) in chains.items() if second > 4]
+    assert after.turns == Counter([*again, *latecomers[:4]])
+    assert "hello" not in [turn.text for turn in after.quick]
     # The budgets were read one gate later, and count both runs of what ended in between.
-    assert spent.input == len(chains) + sum(second == 5 for _, second, _ in chains.values())
+    assert spent.input == len(chains) + 4 + sum(second == 5 for _, second, _ in chains.values())
 
 
 async def test_a_record_that_is_rewritten_all_the_time_is_not_missed(servers):
@@ -244,3 +253,23 @@ async def test_a_pending_reset_a_stop_a_question_and_a_long_text_outlast_the_new
         results = [await new.result(chain, timeout=60) for chain in (earlier, stopped, later, asking)]
     assert [result.status for result in results] == ["completed", "stopped", "completed", "completed"]
     assert [results[place].text for place in (0, 2, 3)] == [f"700000 {key}", f"5 {key}:new:1", "this one"]
+
+
+async def test_an_account_with_no_consumer_to_spare_and_sizes_for_its_streams(tmp_path):
+    login = {"user": "ann", "password": "a-password"}
+    limits = {"max_streams": 7, "max_consumers": 1, "max_bytes_required": True, "max_file": 2**26}
+    accounts = {"A": {"users": [login], "jetstream": limits}}
+
+    def asleep(turn):
+        raise Unavailable("asleep")
+
+    with Server(tmp_path / "a", accounts=accounts) as a, Server(tmp_path / "b", accounts=accounts) as b:
+        old, new = (Mesh(nats=each.settings(**login), state_dir=each.folder / "state") for each in (a, b))
+        script(old, "echo", asleep)
+        script(new, "echo", echo)
+        async with old:
+            chains = [await old.send("echo", str(number)) for number in range(5)]
+            await save(old, tmp_path / "backup.zip")
+        await put_back(new, tmp_path / "backup.zip")
+        async with new:
+            assert [(await new.result(chain, timeout=60)).text for chain in chains] == list("01234")

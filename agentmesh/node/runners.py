@@ -59,11 +59,12 @@ class Runners:
 
     def statuses(self) -> tuple[ConnectorStatus, ...]:
         """Each once. A removed agent is there while it has turns, or they would count as waiting for it."""
-        agents: dict[str, ConnectorStatus] = {}
-        for status in (runner.status() for runner in self._all_agents()):
-            first = agents.setdefault(status.name, attrs.evolve(status, running=0))
-            running = first.running + status.running
-            agents[status.name] = attrs.evolve(first if first.state == "up" else status, running=running)
+        agents = {name: runner.status() for name, runner in self.agents.items()}
+        for old in (runner.status() for runner in self.leaving):
+            new = agents.get(old.name, attrs.evolve(old, running=0))
+            # While it is down, its running turns would go to a fallback.
+            state = "up" if old.state == "up" else new.state
+            agents[old.name] = attrs.evolve(new, state=state, running=new.running + old.running)
         return (*agents.values(), *(runner.status() for runner in self.channels.values()))
 
     @asynccontextmanager

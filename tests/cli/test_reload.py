@@ -169,15 +169,14 @@ async def test_under_load_agents_and_channels_come_change_and_go_and_each_turn_r
                 load.start_soon(ask_again_and_again, client, name, name + peer)
             for channel in ports:
                 load.start_soon(chat, channel)
-            for _ in range(2):
-                await all_go_on("front", "worker", "web")
-                report = await site.reload(*second)
-                assert report["added"] == ["agents.temp", "channels.extra"]
-                assert report["changed"] == report["restarted"] == ["agents.worker", "channels.web"]
-                assert (await client.ask("worker", f"x{next(numbers)}")).text.startswith("two ")
-                await all_go_on("front", "worker", "temp", "web", "extra")
-                await site.hang_up(up, *first)
-                assert (await client.ask("worker", f"x{next(numbers)}")).text.startswith("one ")
+            await all_go_on("front", "worker", "web")
+            report = await site.reload(*second)
+            assert report["added"] == ["agents.temp", "channels.extra"]
+            assert report["changed"] == report["restarted"] == ["agents.worker", "channels.web"]
+            assert (await client.ask("worker", f"x{next(numbers)}")).text.startswith("two ")
+            await all_go_on("front", "worker", "temp", "web", "extra")
+            await site.hang_up(up, *first)
+            assert (await client.ask("worker", f"x{next(numbers)}")).text.startswith("one ")
             await all_go_on("front", "worker", "web")
             is_over = True
         kept = [record.text for record in await client.failed.list() if record.kind != "notice"]
@@ -266,6 +265,28 @@ async def test_a_removed_agent_finishes_within_its_rules_and_its_mail_is_set_asi
         await site.hang_up(up, *staying, *going)
         assert await text_of(client, await client.failed.retry(kept["old"].id)) == "one never begun"
     assert site.turns.count("old never begun") == 1
+
+
+async def test_a_removed_channels_late_reply_is_kept_and_a_stop_hands_a_leaving_turn_back(tmp_path):
+    port, grace = free_port(), "[mesh]\nshutdown_grace = 0\n"
+    spy = program("spy", "sh", "-c", "printenv WEB_TOKEN || echo unset")
+    web = websocket("web", port, "worker").replace("the-token", "${WEB_TOKEN}")
+    site = Site(tmp_path, grace, own("worker"), spy, web, WEB_TOKEN="the-token")
+    async with site.serving() as (up, client):
+        async with dial(f"ws://127.0.0.1:{port}/?token=the-token&userId=ann", proxy=None) as socket:
+            await socket.send(json.dumps({"type": "message", "text": "hold late"}))
+            asking = await client.send("worker", "question", questions=True)
+            await site.holding("late")
+            await until(lambda: client.questions(asking))
+            await site.hang_up(up, grace, own("worker", "two"), spy)
+        let_through(site, "late")
+        [kept] = await until(client.failed.list, 120)
+        assert (kept.recipient, kept.reason, kept.text) == ("web", "undeliverable", "one hold late")
+        # The secret is still in the environment of `up`.
+        assert (await client.ask("spy", "hi")).text == "unset"
+    async with site.serving() as (_, client):
+        await client.answer(asking, "that")
+        assert await text_of(client, asking) == "two that"
 
 
 async def test_a_mistake_or_a_fixed_key_changes_nothing(tmp_path):

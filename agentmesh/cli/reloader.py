@@ -16,8 +16,9 @@ from agentmesh.cli.logs import log
 from agentmesh.cli.reload_socket import GO, GONE, Answer
 from agentmesh.config import changes, load_config
 from agentmesh.config.changes import Change
-from agentmesh.config.env_file import EnvFile
+from agentmesh.config.loader import env_for
 from agentmesh.config.model import Config
+from agentmesh.config.source import read_toml
 from agentmesh.config.tables import key_path
 from agentmesh.errors import ConfigError, MeshError, UsageError, describe, innermost
 from agentmesh.node.handlers import HandlerCode, agents_using
@@ -88,7 +89,7 @@ class Reloader:
     async def _reload(self, confirm: Callable[[], Awaitable[None]] | None) -> Answer:
         node = self._node
         # An error puts the variables and the modules back as they were.
-        with EnvFile.beside(self._path).lent(), self._code.renewed() as renewed:
+        with env_for(self._path, read_toml(self._path)).lent(), self._code.renewed() as renewed:
             # A slow import must not cost the running turns their locks.
             config = await to_thread.run_sync(self._load, abandon_on_cancel=True)
             await node.check(config)

@@ -61,7 +61,7 @@ def load_config(
     """
     found = find_config(path)
     document = read_toml(found)
-    env = _env_for(found, document)
+    env = env_for(found, document)
     hide_value(env.values)
     loader = _Loader(found, document, env, only, overrides or Overrides())
     # A handler's module may read a variable as it is imported. A client runs no such code.
@@ -69,7 +69,7 @@ def load_config(
         return loader.load()
 
 
-def _env_for(config: Path, document: dict[str, Any]) -> EnvFile:
+def env_for(config: Path, document: dict[str, Any]) -> EnvFile:
     try:
         return EnvFile.beside(config)
     except ConfigError as error:

@@ -357,6 +357,7 @@ async def test_the_rest_of_the_file_changes_with_no_restart(tmp_path):
         ]
         schedule = '[[schedules]]\ncron = "* * * * * *"\nagent = "echo"\ntext = "tick"\n'
         site.write(*tables, schedule)
+        (tmp_path / ".env").write_text("another program's, and the mesh needs nothing from it")
         assert (await site.command("reload")).stdout.splitlines() == [
             "changed mesh: max_turns, retention",
             "changed http: token",

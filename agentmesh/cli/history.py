@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agentmesh.cli import chains, options, output, reach
-from agentmesh.errors import UsageError
+from agentmesh.errors import UnknownAgent, UsageError
 
 if TYPE_CHECKING:
+    from agentmesh.client.client import Client
     from agentmesh.control.history import History
     from agentmesh.control.history.values import Page, Row, Transcript
 
@@ -28,7 +29,7 @@ _EXPORT_HELP = "Write the chains whole: to NAME.md or NAME.jsonl, or with - to s
 
 async def history(
     text: Annotated[
-        list[str] | None, typer.Argument(metavar="[TEXT]", help="Words that were all said in the chain.")
+        list[str] | None, typer.Argument(metavar="TEXT", help="Words that were all said in the chain.")
     ] = None,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="An agent that took part.")] = None,
     peer: Annotated[str | None, typer.Option(metavar="ID", help="Who asked: the id or the name.")] = None,
@@ -63,7 +64,8 @@ async def history(
             client.history.find, " ".join(text or ()), agent=agent, peer=peer, status=status, since=start
         )
         if export is None or render is None:
-            await _list(_pages(find, limit or _ROWS, cursor), as_json)
+            if not await _list(_pages(find, limit or _ROWS, cursor), as_json) and agent:
+                _hint_at_name(client, agent)
         elif chain is not None:
             await _export(_just(client.history, await chains.resolve(client, chain)), export, render, as_json)
         else:
@@ -85,7 +87,7 @@ async def _pages(
             return
 
 
-async def _list(pages: AsyncIterator[Page], as_json: bool) -> None:
+async def _list(pages: AsyncIterator[Page], as_json: bool) -> int:
     found = [page async for page in pages]
     rows, last = sorted((row for page in found for row in page.rows), key=lambda row: -row.time), found[-1]
     if as_json:
@@ -98,6 +100,15 @@ async def _list(pages: AsyncIterator[Page], as_json: bool) -> None:
         output.note((last.withheld, "dim"))
     if last.cursor:
         output.note((f"For older ones, raise --limit, or add --cursor {last.cursor}", "dim"))
+    return len(rows)
+
+
+def _hint_at_name(client: Client, agent: str) -> None:
+    """No error, since an agent that has left the mesh may be asked for."""
+    try:
+        reach.services_of(client).engine.directory.find(agent)
+    except UnknownAgent as error:
+        output.note((str(error), "dim"))
 
 
 def _cells(row: Row) -> list[output.Part]:

@@ -32,6 +32,11 @@ def test_the_list_is_a_line_a_chain_and_goes_on_by_its_cursor(mesh, chain):
     assert [row[key] for key in ("status", "agent", "peer", "text")] == ["failed", "broken", NAME, "first"]
 
 
+def test_a_misspelt_agent_gets_a_hint(mesh):
+    shown = mesh.run("history", "--agent", "ecoh", "--json")
+    assert shown.stdout == "[]\n" and "echo" in shown.stderr
+
+
 def test_json_lines_hold_the_text_as_it_was(mesh, chain):
     assert "Wrote 1 chain " in mesh.run("history", "春", "END", "--export", "out.jsonl").stdout
     (line,) = (path := mesh.folder / "out.jsonl").read_text().splitlines()

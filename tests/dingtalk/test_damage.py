@@ -21,4 +21,5 @@ async def test_no_field_of_an_event_can_stop_the_robot(dingtalk, driver, connect
         for event in damaged(message):
             await driver.push(event)
         await driver.say_in_group("ann", "after")
+        await listener.hears("hi")
         await listener.hears("after")

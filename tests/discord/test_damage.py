@@ -35,6 +35,7 @@ async def test_no_field_of_an_event_can_stop_the_bot_or_its_catching_up(discord,
             for event in damaged(make):
                 await discord.gateway.dispatch(name, event)
         await discord.say(ANN, discord.group, "@alpha after")
+        await listener.hears("hi")
         await listener.hears("after")
         discord.gateway.cut(resumable=False)
         await discord.say(ANN, discord.group, "@alpha missed")

@@ -12,7 +12,7 @@ pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 async def test_no_field_of_an_event_can_stop_the_bot_or_its_catching_up(feishu, driver, mesh, caplog):
     root = feishu.write(ANN, GROUP, "text", {"text": "a topic"})
 
-    post = {"content": [[{"tag": "at", "user_id": BOT}, {"tag": "img", "image_key": "key"}]]}
+    post = {"content": [[{"tag": "at", "user_id": BOT}, {"text": " hi"}, {"tag": "img", "image_key": "key"}]]}
 
     def message(content=post):
         written = feishu.write(ANN, GROUP, "post", {}, mentions=[BOT], parent=root, in_thread=True)
@@ -33,6 +33,7 @@ async def test_no_field_of_an_event_can_stop_the_bot_or_its_catching_up(feishu, 
         for event in damaged(press):
             await push("card.action.trigger", event)
         await feishu.say(ANN, "@alpha after", GROUP)
+        await listener.hears("hi")
         await listener.hears("after")
         feishu.socket.cut()
         await feishu.say(ANN, "@alpha missed", GROUP)

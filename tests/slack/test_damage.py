@@ -37,6 +37,7 @@ async def test_no_field_of_an_event_can_stop_the_bot_or_its_catching_up(slack, d
             for payload in damaged(make):
                 await slack.send(kind, payload)
         await slack.say(ANN, GROUP, "@alpha after")
+        await listener.hears("hi")
         await listener.hears("after")
         slack.cut()
         await slack.say(ANN, GROUP, "@alpha missed")

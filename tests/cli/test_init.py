@@ -338,7 +338,7 @@ def test_it_asks_for_a_chat_and_who_is_allowed_and_the_file_loads(rig):
     with on_terminal(rig, "init", "--openclaw", "none", "--hermes", "none") as terminal:
         terminal.expect("Enter adds none): ")
         terminal.type("Telegram\n")
-        terminal.expect("for later): ")
+        terminal.expect("`agentmesh invite`): ")
         terminal.type("42， 43\n")
         terminal.expect("not shown; Enter leaves it for later): ")
         terminal.type("1:abcdefgh\n")

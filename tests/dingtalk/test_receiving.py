@@ -29,6 +29,21 @@ async def test_a_message_is_acknowledged_only_once_it_is_stored(running, dingtal
         assert dingtalk.acks[id] == {"response": None}
 
 
+async def test_a_strangers_message_waits_for_the_bus_in_its_own_chat(running, dingtalk, driver, monkeypatch):
+    tries = []
+
+    async def fail(inbox, message):
+        tries.append(message)
+        raise BusError("The server is away.")
+
+    monkeypatch.setattr(ChannelInbox, "redeem", fail)
+    async with running() as scene:
+        id = await driver.push(dingtalk.message(STRANGER, "it may hold an invitation"))
+        await until(lambda: len(tries) > 1)
+        assert await scene.rest() == []
+    assert id not in dingtalk.acks and dingtalk.connections == 1
+
+
 async def test_what_is_ignored_is_acknowledged_and_its_cure_logged(running, dingtalk, driver, caplog):
     ignored = [
         dingtalk.message(STRANGER, "hello"),

@@ -56,10 +56,9 @@ class Stream:
         if topic == TOPIC:
             with skipping(self._log):
                 message = json.loads(frame["data"])
-                if await self._admits(message):
-                    chat = group_of(message) or message["senderStaffId"]
-                    await self._lanes.add(chat, partial(self._take, message, acknowledge))
-                    return
+                chat = group_of(message) or str(message.get("senderStaffId"))
+                await self._lanes.add(chat, partial(self._take, message, acknowledge))
+                return
         # What is ignored is acknowledged too, or it might come again.
         await acknowledge(frame["data"] if topic == "ping" else _NO_RESPONSE)
 
@@ -74,9 +73,10 @@ class Stream:
 
     async def _take(self, message: Json, acknowledge: Callable[[str], Awaitable[None]]) -> None:
         with skipping(self._log):
-            said = read(message, self._self_id)
-            if not self._choices.take(said.inbound):
-                await self._hearing.submit(*said)
+            if await self._admits(message):
+                said = read(message, self._self_id)
+                if not self._choices.take(said.inbound):
+                    await self._hearing.submit(*said)
         await acknowledge(_NO_RESPONSE)
 
 

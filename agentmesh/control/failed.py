@@ -8,17 +8,22 @@ import time
 
 import attrs
 
+from agentmesh.bus.bus import Bus
 from agentmesh.bus.mail.handling import Claim
 from agentmesh.bus.mail.mailboxes import Owner
 from agentmesh.bus.nats.layout import token
 from agentmesh.chains.engine import Engine
 from agentmesh.chains.intake import Intake, Opening
-from agentmesh.envelope import Envelope, digest
+from agentmesh.envelope import Envelope, Kind, digest
 from agentmesh.errors import UsageError
 from agentmesh.redaction import get_logger, redact
+from agentmesh.routing.chain import Chain
+from agentmesh.routing.limits import Caps
 from agentmesh.status import SetAside
 
 log = get_logger("agentmesh")
+
+_TABLE = "failed"
 
 
 @attrs.frozen(kw_only=True)
@@ -41,7 +46,7 @@ class Failed:
     def __init__(self, engine: Engine, intake: Intake) -> None:
         self._engine = engine
         self._intake = intake
-        self._records = engine.bus.expiring("failed", _Record)
+        self._records = engine.bus.expiring(_TABLE, _Record)
 
     async def list(self) -> list[SetAside]:
         return [_shown(id, record) async for id, record in self._records.items()]
@@ -112,6 +117,56 @@ class Failed:
         if record is None:
             raise UsageError(f"Nothing is set aside as {id[:80]!r}. `agentmesh failed` lists what is.")
         return record
+
+
+async def oldest(bus: Bus, count: int) -> list[SetAside]:
+    """Without reading the rest."""
+    found = []
+    async for id, record in bus.expiring(_TABLE, _Record).items():
+        found.append(_shown(id, record))
+        if len(found) == count:
+            break
+    return found
+
+
+def can_repeat(chain: Chain) -> bool:
+    """A chain on another's allowance would escape it."""
+    return chain.ended and chain.status == "failed" and chain.lender is None
+
+
+async def repeat(engine: Engine, intake: Intake, chain: str) -> str:
+    """Begins a failed chain's request again, under the same limits. There is only ever one such chain."""
+    bus, id = engine.bus, digest("repeat", chain)
+    entry, _ = await bus.chains.head(chain)
+    said = await engine.said_in(chain)
+    requests = [message for message in said if message.kind is Kind.REQUEST and message.parent is None]
+    if not (entry and can_repeat(entry.chain) and requests):
+        raise UsageError("Only a request whose chain has failed can be tried again.")
+    old, first = entry.chain, requests[0]
+    if (await bus.chains.head(id))[0]:
+        await engine.recover(id)
+        return id
+    # The others are fallbacks, which get their turn again if it comes to that.
+    names = dict.fromkeys(message.recipient for message in requests if message.time == first.time)
+    await intake.begin(
+        Opening(
+            chain=id,
+            origin=old.origin,
+            sender=first.sender,
+            agents=[await intake.find(name) for name in names],
+            text=first.text,
+            attachments=await bus.files.load(first.files),
+            watched=old.watched,
+            attended=old.attended,
+            caps=Caps(first.hops_left, old.max_turns, old.budget),
+        )
+    )
+    # Offering what this chain had set aside would now do its work twice.
+    records = bus.expiring(_TABLE, _Record)
+    async for key, record in records.items():
+        if record.owner.role == "agent" and record.message and record.message.chain == chain:
+            await records.delete(key)
+    return id
 
 
 def _shown(id: str, record: _Record) -> SetAside:

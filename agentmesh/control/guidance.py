@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 
+from agentmesh.bus.records.codec import Unreadable
 from agentmesh.bus.roll_call import refuse_older_nodes
 from agentmesh.chains.admission import check_size, clean
 from agentmesh.chains.engine import Engine
@@ -29,6 +31,19 @@ class Guidance:
         """The oldest first."""
         entry, _ = await self._engine.bus.chains.head(chain)
         return questions.open_in(entry.chain) if entry else []
+
+    async def chains_that_ask(self) -> list[str]:
+        """The oldest first. A turn that asks is at the head of its mailbox, so no backlog is read."""
+        bus, began = self._engine.bus, {}
+        for mailbox in await bus.mailboxes.stored_counts("agent.>"):
+            with suppress(Unreadable):
+                cursor = await bus.mailboxes.cursors.get(mailbox)
+                async for _, message in bus.mailboxes.messages(mailbox, cursor.done if cursor else 0):
+                    entry, _ = await bus.chains.head(message.chain)
+                    if entry and questions.open_in(entry.chain):
+                        began[message.chain] = entry.chain.began
+                    break
+        return sorted(began, key=lambda chain: began[chain])
 
     async def answer(
         self, chain: str, question: str, text: str | None, attachments: Sequence[Attachment] = ()

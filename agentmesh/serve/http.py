@@ -59,7 +59,7 @@ def _routes(client: DoorClient, node: Node, tools: ASGIApp, metrics: Metrics) ->
         Route("/metrics", _for_operator(node, metrics.page)),
         Route("/mcp", tools),
         Route("/call", partial(calls.answer, client), methods=["POST"]),
-        *dashboard.routes(client, node.dashboard_token),
+        *dashboard.routes(client, lambda: node.dashboard_token),
     ]
 
 

@@ -58,6 +58,7 @@ async def new_page(browser):
         page = Page(socket)
         context = await page.call("Target.createBrowserContext", disposeOnDetach=True)
         target = await page.call("Target.createTarget", url="about:blank", **context)
+        page.context = context
         page.session = await page.call("Target.attachToTarget", flatten=True, **target)
         for domain in ("Page", "Runtime", "Log", "Network"):
             await page.call(f"{domain}.enable")
@@ -70,10 +71,11 @@ class Page:
     """For one task at a time. What the browser reports is collected while a call waits for its answer."""
 
     def __init__(self, socket):
-        self.session = {}
+        self.session = self.context = {}
         #: Uncaught exceptions, dialogs, and whatever the content security policy refused.
         self.faults = []
         self.requests = []
+        self.bytes_received = 0
         self._socket = socket
         self._ids = itertools.count(1)
 
@@ -109,7 +111,8 @@ class Page:
         """Of the elements that are displayed, with white space collapsed."""
         found = await self.evaluate(
             f"[...document.querySelectorAll({json.dumps(selector)})]"
-            ".filter(found => found.checkVisibility()).map(found => found.innerText ?? found.textContent)"
+            ".filter(found => found.checkVisibility({visibilityProperty: true}))"
+            ".map(found => found.innerText ?? found.textContent)"
         )
         return [" ".join(text.split()) for text in found]
 
@@ -153,12 +156,19 @@ class Page:
         features = [{"name": "prefers-color-scheme", "value": scheme}]
         await self.call("Emulation.setEmulatedMedia", features=features)
 
+    async def download_to(self, folder):
+        await self.call(
+            "Browser.setDownloadBehavior", behavior="allow", downloadPath=str(folder), **self.context
+        )
+
     async def screenshot(self, path):
         Path(path).write_bytes(base64.b64decode((await self.call("Page.captureScreenshot"))["data"]))
 
     def _note(self, method, params):
         if method == "Network.requestWillBeSent":
             self.requests.append(params["request"]["url"])
+        elif method == "Network.dataReceived":
+            self.bytes_received += params["dataLength"]
         elif method in ("Runtime.exceptionThrown", "Page.javascriptDialogOpening") or (
             method == "Log.entryAdded" and params["entry"]["source"] == "security"
         ):

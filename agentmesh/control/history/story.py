@@ -83,6 +83,8 @@ def row_of(story: Story, status: Open | Ended, *, with_text: bool, match: str = 
         sender=first.sender if first else chain.origin.peer,
         time=chain.began,
         text=excerpt(redact(first.text)) if first and with_text else "",
+        turns=chain.ran,
+        usage=chain.used.usage(chain.ran),
         match=match,
     )
 
@@ -111,11 +113,9 @@ def transcript_of(story: Story, work: tuple[OpenWork, ...], *, with_text: bool) 
     chain, first = story.chain, _first(story)
     row = row_of(story, status_of(chain, work), with_text=False)
     return Transcript(
-        **attrs.asdict(attrs.evolve(row, text=shown(first.text) if first else "")),
+        **attrs.asdict(attrs.evolve(row, text=shown(first.text) if first else ""), recurse=False),
         messages=tuple(map(line, story.messages)),
         ended=story.ended,
-        turns=chain.ran,
-        usage=chain.used.usage(chain.ran),
         open=work,
         questions=tuple(
             attrs.evolve(

@@ -37,6 +37,8 @@ class Row:
     time: float
     #: The start of the first message. It ends in "…" if there is more.
     text: str
+    turns: int
+    usage: Usage
     #: After a search, the words around the first hit in a later message.
     match: str = ""
 
@@ -101,8 +103,6 @@ class Transcript(Row):
     messages: tuple[Line, ...]
     #: None while it is open.
     ended: float | None
-    turns: int
-    usage: Usage
     open: tuple[OpenWork, ...]
     questions: tuple[Question, ...]
     #: Whether a limit stopped it at a place from which ``resume`` can go on.

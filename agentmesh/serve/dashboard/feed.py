@@ -2,6 +2,7 @@
 
 ``start``    the time now. Recent events follow, then new ones. It comes again after a skip ahead.
 ``event``    an ``Event``
+``current``  the time now. The recent events have all been sent.
 ``status``   a ``MeshStatus`` with the ``time``. It comes every second or so, and shows that the feed lives.
 ``problem``  why the feed ends
 """
@@ -19,7 +20,7 @@ from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from agentmesh.client.door import DoorClient
-from agentmesh.errors import BusError
+from agentmesh.errors import BusError, Reason, Refused
 from agentmesh.events import Event
 from agentmesh.tasks import background
 
@@ -36,11 +37,14 @@ _TIME_FOR_STATUS = 10.0
 class Feed(StreamingResponse):
     """Nothing is queued for a slow reader: the next event stays in NATS until the last one is written."""
 
-    def __init__(self, client: DoorClient, headers: Mapping[str, str]) -> None:
+    def __init__(
+        self, client: DoorClient, headers: Mapping[str, str], is_allowed: Callable[[], bool]
+    ) -> None:
         super().__init__(
             (), headers={**headers, "X-Accel-Buffering": "no"}, media_type="application/x-ndjson"
         )
         self._client = client
+        self._is_allowed = is_allowed
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         write = partial(_write, send)
@@ -50,7 +54,7 @@ class Feed(StreamingResponse):
             async def until_it_fails(job: Callable[[Write], Awaitable[None]]) -> None:
                 try:
                     await job(write)
-                except BusError as error:
+                except (BusError, Refused) as error:
                     await write("problem", str(error))
                     tasks.cancel_scope.cancel()
 
@@ -62,23 +66,36 @@ class Feed(StreamingResponse):
 
     async def _send_events(self, write: Write) -> None:
         while True:
+            newest = await self._newest()
             async with self._client.events(last=_RECENT_EVENTS) as events:
                 await write("start", time.time())
+                if newest is None:
+                    await write("current", time.time())
                 sent = 0
                 async for event in events:
-                    await write("event", attrs.asdict(event) | {"text": event.text[:_LONGEST_TEXT]})
+                    # Events from before `log_text` was turned off still hold their text.
+                    is_shown = self._client.services.bus.roster.log_text or event.type == "connector"
+                    text = event.text[:_LONGEST_TEXT] if is_shown else ""
+                    await write("event", attrs.asdict(event) | {"text": text})
+                    if newest and (event == newest or event.time > newest.time):
+                        newest = None
+                        await write("current", time.time())
                     sent += 1
                     if sent % _RECENT_EVENTS == 0 and await self._is_stale(event):
                         break
 
+    async def _newest(self) -> Event | None:
+        async with self._client.events(last=1, follow=False) as events:
+            return await anext(events, None)
+
     async def _is_stale(self, event: Event) -> bool:
         """A mesh can outrun its reader, who would then watch an ever older past."""
-        async with self._client.events(last=1, follow=False) as events:
-            newest = await anext(events, event)
-        return newest.time - event.time > _LONGEST_LAG
+        return (await self._newest() or event).time - event.time > _LONGEST_LAG
 
     async def _send_status(self, write: Write) -> None:
         while True:
+            if not self._is_allowed():
+                raise Refused("The token has changed.", reason=Reason.NOT_ALLOWED)
             if not self._client.is_connected:
                 raise BusError("This node is not connected to NATS.")
             with anyio.move_on_after(_TIME_FOR_STATUS) as asking:

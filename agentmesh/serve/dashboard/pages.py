@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Awaitable, Callable
 from functools import partial
 from importlib import resources
+from urllib.parse import quote
 
 import attrs
-from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from agentmesh.client.door import DoorClient
-from agentmesh.control.trace import trace_of
-from agentmesh.events import Event
+from agentmesh.control.history import NoSuchChain
+from agentmesh.errors import BusError, MeshError, Reason, Refused
+from agentmesh.kit.filenames import bare
 from agentmesh.serve import access
+from agentmesh.serve.dashboard import chains
+from agentmesh.serve.dashboard.actions import ACTIONS
 from agentmesh.serve.dashboard.feed import Feed
 
 _HEADERS = {
@@ -31,17 +35,48 @@ _HEADERS = {
 }
 # Not `mimetypes`: the system's table may name a type under which a browser won't run a script.
 _MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
-_EVENTS_OF_A_CHAIN = 3000
 _ROWS_OF_USAGE = 50
 
+#: A reload can change it.
+Token = Callable[[], str]
+Handler = Callable[[DoorClient, Request], Awaitable[Response | chains.Json]]
 
-def routes(client: DoorClient, token: str) -> list[Route]:
-    return [
-        *_files(),
-        Route("/dashboard/feed", partial(_feed, client, token)),
-        Route("/dashboard/chains/{chain}", partial(_chain, client, token)),
-        Route("/dashboard/usage", partial(_usage, client, token)),
+
+def routes(client: DoorClient, token: Token) -> list[Route]:
+    readings: dict[str, Handler] = {
+        "feed": partial(_feed, token),
+        "usage": _usage,
+        "attention": lambda client, _: chains.attention(client),
+        "chains": lambda client, request: chains.page(client, request.query_params),
+        "chains/{chain}": lambda client, request: chains.story(client, **request.path_params),
+        "chains/{chain}/messages/{message}": lambda client, request: chains.text_of(
+            client, **request.path_params
+        ),
+        "chains/{chain}/files/{ref}": _download,
+    }
+    return _files() + [
+        Route(f"/dashboard/{path}", partial(_for_operator, client, token, handler), methods=[method])
+        for method, handlers in (("GET", readings), ("POST", ACTIONS))
+        for path, handler in handlers.items()
     ]
+
+
+async def _for_operator(client: DoorClient, token: Token, handler: Handler, request: Request) -> Response:
+    """The token is in a header and in no cookie, so no other site can make a browser send it."""
+    access.check_operator(request, token())
+    try:
+        answer = await handler(client, request)
+    except MeshError as error:
+        return PlainTextResponse(f"{error}\n".encode(errors="replace"), _status_of(error), _HEADERS)
+    if isinstance(answer, Response):
+        return answer
+    return Response(json.dumps(answer), headers=_HEADERS, media_type="application/json")
+
+
+def _status_of(error: MeshError) -> int:
+    if isinstance(error, NoSuchChain) or error.reason == Reason.EXPIRED:
+        return 404
+    return 503 if isinstance(error, BusError) else 409 if isinstance(error, Refused) else 400
 
 
 def _files() -> list[Route]:
@@ -60,34 +95,26 @@ async def _file(content: bytes, media_type: str, _: Request) -> Response:
     return Response(content, headers=_HEADERS, media_type=media_type)
 
 
-async def _feed(client: DoorClient, token: str, request: Request) -> Response:
-    access.check_operator(request, token)
-    return Feed(client, _HEADERS)
+async def _feed(token: Token, client: DoorClient, _: Request) -> Response:
+    accepted = token()
+    return Feed(client, _HEADERS, is_allowed=lambda: token() == accepted)
 
 
-async def _chain(client: DoorClient, token: str, request: Request) -> Response:
-    access.check_operator(request, token)
-    events: list[Event] = []
-    left_out = False
-    async with client.events(chain=request.path_params["chain"], follow=False) as stored:
-        async for event in stored:
-            if left_out := len(events) == _EVENTS_OF_A_CHAIN:
-                break
-            events.append(event)
-    trace = trace_of(events)
-    if trace is None:
-        raise HTTPException(404, "There is no such chain. It never began, or is older than `retention`.\n")
-    body = json.dumps(attrs.asdict(trace) | {"truncated": left_out})
-    return Response(body, headers=_HEADERS, media_type="application/json")
+async def _download(client: DoorClient, request: Request) -> Response:
+    """Never under its own media type, which an agent chose."""
+    file = await client.history.file(**request.path_params)
+    headers = _HEADERS | {
+        "Content-Security-Policy": "sandbox; default-src 'none'",
+        "Content-Disposition": f"attachment; filename*=UTF-8''{quote(bare(file.name))}",
+    }
+    return Response(file.data, headers=headers, media_type="application/octet-stream")
 
 
-async def _usage(client: DoorClient, token: str, request: Request) -> Response:
-    access.check_operator(request, token)
+async def _usage(client: DoorClient, _: Request) -> chains.Json:
     agents, peers = await client.usage_today()
-    body = {
+    return {
         "total": attrs.asdict(agents.total.usage),
         "agents": [attrs.asdict(row) for row in agents.rows[:_ROWS_OF_USAGE]],
         "peers": [attrs.asdict(row) for row in peers.rows[:_ROWS_OF_USAGE]],
         "truncated": max(len(agents.tallies), len(peers.tallies)) > _ROWS_OF_USAGE,
     }
-    return Response(json.dumps(body), headers=_HEADERS, media_type="application/json")

@@ -21,6 +21,20 @@ export function setText(target, text) {
   if (target.textContent !== String(text)) target.textContent = text;
 }
 
+/** Presses are ignored until the action has ended. A disabled button would lose the focus. */
+export function onPress(button, action) {
+  button.addEventListener("click", async () => {
+    if (button.ariaBusy) return;
+    button.ariaBusy = "true";
+    try {
+      await action();
+    } finally {
+      button.ariaBusy = null;
+    }
+  });
+  return button;
+}
+
 /** Gives the parent one child for each item. A child stays while its key does, and keeps the focus. */
 export function reconcile(parent, items, { key, create, update }) {
   const focused = parent.contains(document.activeElement) ? document.activeElement : null;
@@ -54,14 +68,14 @@ export function roving(list, selector) {
     for (const item of all) item.tabIndex = item === current ? 0 : -1;
   };
   list.addEventListener("focusin", ({ target }) => {
-    stop = target;
+    if (target.matches(selector)) stop = target;
     refresh();
   });
   list.addEventListener("keydown", (event) => {
     const all = items();
     const at = all.indexOf(event.target);
     const to = { ArrowUp: at - 1, ArrowDown: at + 1, Home: 0, End: all.length - 1 }[event.key];
-    if (to === undefined) return;
+    if (to === undefined || at < 0) return;
     event.preventDefault();
     all[to]?.focus();
   });

@@ -2,9 +2,10 @@
 // A ring gives every agent a place that traffic never changes.
 
 import { byId, reconcile, setText, shape } from "./dom.js";
-import { ORIGIN } from "./model.js";
+import { ASKER } from "./model.js";
 
 const RECENT_SECONDS = 60;
+const MOST_WITH_STACKED_LABELS = 7;
 const MOST_WITH_LEVEL_LABELS = 14;
 const ROOM_FOR_A_SPOKE = 14;
 const ROOM_FOR_A_LABEL = 84;
@@ -22,15 +23,16 @@ const stillness = matchMedia("(prefers-reduced-motion: reduce)");
 const flights = new Set();
 let places = new Map();
 
-export function showGraph({ status, edges }, chosen, choose) {
+export function showGraph({ status, edges, askers }, chosen, choose) {
   const agents = status.connectors.filter((connector) => connector.role === "agent");
-  const nodes = [{ name: ORIGIN, state: "origin" }, ...agents];
+  const nodes = [{ name: ASKER, state: "asker" }, ...agents];
   places = arrange(nodes.map((node) => node.name));
 
+  const asker = [...askers].at(-1) ?? "nobody";
   const drawn = [...edges.values()].filter(({ from, to }) => from !== to && places.has(from) && places.has(to));
   const isNear = (edge) => chosen === null || edge.from === chosen || edge.to === chosen;
   const near = new Set([chosen, ...drawn.filter(isNear).flatMap((edge) => [edge.from, edge.to])]);
-  const ways = drawn.slice(-20).map(({ from, to }) => `${from || "origin"} to ${to || "origin"}`);
+  const ways = drawn.slice(-20).map(({ from, to }) => `${from || asker} to ${to || asker}`);
   picture.setAttribute("aria-label", `The latest messages went from: ${ways.join(", ") || "nobody"}.`);
 
   edgeLayer.classList.toggle("crowded", drawn.filter(isNear).length > MOST_BOLD_EDGES);
@@ -53,7 +55,7 @@ export function showGraph({ status, edges }, chosen, choose) {
     create({ name }) {
       const parts = [shape("circle"), shape("text", { class: "load" }), shape("text"), shape("title")];
       const group = shape("g", { class: "node" }, ...parts);
-      if (name !== ORIGIN) group.addEventListener("click", () => choose(name));
+      if (name !== ASKER) group.addEventListener("click", () => choose(name));
       return group;
     },
     update(group, node) {
@@ -66,8 +68,8 @@ export function showGraph({ status, edges }, chosen, choose) {
       group.classList.toggle("aside", chosen !== null && !near.has(node.name));
       circle.setAttribute("r", place.radius);
       setText(load, place.isSpoke || !unfinished ? "" : unfinished > 99 ? "99+" : unfinished);
-      setText(title, describe(node));
-      setLabel(label, node.name || "origin", place);
+      setText(title, describe(node, askers));
+      setLabel(label, node.name || (askers.size > 1 ? `${asker} +${askers.size - 1}` : asker), place);
     },
   });
 }
@@ -108,30 +110,32 @@ function arrange(names) {
   box.style.setProperty("--least", `${Math.ceil(least)}px`);
   const [width, height] = [box.clientWidth, box.clientHeight].map((size) => Math.max(size, least));
   picture.setAttribute("viewBox", `${-width / 2} ${-height / 2} ${width} ${height}`);
-  const down = isSpoke ? Math.min(width, height) / 2 - ROOM_FOR_A_LABEL : height / 2 - 48;
-  const across = isSpoke ? down : Math.min(width / 2 - ROOM_FOR_A_LABEL - 8, 1.6 * down);
+  const down = isSpoke ? Math.min(width, height) / 2 - ROOM_FOR_A_LABEL : height / 2 - 42;
+  // In a narrow panel, a few labels fit above and below their agents, which leaves the ring more width.
+  const isStacked = names.length <= MOST_WITH_STACKED_LABELS;
+  const across = isSpoke ? down : Math.min(width / 2 - (isStacked ? 50 : ROOM_FOR_A_LABEL + 8), 1.6 * down);
   return new Map(
     names.map((name, index) => {
       const angle = Math.PI + (2 * Math.PI * index) / names.length;
       const [x, y] = [across * Math.cos(angle), down * Math.sin(angle)];
-      const room = isSpoke ? ROOM_FOR_A_LABEL - 12 : width / 2 - Math.abs(x) - 22;
-      return [name, { x, y, angle, isSpoke, room, radius: isSpoke ? 4.5 : 12 }];
+      const isAboveOrBelow = isStacked || (!isSpoke && Math.abs(Math.cos(angle)) < 0.2);
+      const room = isSpoke ? ROOM_FOR_A_LABEL - 12 : isStacked ? ROOM_FOR_A_LABEL + 6 : width / 2 - Math.abs(x) - 22;
+      return [name, { x, y, angle, isSpoke, isAboveOrBelow, room, radius: isSpoke ? 4.5 : 12 }];
     }),
   );
 }
 
-function setLabel(label, name, { angle, isSpoke, radius, room }) {
+function setLabel(label, name, { angle, isSpoke, isAboveOrBelow, radius, room }) {
   const [right, down, gap] = [Math.cos(angle), Math.sin(angle), radius + 6];
   const side = right < 0 ? -1 : 1;
-  const isAboveOrBelow = !isSpoke && Math.abs(right) < 0.2;
   const turn = isSpoke ? (angle * 180) / Math.PI + (side < 0 ? 180 : 0) : 0;
-  const shift = isAboveOrBelow ? `0 ${Math.sign(down) * (gap + 7)}` : `${side * gap} 0`;
+  const shift = isAboveOrBelow ? `0 ${(down < -0.01 ? -1 : 1) * (gap + 7)}` : `${side * gap} 0`;
   label.setAttribute("transform", `rotate(${turn}) translate(${shift})`);
   label.setAttribute("text-anchor", isAboveOrBelow ? "middle" : side < 0 ? "end" : "start");
   label.classList.toggle("spoke", isSpoke);
-  if (label.dataset.room === `${room} ${isSpoke}`) return;
-  // Measuring makes the browser lay the page out, so it is done only when the room changes.
-  label.dataset.room = `${room} ${isSpoke}`;
+  if (label.dataset.room === `${room} ${isSpoke} ${name}`) return;
+  // Measuring makes the browser lay the page out, so it is done only when something changes.
+  label.dataset.room = `${room} ${isSpoke} ${name}`;
   setText(label, name);
   // Names of one family differ at their ends.
   const letters = [...name];
@@ -157,7 +161,7 @@ function curve({ from, to }) {
 const between = (a, b, part) => ({ x: a.x + (b.x - a.x) * part, y: a.y + (b.y - a.y) * part });
 const distance = (a, b) => Math.hypot(b.x - a.x, b.y - a.y) || 1;
 
-function describe({ name, state, running, waiting }) {
-  if (name === ORIGIN) return "The people, programs and schedules that begin chains";
+function describe({ name, state, running, waiting }, askers) {
+  if (name === ASKER) return `Who has asked lately: ${[...askers].reverse().join(", ") || "nobody"}`;
   return `${name}: ${state}, ${running} running, ${waiting} waiting`;
 }

@@ -1,42 +1,76 @@
 // Joins the feed, the address bar and the controls to the views.
 
+import { showConnectors } from "./agents.js";
+import { noteForAttention, refreshAttention } from "./attention.js";
+import { noteForChain, openChain, refreshChain, showAwaited } from "./chain.js";
 import { follow, setToken } from "./connection.js";
 import { byId, setText } from "./dom.js";
 import { fly, showGraph } from "./graph.js";
-import { showChains, showConnectors } from "./lists.js";
+import { chooseAgent, chosenAgent, markOpen, noteForList, offerAgents, refreshList } from "./list.js";
 import { Model } from "./model.js";
-import { openChain, refreshChain } from "./sequence.js";
 import { refreshUsage } from "./usage.js";
 import { clock, counted } from "./words.js";
 
 const RENDER_MS = 100;
-const STATES = { live: ["Live", "good"], lost: ["Not connected", "bad"], locked: ["No access", "warn"] };
+// Some changes leave no event, such as the discarding of what was set aside.
+const LOOK_AGAIN_SECONDS = 30;
+const STATES = {
+  live: ["Live", "good"],
+  behind: ["Catching up", "quiet"],
+  lost: ["Not connected", "bad"],
+  locked: ["No access", "warn"],
+};
 
 const model = new Model();
 const main = document.querySelector("main");
-const view = { chain: null, agent: null, onlyProblems: false, paused: null };
-let liveSince = Infinity;
+/** What has come since the feed last began. The page is live once all of it has. */
+let arrived = {};
 let renderTimer = null;
 
-const dayOf = ({ time }) => Math.floor(time / 86400);
+const crosses = (seconds, a, b) => Math.floor(a.time / seconds) !== Math.floor(b.time / seconds);
 
-function onFrame({ start, status, event }) {
+function onFrame({ start, current, status, event }) {
   if (start) {
-    liveSince = start;
-    model.resume();
-    refreshUsage();
-    refreshChain();
+    catchUp();
+  } else if (current) {
+    arrived.events = true;
   } else if (status) {
-    if (model.status && dayOf(status) !== dayOf(model.status)) refreshUsage();
-    model.setStatus(status);
-    setState("live");
+    if (model.status && crosses(86400, status, model.status)) refreshUsage();
+    if (model.status && crosses(LOOK_AGAIN_SECONDS, status, model.status)) refreshAttention();
+    model.status = status;
+    arrived.status = true;
   } else if (event) {
     const edges = model.add(event);
-    if (event.time >= liveSince && !view.paused) for (const edge of edges) fly(edge, event);
-    if (event.chain === view.chain) refreshChain();
-    if (["turn_ended", "spent"].includes(event.type)) refreshUsage();
+    if (arrived.events) onNews(event, edges);
   }
+  if (!event) showProgress();
   renderSoon();
+}
+
+function onNews(event, edges) {
+  for (const edge of edges) fly(edge, event);
+  for (const note of [noteForList, noteForChain, noteForAttention]) note(event);
+  if (["turn_ended", "spent"].includes(event.type)) refreshUsage();
+}
+
+/** Any number of events may have been missed, so each view reads what is stored. */
+async function catchUp() {
+  const mine = (arrived = { status: arrived.status });
+  const views = [refreshList, refreshChain, refreshAttention, refreshUsage];
+  await Promise.all(views.map((refresh) => refresh({ isUrgent: true })));
+  mine.views = true;
+  if (mine === arrived) showProgress();
+}
+
+function showProgress() {
+  const isLive = arrived.status && arrived.events && arrived.views;
+  if (arrived.status || !model.status) setState(isLive ? "live" : "behind");
+  if (isLive && document.body.dataset.state === "live") render();
+}
+
+function onLoss(state, cause) {
+  arrived = {};
+  setState(state, cause);
 }
 
 function setState(state, cause = "") {
@@ -48,7 +82,7 @@ function setState(state, cause = "") {
   setText(byId("trouble"), state === "lost" ? `${cause}${asOf} The page keeps trying.` : "");
   setText(byId("sign-in-why"), state === "locked" ? cause : "");
   byId("sign-in").hidden = state !== "locked";
-  main.hidden = state === "locked" || !model.status;
+  main.hidden = state === "locked" || (state === "lost" && !model.status);
   if (state === "locked" && !wasLocked) byId("token").focus();
 }
 
@@ -59,24 +93,12 @@ function renderSoon() {
 function render() {
   clearTimeout(renderTimer);
   renderTimer = null;
-  if (main.hidden) return;
+  if (main.hidden || !model.status) return;
   showSummary(model.status);
-  showGraph(model, view.agent, chooseAgent);
-  showConnectors(model.status.connectors, view.agent, chooseAgent);
-
-  const all = view.paused?.map((chain) => model.chains.get(chain.id) ?? chain) ?? [...model.chains.values()];
-  const chains = all
-    .filter((chain) => view.agent === null || chain.agents.has(view.agent))
-    .filter((chain) => !view.onlyProblems || ["stopped", "failed"].includes(chain.status))
-    .sort((a, b) => b.began - a.began);
-  showChains(chains, view.chain, model.status.time);
-  const why = all.length ? "No recent chain fits." : "No chain has run lately. Each shows here as it begins.";
-  setText(byId("no-chains"), chains.length ? "" : why);
-  byId("only-problems").setAttribute("aria-pressed", view.onlyProblems);
-  byId("pause").setAttribute("aria-pressed", view.paused !== null);
-  byId("only-agent").hidden = view.agent === null;
-  byId("only-agent").setAttribute("aria-label", `Only chains with ${view.agent}. Show all`);
-  setText(byId("only-agent"), view.agent ?? "");
+  offerAgents(model.status.connectors);
+  showGraph(model, chosenAgent(), toggleAgent);
+  showConnectors(model.status.connectors, chosenAgent(), toggleAgent);
+  showAwaited(model.status);
 }
 
 function showSummary({ name, nodes, connectors }) {
@@ -95,13 +117,16 @@ function showSummary({ name, nodes, connectors }) {
   byId("summary").title = nodes.map((node) => `${node.host}, process ${node.pid}`).join("\n");
 }
 
-function change(changes) {
-  Object.assign(view, changes);
+function toggleAgent(name) {
+  chooseAgent(chosenAgent() === name ? "" : name);
+  showTab("chains");
   render();
 }
 
-function chooseAgent(name) {
-  change({ agent: view.agent === name ? null : name });
+/** Only a narrow window has tabs. */
+function showTab(name) {
+  document.body.dataset.tab = name;
+  for (const tab of byId("tabs").children) tab.setAttribute("aria-pressed", tab.value === name);
 }
 
 /** Returns whether the address held a token. */
@@ -113,22 +138,21 @@ function readAddress() {
     fields.delete("token");
     history.replaceState(null, "", location.pathname + (String(fields) && `#${fields}`));
   }
-  change({ chain: fields.get("chain") || null });
-  openChain(view.chain);
+  const chain = fields.get("chain")?.replace(/[[\]\s]/g, "").toLowerCase() || null;
+  document.body.classList.toggle("reading", chain !== null);
+  if (chain) showTab("chains");
+  openChain(chain);
+  markOpen(chain);
   return hasToken;
 }
 
-const connect = follow(onFrame, setState);
+const connect = follow(onFrame, onLoss);
 
-addEventListener("hashchange", () => {
-  if (readAddress()) connect();
-  // In a narrow window the diagram lies below the list.
-  if (view.chain) byId("chain").scrollIntoView({ block: "nearest" });
-});
-addEventListener("keydown", ({ key }) => {
-  if (key !== "Escape") return;
-  if (view.chain) location.hash = "";
-  else change({ agent: null });
+addEventListener("hashchange", () => readAddress() && connect());
+addEventListener("keydown", ({ key, target }) => {
+  if (key !== "Escape" || target.matches("input, select, textarea")) return;
+  if (document.body.classList.contains("reading")) location.hash = "";
+  else toggleAgent("");
 });
 byId("sign-in").addEventListener("submit", (event) => {
   event.preventDefault();
@@ -136,9 +160,10 @@ byId("sign-in").addEventListener("submit", (event) => {
   event.target.reset();
   connect();
 });
-byId("only-agent").addEventListener("click", () => change({ agent: null }));
-byId("only-problems").addEventListener("click", () => change({ onlyProblems: !view.onlyProblems }));
-byId("pause").addEventListener("click", () => change({ paused: view.paused ? null : [...model.chains.values()] }));
+// The link may be to the chain that is open already.
+byId("attention").addEventListener("click", ({ target }) => target.closest("a") && showTab("chains"));
+for (const tab of byId("tabs").children) tab.addEventListener("click", () => showTab(tab.value));
+for (const type of ["input", "reset"]) byId("filters").addEventListener(type, renderSoon);
 new ResizeObserver(renderSoon).observe(byId("graph"));
 
 readAddress();

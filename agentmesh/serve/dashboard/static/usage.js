@@ -1,35 +1,20 @@
 // What has been spent today, by agent and by person.
 
-import { explain, get } from "./connection.js";
+import { explain, getJson, isFinal, refresher } from "./connection.js";
 import { byId, element, reconcile, setText } from "./dom.js";
 import { cost, counted, tokens } from "./words.js";
 
-const LEAST_PAUSE_MS = 1000;
-const PATIENCE_MS = 60_000;
-// A report costs the node more than a chain does, so it may take only a small share of its time.
-const PAUSE_IN_REQUESTS = 10;
-
-let isStale = false;
-let isLoading = false;
-
-/** However many events ask for it, one request runs at a time. */
-export async function refreshUsage() {
-  isStale = true;
-  if (isLoading) return;
-  isLoading = true;
-  while (isStale) {
-    isStale = false;
-    const began = performance.now();
-    try {
-      show(await (await get("usage", AbortSignal.timeout(PATIENCE_MS))).json());
-    } catch (error) {
-      setText(byId("usage-note"), `These figures may be old. ${explain(error)}`);
-    }
-    const pause = Math.min(PAUSE_IN_REQUESTS * (performance.now() - began), PATIENCE_MS);
-    await new Promise((resolve) => setTimeout(resolve, Math.max(LEAST_PAUSE_MS, pause)));
+async function load() {
+  try {
+    show(await getJson("usage"));
+  } catch (error) {
+    setText(byId("usage-note"), explain(error));
+    if (!isFinal(error)) throw error;
   }
-  isLoading = false;
 }
+
+// A report costs the node more than a chain does, so it may take only a small share of its time.
+export const refreshUsage = refresher(load, { leastMs: 1000, rest: 10 });
 
 function show({ total, agents, peers, truncated }) {
   const unknown = total.unknown_turns && `${counted(total.unknown_turns, "turn")} of unknown cost`;

@@ -10,9 +10,10 @@ import anyio
 import httpx
 import pytest
 
-from agentmesh import Mesh
+from agentmesh import Attachment, Mesh
+from agentmesh.bus.mail.mailboxes import Owner
 from agentmesh.events import Event
-from agentmesh.serve.dashboard import feed, pages
+from agentmesh.serve.dashboard import chains, feed, pages
 from tests.serve.scene import PATIENCE, Scene, bearer
 from tests.servers import Server
 from tests.waiting import until
@@ -46,8 +47,16 @@ async def watching(scene):
         yield Frames(response.raise_for_status())
 
 
+async def get(scene, path):
+    return await scene.request("GET", f"/dashboard/{path}", token=scene.node.dashboard_token)
+
+
 async def get_chain(scene, chain):
-    return await scene.request("GET", f"/dashboard/chains/{chain}", token=scene.node.dashboard_token)
+    return await get(scene, f"chains/{chain}")
+
+
+async def post(scene, path, **body):
+    return await scene.request("POST", f"/dashboard/{path}", token=scene.node.dashboard_token, **body)
 
 
 async def store_events(scene, times):
@@ -70,23 +79,90 @@ async def test_the_page_and_all_that_it_names_come_from_the_listener_with_no_tok
         assert set(policy.values()) == {"'none'", "'self'", "'script'"}
         named = re.findall(r'(?:src=|href=| from )"([^"]+)"', response.text)
         paths += {urljoin(path, name) for name in named} - set(paths)
-    assert set(paths) == {route.path for route in pages.routes(None, "")} - {
-        "/dashboard/feed",
-        "/dashboard/chains/{chain}",
-        "/dashboard/usage",
-    }
+    assert set(paths) == {route.path for route in pages._files()}
     for path in ("/dashboard/pages.py", "/dashboard/%2e%2e/pages.py", "/dashboard/nothing.js"):
         assert (await scene.request("GET", path)).status_code == 404
 
 
-async def test_the_data_needs_the_dashboards_token_in_a_header(scene):
-    chain = (await scene.mesh.ask("worker", "private")).chain
-    for path in ("/dashboard/feed", f"/dashboard/chains/{chain}", "/dashboard/usage"):
-        for token in (None, "wrong", scene.token):
-            assert (await scene.request("GET", path, token=token)).status_code == 401
-        assert (await scene.request("GET", f"{path}?token={scene.node.dashboard_token}")).status_code == 401
-        head = await scene.request("HEAD", path, token=scene.node.dashboard_token)
-        assert (head.status_code, head.headers["cache-control"]) == (200, "no-store")
+async def test_all_data_and_every_change_need_the_token_in_a_header_and_no_other_site(scene):
+    chain = await scene.mesh.send("worker", "hang")
+    await scene.hanging.wait()
+    token, files = scene.node.dashboard_token, {route.path for route in pages._files()}
+    guarded = [route for route in pages.routes(None, "") if route.path not in files]
+    assert sum("POST" in route.methods for route in guarded) == 5
+    for route in guarded:
+        path = route.path.format(chain=chain, message="m", ref="r", id="i")
+        method = "POST" if "POST" in route.methods else "GET"
+        for wrong in (None, "wrong", scene.token):
+            assert (await scene.request(method, path, token=wrong)).status_code == 401
+        cookie = {"Cookie": f"token={token}"}
+        assert (await scene.request(method, f"{path}?token={token}", headers=cookie)).status_code == 401
+        for origin in ("https://other.example", "http://127.0.0.1:1", "null"):
+            for verb in (method, "OPTIONS"):
+                refusal = await scene.request(verb, path, token=token, headers={"Origin": origin})
+                assert refusal.status_code == 403 and "access-control-allow-origin" not in refusal.headers
+        if method == "POST":
+            assert (await scene.request("GET", path, token=token)).status_code == 405
+        else:
+            assert (await scene.request("HEAD", path, token=token)).headers["cache-control"] == "no-store"
+    assert (await get_chain(scene, chain)).json()["status"] == "open"
+
+
+async def test_a_file_is_given_as_a_download_whatever_it_claims_to_be(scene):
+    file = Attachment('../a"\r\n.svg', b"<svg onload='alert(1)'/>", "image/svg+xml")
+    chain = (await scene.mesh.ask("worker", "look", attachments=[file])).chain
+    [listed] = (await get_chain(scene, chain)).json()["branches"][-1]["files"]
+    response = await get_chain(scene, f"{chain}/files/{listed['ref']}")
+    assert (response.content, response.headers["content-type"]) == (file.data, "application/octet-stream")
+    assert response.headers["content-disposition"] == "attachment; filename*=UTF-8''a%22%20.svg"
+    assert response.headers["content-security-policy"].startswith("sandbox;")
+    other = (await scene.mesh.ask("worker", "no file")).chain
+    assert (await get_chain(scene, f"{other}/files/{listed['ref']}")).status_code == 404
+
+
+async def test_only_a_clients_open_question_can_be_answered(scene):
+    scene.work = lambda turn: turn.ask_user("Which?")
+    ids = [await scene.chat.say("@worker go"), await scene.mesh.send("worker", "go", questions=True)]
+    asked = [(await until(lambda chain=chain: scene.mesh.questions(chain)))[0] for chain in ids]
+    shown = (await get(scene, "attention")).json()["questions"]
+    assert sorted((one["to"], one["text"]) for one in shown) == [("ann", "Which?"), ("local", "Which?")]
+    chat, client = ({"question": question.id, "text": "this"} for question in asked)
+
+    refusal = await post(scene, f"chains/{ids[0]}/answer", json=chat)
+    assert (refusal.status_code, "in the channel chat" in refusal.text) == (409, True)
+    assert await scene.mesh.questions(ids[0]) == [asked[0]]
+    for body in (b"\xff", b"[]", b'{"question": "", "text": "x"}', json.dumps(client | {"text": " "})):
+        assert (await post(scene, f"chains/{ids[1]}/answer", content=body)).status_code == 400
+    codes = [(await post(scene, f"chains/{ids[1]}/answer", json=client)).status_code for _ in range(2)]
+    assert (codes, (await scene.mesh.result(ids[1])).text) == ([200, 409], "this")
+
+
+async def test_a_retry_runs_once_under_the_old_limits_and_replaces_what_was_set_aside(scene):
+    chain = (await scene.mesh.ask("worker", "fail", max_hops=3, max_turns=2, max_tokens=900)).chain
+    services = scene.node.services
+    [request, *_] = await services.engine.said_in(chain)
+    await services.failed.keep(Owner("agent", "worker"), "mailbox", 1, request, "cut_off", "")
+    [again] = {(await post(scene, f"chains/{chain}/retry")).json()["chain"] for _ in range(2)}
+    await scene.mesh.result(again)
+    old, new = [(await services.bus.chains.head(id))[0].chain for id in (chain, again)]
+    assert (new.max_hops, new.max_turns, new.budget, new.origin) == (3, 2, old.budget, old.origin)
+    assert len(scene.turns) == 2 and await scene.mesh.failed.list() == []
+
+
+async def test_what_makes_no_sense_is_refused_with_its_cause(scene):
+    chain = (await scene.mesh.ask("worker", "fine")).chain
+    for send, path, status, cause in [
+        (post, f"chains/{chain}/retry", 400, "has failed"),
+        (post, f"chains/{chain}/continue", 400, "nothing to continue"),
+        (post, f"chains/{chain[:8]}/stop", 404, "whole id"),
+        (post, "failed/nothing/retry", 400, "Nothing is set aside"),
+        (get, f"chains/{chain}/messages/none", 404, "no such message"),
+        (get, "chains?status=broken", 400, "expected one of"),
+        (get, "chains?cursor=x", 400, "no cursor"),
+        (get, "chains?since=x", 400, "Unix time"),
+    ]:
+        response = await send(scene, path)
+        assert (response.status_code, cause in response.text) == (status, True), (path, response.text)
 
 
 async def test_the_feed_gives_recent_events_then_new_ones_and_the_status(scene):
@@ -111,7 +187,7 @@ async def test_only_so_many_old_events_are_sent(scene, monkeypatch):
     monkeypatch.setattr(feed, "_RECENT_EVENTS", 3)
     await store_events(scene, [time.time()] * 10)
     async with watching(scene) as frames:
-        await frames.next("event", id="9")
+        await frames.next("current")
     assert [event["id"] for event in frames.events] == ["7", "8", "9"]
 
 
@@ -133,6 +209,14 @@ async def test_a_reader_that_falls_behind_skips_ahead(scene, monkeypatch):
         frames.events.clear()
         await frames.next("event", id="19")
     assert [event["id"] for event in frames.events] == ["17", "18", "19"]
+
+
+async def test_a_feed_ends_when_its_token_is_replaced(scene, monkeypatch):
+    async with watching(scene) as frames:
+        await frames.next("status")
+        monkeypatch.setattr(type(scene.node), "dashboard_token", "another")
+        assert "token" in await frames.next("problem")
+        assert [line async for line in frames.lines] == []
 
 
 async def test_a_closed_page_leaves_nothing_running(scene):
@@ -172,16 +256,16 @@ async def test_a_chain_comes_as_its_trace_with_the_message_that_a_limit_stopped(
         [dropped] = [branch for branch in trace["branches"] if branch["status"] == "dropped"]
         assert (dropped["recipient"], dropped["text"]) == ("worker", "done: @worker <b>go</b>")
 
-        monkeypatch.setattr(pages, "_EVENTS_OF_A_CHAIN", 2)
+        monkeypatch.setattr(chains, "_EVENTS_OF_A_CHAIN", 2)
         start = (await get_chain(scene, chain)).json()
-        assert start["truncated"] and len(start["branches"]) == 1
+        assert start["truncated"] and len(start["branches"]) == len(trace["branches"])
 
 
 async def test_an_unknown_chain_is_not_found_even_if_its_name_is_a_wildcard(scene):
     await scene.mesh.ask("worker", "hi")
     for chain in ("0" * 32, "*", "%3E", "a%20b", "%FF", "none"):
         response = await get_chain(scene, chain)
-        assert (response.status_code, "retention" in response.text) == (404, True), chain
+        assert (response.status_code, "chain" in response.text) == (404, True), chain
 
 
 async def test_without_log_text_no_message_reaches_the_page():

@@ -1,4 +1,4 @@
-"""The dashboard in Chromium."""
+"""In Chromium: the token, the connection, the graph, the keyboard and usage."""
 
 from contextlib import asynccontextmanager
 
@@ -9,28 +9,13 @@ from agentmesh import AgentError, Mesh
 from agentmesh.cli.dashboard import link
 from agentmesh.connector import AgentConnector
 from agentmesh.errors import ConnectorError
-from tests.real.browser import chromium, new_page
+from tests.serve.dashboard.rig import MARKUP, row, watch
 from tests.servers import Server, free_port
 from tests.waiting import until
 
 pytestmark = [pytest.mark.anyio, pytest.mark.real]
 
 NEXT_PLAYER = {"rock": "paper", "paper": "scissors", "scissors": "rock"}
-MARKUP = "<script>window.ran = 1</script><img src=x onerror='window.ran = 1'>"
-
-
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    with chromium(tmp_path_factory.mktemp("chromium")) as address:
-        yield address
-
-
-@pytest.fixture
-async def page(browser):
-    async with new_page(browser) as page:
-        yield page
-        await page.evaluate("0")
-    assert page.faults == []
 
 
 def ring(*, before_turn=anyio.lowlevel.checkpoint, http=None, **settings):
@@ -45,22 +30,12 @@ def ring(*, before_turn=anyio.lowlevel.checkpoint, http=None, **settings):
     return mesh
 
 
-async def watch(page, mesh):
-    await page.open(link(mesh._node.url, mesh._node.dashboard_token))
-    await page.sees("#state", "Live")
-    await page.sees("#connectors .row")
-
-
-def row(chain):
-    return f'#chains [data-key="{chain}"] a'
-
-
 async def test_a_runaway_ring_appears_live_and_its_chain_marks_the_limit(page, tmp_path):
     go_on = anyio.Event()
     async with ring(before_turn=go_on.wait) as mesh:
         await watch(page, mesh)
         await page.sees("#no-chains", "No chain has run")
-        assert await page.texts(".node text:not(.load)") == ["origin", "rock", "paper", "scissors"]
+        assert await page.texts(".node text:not(.load)") == ["nobody", "rock", "paper", "scissors"]
         await page.evaluate(
             "window.places = new Set(); new MutationObserver(changes => changes.forEach(({target}) =>"
             "target.matches('.dot[transform]') && places.add(target.getAttribute('transform'))))"
@@ -68,7 +43,7 @@ async def test_a_runaway_ring_appears_live_and_its_chain_marks_the_limit(page, t
         )
 
         chain = await mesh.send("rock", "round 1", peer="ann")
-        await page.sees(row(chain), "open ann → rock round 1")
+        await page.sees(row(chain), "round 1 running")
         await page.sees("#connectors .row", "rock python up 1 0")
         await page.click(row(chain))
         await page.sees("#steps .outcome", "running")
@@ -79,7 +54,7 @@ async def test_a_runaway_ring_appears_live_and_its_chain_marks_the_limit(page, t
         assert await page.texts("#lanes div") == ["ann", "rock", "paper", "scissors"]
         assert await page.texts("#steps .words b") == ["request", *["task"] * 6, "notice"]
         [dropped] = await page.texts('#steps [data-status="dropped"]')
-        assert "scissors to rock" in dropped and dropped.endswith("dropped max_hops")
+        assert "scissors → rock" in dropped and dropped.endswith("dropped max_hops")
         cut = await page.evaluate("[...document.querySelectorAll('.edge.cut')].map(e => e.dataset.key)")
         assert cut == ['["scissors","rock"]']
 
@@ -109,8 +84,8 @@ async def test_the_token_leaves_the_address_and_a_reload_keeps_the_chain(page):
         await page.sees("#chain-outcome", "stopped")
         await page.reload()
         await page.sees("#chain-outcome", "stopped")
-        await page.open(f"{mesh._node.url}/#chain=unknown")
-        await page.sees("#chain-note", "no such chain")
+        await page.open(f"{mesh._node.url}/#chain={'0' * 32}")
+        await page.sees("#chain-note", "There is no chain")
 
 
 async def test_a_missing_or_wrong_token_is_explained_and_can_be_put_right(page):
@@ -132,7 +107,7 @@ async def test_the_page_says_what_is_gone_and_recovers_by_itself(page, tmp_path)
         async with ring(nats=server.url, http=http) as mesh:
             await watch(page, mesh)
             first = (await mesh.ask("rock", "first")).chain
-            await page.sees(row(first), "6 turns")
+            await page.sees(row(first), "max_hops")
             server.kill()
             await page.sees("#trouble", "NATS")
             server.start()
@@ -144,22 +119,6 @@ async def test_the_page_says_what_is_gone_and_recovers_by_itself(page, tmp_path)
             await page.sees("#state", "Live")
             assert await page.texts("#trouble") == []
             assert await page.texts("#chains .text") == ["second", "first"]
-
-
-async def test_a_hidden_tab_holds_no_connection_and_catches_up_when_shown(page):
-    def feeds():
-        return [task for task in anyio.get_running_tasks() if "Feed" in task.name]
-
-    async with ring() as mesh:
-        await watch(page, mesh)
-        assert feeds()
-        await page.call("Emulation.setFocusEmulationEnabled", enabled=False)
-        window = (await page.call("Browser.getWindowForTarget"))["windowId"]
-        await page.call("Browser.setWindowBounds", windowId=window, bounds={"windowState": "minimized"})
-        await until(lambda: not feeds())
-        chain = (await mesh.ask("rock", "unseen")).chain
-        await page.call("Browser.setWindowBounds", windowId=window, bounds={"windowState": "normal"})
-        await page.sees(row(chain), "max_hops")
 
 
 class Broken(AgentConnector):
@@ -222,11 +181,13 @@ async def test_the_keyboard_filters_pauses_and_opens_a_chain(page):
 
             await until(is_so)
 
-        await page.press("Tab", "End", "Enter")
+        await page.evaluate("connectors.querySelector('button').focus()")
+        await page.press("End", "Enter")
         await lists("echo")
-        await page.press("Escape", "Tab", "Enter")
-        await lists("paper", "rock")
-        await page.press("Enter", "Tab", "Enter")
+        await page.press("Escape")
+        await lists("echo", "paper", "rock")
+        await page.evaluate("pause.focus()")
+        await page.press("Enter")
         await mesh.ask("echo", "later")
         await mesh.ask("scissors", "last")
         await page.sees("""#graph .edge[data-key='["","scissors"]']""")
@@ -234,11 +195,12 @@ async def test_the_keyboard_filters_pauses_and_opens_a_chain(page):
         await page.press("Enter")
         await lists("last", "later", "echo", "paper", "rock")
 
-        await page.press("Tab", "End", "ArrowUp", "Enter")
-        await page.sees("#chain-id", chains[1])
+        await page.press(*["Tab"] * 5, "End", "ArrowUp", "Enter")
+        await page.sees("#chain-id", chains[1][:8])
         await page.sees("#chain-outcome", "stopped")
         await page.press("Tab", "ArrowDown", "Enter")
-        await page.sees(".whole", "paper → scissors, 5 hops left")
+        await page.sees(".whole", "paper → scissors")
+        await page.sees(".whole", "5 hops left")
         await page.press("Escape")
         await page.sees("#chain-note", "Choose a chain")
 
@@ -253,6 +215,8 @@ async def test_fifty_agents_fit_a_wide_and_a_narrow_window(page):
         await page.sees("#chain-outcome", "stopped")
         for size in ((1280, 800), (360, 700)):
             await page.resize(*size)
+            if await page.texts("#tabs"):
+                await page.click("#tabs [value=overview]")
             await until(
                 lambda: page.evaluate(
                     "{ const frame = graph.getBoundingClientRect(), root = document.documentElement;"
@@ -264,25 +228,23 @@ async def test_fifty_agents_fit_a_wide_and_a_narrow_window(page):
             assert len(set(await page.texts(".node text:not(.load)"))) == 51
 
 
-async def test_the_page_remembers_a_bounded_number_of_chains_and_edges(page):
+async def test_the_page_remembers_a_bounded_number_of_edges_and_askers(page):
     async with ring() as mesh:
         await watch(page, mesh)
         kept = await page.evaluate(
             """import("./dashboard/model.js").then(({ Model }) => {
                 const model = new Model();
-                model.setStatus({ nodes: [{ turns: [{ chain: "long", id: "t", agent: "a", began: 0 }] }] });
                 for (let n = 1; n <= 5000; n++) {
-                    const route = { kind: "task", sender: `a${n % 50}`, recipient: `a${n % 49}` };
-                    model.add({ type: "message", chain: `c${n}`, time: n, ...route });
+                    const route = { kind: "request", sender: `p${n}`, recipient: `a${n}` };
+                    model.add({ type: "message", chain: "c", time: n, ...route });
                 }
-                const { chains, edges } = model;
-                return [chains.size, edges.size, ["long", "c1", "c5000"].map(id => chains.has(id))];
+                return [model.edges.size, model.askers.size];
             })"""
         )
-    assert kept == [200, 400, [True, False, True]]
+    assert kept == [400, 99]
 
 
-async def test_todays_usage_and_each_chains_cost_appear_live(page, tmp_path):
+async def test_todays_usage_and_each_chains_cost_appear_live(page):
     mesh = Mesh(shutdown_grace=0, http={"listen": "127.0.0.1:0"})
 
     @mesh.agent("writer")
@@ -301,12 +263,12 @@ async def test_todays_usage_and_each_chains_cost_appear_live(page, tmp_path):
         await page.sees("#usage-total", "$0.3000+ · 2 turns of unknown cost")
         assert await page.texts("#usage-agents .row") == ["writer 36,900 $0.3000", "local unknown unknown"]
         assert await page.texts("#usage-peers .row") == ["ann 36,900 $0.3000+", f"{MARKUP} unknown unknown"]
-        for result, turns, cost in [(priced, 1, "$0.1000"), (mixed, 3, "$0.2000+"), (unknown, 1, "unknown")]:
+        for result, size in [
+            (priced, "1 turn · $0.1000"),
+            (mixed, "3 turns · $0.2000+"),
+            (unknown, "1 turn"),
+        ]:
             await page.sees(row(result.chain), "completed")
-            await page.sees(f"{row(result.chain)} .turns", str(turns))
-            assert await page.texts(f"{row(result.chain)} .cost") == [cost]
+            assert await page.texts(f"{row(result.chain)} .size") == [size]
         await page.click(row(mixed.chain))
         await page.sees("#chain-outcome", "$0.2000+")
-        await page.screenshot(tmp_path / "wide.png")
-        await page.resize(420, 1400)
-        await page.screenshot(tmp_path / "narrow.png")

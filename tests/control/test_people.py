@@ -48,8 +48,7 @@ async def test_a_person_is_invited_listed_and_removed(tmp_path, telegram):  # no
             say("hello")
             node.wait_for(f"Ignored user {id}")
         assert len(chat.texts) == 1 and code not in node.log
-        assert not [
-            file for file in tmp_path.rglob("*") if file.is_file() and code.encode() in file.read_bytes()
-        ]
+        files = [file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()]
+        assert any(b"guests" in data for data in files) and not any(code.encode() in data for data in files)
 
     await to_thread.run_sync(story)

@@ -1,6 +1,7 @@
 """Writes a state folder with work under way. Run it once for each new format, and keep the old archives:
 
 python -m tests.stored.scene tests/stored/format-N.tar.gz
+python -m tests.stored.scene tests/stored/backup-N.zip
 """
 
 import json
@@ -15,6 +16,7 @@ from agentmesh import Attachment, Mesh
 from agentmesh.bus.patches import Patch
 from agentmesh.connector import ConnectorError, Unavailable
 from agentmesh.testing import TestChannel
+from tests.backup.scene import save
 from tests.scripted import Gate, script
 from tests.waiting import until
 
@@ -111,8 +113,26 @@ def anonymous(entry):
     return entry
 
 
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder, tarfile.open(sys.argv[1], "w:gz") as archive:
-        anyio.run(write, Path(folder))
+async def write_backup(state_dir, path):
+    await write(state_dir)
+    (work := state_dir / "workspaces" / "worker").mkdir(parents=True, exist_ok=True)
+    (state_dir / "scene.json").rename(work / "scene.json")
+    (work / "春 %41.sh").write_text("true")
+    (work / "春 %41.sh").chmod(0o750)
+    (work / "link").symlink_to("scene.json")
+    await save(Mesh(state_dir=state_dir), path)
+
+
+def write_folder(state_dir, path):
+    anyio.run(write, state_dir)
+    with tarfile.open(path, "w:gz") as archive:
         for name in ("format", "scene.json", "nats/jetstream"):
-            archive.add(Path(folder) / name, name, filter=anonymous)
+            archive.add(state_dir / name, name, filter=anonymous)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        if (path := Path(sys.argv[1])).suffix == ".zip":
+            anyio.run(write_backup, Path(folder), path)
+        else:
+            write_folder(Path(folder), path)

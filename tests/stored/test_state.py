@@ -2,11 +2,13 @@
 
 import json
 import tarfile
+import zipfile
 from pathlib import Path
 
 import pytest
 
 from agentmesh import Mesh
+from agentmesh.backup.archive import FORMAT
 from agentmesh.bus.records.codec import NEWEST_FORMAT
 from agentmesh.testing import TestChannel
 from tests.backup.scene import put_back, save
@@ -29,7 +31,29 @@ async def test_a_stored_mesh_finishes_its_work(tmp_path, monkeypatch, version, s
     if server == "recent":
         monkeypatch.setenv("AGENTMESH_NATS_SERVER", str(recent_server()))
 
-    state_dir = tmp_path / "restored" if server == "restored" else tmp_path
+    if server == "restored":
+        await save(Mesh(state_dir=tmp_path), tmp_path / "backup.zip")
+        await finish_the_work(tmp_path / "restored", scene, version, tmp_path / "backup.zip")
+    else:
+        await finish_the_work(tmp_path, scene, version)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+async def test_a_stored_backup_restores_and_finishes_its_work(tmp_path, version):
+    path = Path(__file__).parent / f"backup-{version}.zip"
+    with zipfile.ZipFile(path) as archive:
+        scene = archive.read("folder/workspaces/worker/scene.json")
+        records = json.loads(archive.read("agentmesh-backup.json"))["records"]
+
+    await finish_the_work(tmp_path, json.loads(scene), records, path)
+
+    work = tmp_path / "workspaces" / "worker"
+    assert ((work / "link").readlink(), (work / "link").read_bytes()) == (Path("scene.json"), scene)
+    assert ((work / "春 %41.sh").read_text(), (work / "春 %41.sh").stat().st_mode & 0o777) == ("true", 0o750)
+
+
+async def finish_the_work(state_dir, scene, version, backup=None):
     mesh = Mesh(state_dir=state_dir, retention=RETENTION, max_turns=100)
     counter = script(mesh, "counter", count_turns)
     for name in ("boss", "spreader", "hand"):
@@ -38,9 +62,8 @@ async def test_a_stored_mesh_finishes_its_work(tmp_path, monkeypatch, version, s
     script(mesh, "asker", lambda turn: turn.ask("counter", "asked"))
     add_spender(mesh)
     mesh.add("chat", chat := TestChannel(), agent="counter")
-    if server == "restored":
-        await save(Mesh(state_dir=tmp_path), tmp_path / "backup.zip")
-        await put_back(mesh, tmp_path / "backup.zip")
+    if backup:
+        await put_back(mesh, backup)
     async with mesh:
         assert {row.chain for row in (await mesh.history.find()).rows} >= set(scene["chains"].values())
         assert (await mesh.history.get(scene["chains"]["ended"][:8])).messages[-1].text == "春 1"

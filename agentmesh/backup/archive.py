@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 import os
-import tempfile
+import re
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 from urllib.parse import quote
@@ -25,6 +25,7 @@ FORMAT = 1
 FOLDERS = ("connectors", "workspaces")
 
 _MANIFEST = "agentmesh-backup.json"
+_HEAD = re.compile(rb"(\d+) (\S+) (\d+)\n")
 _LONGEST_LINE = 8192
 _LARGEST_MESSAGE = 64 * 2**20
 _BLOCK = 2**20
@@ -111,52 +112,11 @@ class Writer:
         return self._zipped.open(name, "w", force_zip64=True)
 
 
-def check_target(path: Path, *, replace: bool) -> None:
-    if path.exists() and not path.is_file():
-        raise UsageError(f"{path} is not a file. Name the file to write, such as mesh-backup.zip.")
-    if os.path.lexists(path) and not replace:
-        raise UsageError(f"{path} exists already. Choose another name, or replace it with --force.")
-    if not path.parent.is_dir():
-        raise UsageError(f"There is no folder {path.parent} to write {path.name} in.")
-
-
 @contextmanager
-def writing(path: Path, manifest: Manifest, *, replace: bool) -> Iterator[Writer]:
-    """The file gets its name only once all of it is on the disk."""
-    try:
-        descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".agentmesh-backup-", suffix=".part")
-    except OSError as error:
-        raise UsageError(f"Can't write in {path.parent.absolute()}: {error.strerror}.") from None
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as zipped:
-                yield Writer(zipped, manifest)
-                zipped.writestr(_MANIFEST, json.dumps({"format": FORMAT} | to_fields(manifest)))
-            file.flush()
-            os.fsync(descriptor)
-        _name(Path(draft), path, replace=replace)
-        with suppress(OSError):  # Not every file system syncs a folder.
-            sync(path.parent)
-    finally:
-        Path(draft).unlink(missing_ok=True)
-
-
-def _name(draft: Path, path: Path, *, replace: bool) -> None:
-    if not replace:
-        # A link can't overwrite. It also fails where there are none, as on a FAT stick.
-        with suppress(OSError):
-            os.link(draft, path)
-            return
-    check_target(path, replace=replace)
-    draft.replace(path)
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def writing(file: IO[bytes], manifest: Manifest) -> Iterator[Writer]:
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as zipped:
+        yield Writer(zipped, manifest)
+        zipped.writestr(_MANIFEST, json.dumps({"format": FORMAT} | to_fields(manifest)))
 
 
 class Reader:
@@ -182,11 +142,17 @@ class Reader:
         for part in self.manifest.streams[stream].parts:
             with self._zipped.open(part) as member:
                 while line := member.readline(_LONGEST_LINE):
-                    seq, subject, size = line.split()
-                    _require(0 <= int(size) <= _LARGEST_MESSAGE, f"{part} has a wrong length")
+                    if not (head := _HEAD.fullmatch(line)):
+                        raise ValueError(f"{part} has a line that begins no message")
+                    seq, subject, size = head.groups()
+                    _require(int(size) <= _LARGEST_MESSAGE, f"{part} has a wrong length")
                     data = member.read(int(size))
                     _require(member.read(1) == b"\n", f"{part} ends within a message")
                     yield Stored(int(seq), subject.decode(), data)
+
+    def size(self, members: Iterable[str]) -> int:
+        """Their bytes, unpacked."""
+        return sum(self._zipped.getinfo(name).file_size for name in members)
 
     def content(self, item: Item) -> IO[bytes]:
         return self._zipped.open(item.member)
@@ -216,6 +182,8 @@ def reading(path: Path) -> Iterator[Reader]:
     except OSError as error:
         raise UsageError(f"Can't read {path}: {error.strerror}.") from None
     with file:
+        if not file.seekable():
+            raise UsageError(f"{path} is a pipe, and a backup is read twice. Save it to a file first.")
         try:
             zipped = zipfile.ZipFile(file)
             reader = Reader(zipped, _manifest(path, json.loads(zipped.read(_MANIFEST))))

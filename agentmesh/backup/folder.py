@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from agentmesh.backup.archive import FOLDERS, Item, Reader, Writer, sync
+from agentmesh.backup.archive import FOLDERS, Item, Reader, Writer
 from agentmesh.errors import UsageError
 
 _STAGING = "restoring"
@@ -41,10 +41,6 @@ def save(state_dir: Path, writer: Writer, checkpoint: Callable[[], None]) -> Non
             else:
                 continue
             writer.manifest.items.append(item)
-
-
-def is_saved(state_dir: Path, path: Path) -> bool:
-    return any(path.resolve().is_relative_to((state_dir / name).resolve()) for name in FOLDERS)
 
 
 def require_empty(state_dir: Path) -> None:
@@ -96,6 +92,14 @@ def put_in_place(state_dir: Path) -> Iterator[None]:
         sync(state_dir)
         yield
         undo.pop_all()
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def discard(state_dir: Path) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
@@ -17,6 +18,8 @@ from agentmesh.backup.refill import Refill
 from agentmesh.bus.bus import Bus, open_bus
 from agentmesh.bus.embedded.folder import Folder
 from agentmesh.bus.embedded.server import embedded_server
+from agentmesh.bus.nats.disk import LEAST_FREE
+from agentmesh.bus.nats.layout import Layout
 from agentmesh.bus.nats.streams import NoStream
 from agentmesh.bus.provisioning import Needs
 from agentmesh.bus.roster import HalfRestored
@@ -44,6 +47,7 @@ async def restore(config: Config, reader: archive.Reader) -> int:
             f"The backup is of the mesh {mesh!r}, not of {config.mesh.name!r}. Set [mesh] name to that."
         )
     folder.require_empty(state_dir)
+    _require_room(state_dir, reader, with_streams=not config.nats.url)
     async with AsyncExitStack() as stack:
         nats = config.nats if config.nats.url else await stack.enter_async_context(_own_server(state_dir))
         bus = await stack.enter_async_context(open_bus(nats, mesh, prepare=partial(_begin, config, reader)))
@@ -57,6 +61,24 @@ async def restore(config: Config, reader: archive.Reader) -> int:
             ) from None
 
 
+def _require_room(state_dir: Path, reader: archive.Reader, *, with_streams: bool) -> None:
+    """It counts the least that is written: some of the mail and of the tables' records are left out."""
+    manifest = reader.manifest
+    needed = reader.size(item.member for item in manifest.items if item.kind == "file")
+    if with_streams:
+        mail = Layout(manifest.mesh).mail.name
+        logs = (copy for name, copy in manifest.streams.items() if name != mail and not copy.is_table)
+        needed += LEAST_FREE + reader.size(part for log in logs for part in log.parts)
+    state_dir = state_dir.absolute()
+    disk = shutil.disk_usage(next(filter(Path.exists, (state_dir, *state_dir.parents))))
+    # What an earlier try has left is deleted first. Some file systems give no size.
+    if disk.total and needed > disk.free + sum(path.lstat().st_size for path in state_dir.rglob("*")):
+        raise UsageError(
+            f"The backup needs at least {needed:,} bytes in {state_dir}, and that disk has "
+            f"{disk.free:,} free. Nothing was restored."
+        )
+
+
 @asynccontextmanager
 async def _own_server(state_dir: Path) -> AsyncIterator[NatsSettings]:
     if Folder(state_dir).is_claimed():
@@ -65,7 +87,7 @@ async def _own_server(state_dir: Path) -> AsyncIterator[NatsSettings]:
     async with embedded_server(state_dir, NatsSettings(), durable=False) as nats:
         yield nats
     for path in Folder(state_dir).path.rglob("*"):
-        archive.sync(path)
+        folder.sync(path)
 
 
 async def _begin(config: Config, reader: archive.Reader, bus: Bus) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from anyio import from_thread, to_thread
 
-from agentmesh.backup import archive, folder
+from agentmesh.backup import archive, folder, target
 from agentmesh.backup.cut import Cut
 from agentmesh.bus.bus import open_bus
 from agentmesh.bus.embedded.folder import Folder
@@ -23,13 +24,12 @@ from agentmesh.settings import NatsSettings
 async def back_up(config: Config, path: Path, *, replace: bool = False) -> archive.Manifest:
     state_dir = config.mesh.state_dir
     assert state_dir is not None
-    archive.check_target(path, replace=replace)
-    if folder.is_saved(state_dir, path):
-        raise UsageError(f"{path} would be in its own backup. Write it outside {state_dir}.")
+    target.require_apart(path, state_dir, config.path)
+    target.require_free(path, replace=replace)
     manifest = archive.Manifest(mesh=config.mesh.name, time=time.time(), records=NEWEST_FORMAT)
     async with _server(state_dir, config.nats) as nats, open_bus(nats, config.mesh.name) as bus:
         try:
-            with archive.writing(path, manifest, replace=replace) as writer:
+            with target.drafted(path, replace=replace) as file, archive.writing(file, manifest) as writer:
                 await Cut(bus, writer).take()
                 await to_thread.run_sync(folder.save, state_dir, writer, from_thread.check_cancelled)
         except OSError as error:
@@ -46,6 +46,11 @@ async def _server(state_dir: Path, settings: NatsSettings) -> AsyncIterator[Nats
         return
     if not store.has_streams():
         raise NotRunning(f"No mesh has run on {store.state_dir}, so there is nothing to back up.")
+    if store.path.stat().st_uid != os.geteuid():
+        raise UsageError(
+            f"{store.state_dir} is another user's, and a backup of a stopped mesh would leave files "
+            "there that they can't read. Run this as that user, without sudo."
+        )
     async with embedded_server(state_dir, NatsSettings()) as nats:
         if damaged := [stream for stream, files in store.read_comparison().items() if files]:
             raise BusError(

@@ -13,7 +13,7 @@ from agentmesh.errors import UsageError
 
 
 async def backup(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="The archive to write, a zip file.")],
+    file: Annotated[str, typer.Argument(metavar="FILE", help="The archive to write, a zip file.")],
     force: Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")] = False,
     as_json: options.Json = False,
     config: options.ConfigPath = None,
@@ -23,10 +23,11 @@ async def backup(
     from agentmesh.config import load_config
 
     reach.require_person("back up the mesh")
-    manifest = await back_up(load_config(config, only=()), _a_file(file), replace=force)
-    size = file.stat().st_size
+    path = _a_file(file)
+    manifest = await back_up(load_config(config, only=()), path, replace=force)
+    size = path.stat().st_size
     if as_json:
-        output.say_json({"file": str(file), "mesh": manifest.mesh, "time": manifest.time, "bytes": size})
+        output.say_json({"file": file, "mesh": manifest.mesh, "time": manifest.time, "bytes": size})
     else:
         output.say(f"Backed up the mesh {manifest.mesh!r} to {file} ({size:,} bytes).")
     output.note(
@@ -37,7 +38,7 @@ async def backup(
 
 
 async def restore(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="An archive that `backup` wrote.")],
+    file: Annotated[str, typer.Argument(metavar="FILE", help="An archive that `backup` wrote.")],
     as_json: options.Json = False,
     config: options.ConfigPath = None,
 ) -> None:
@@ -51,7 +52,7 @@ async def restore(
     with archive.reading(_a_file(file)) as reader:
         waiting, manifest = await restore(found, reader), reader.manifest
     if as_json:
-        output.say_json({"file": str(file), "mesh": manifest.mesh, "time": manifest.time, "waiting": waiting})
+        output.say_json({"file": file, "mesh": manifest.mesh, "time": manifest.time, "waiting": waiting})
         return
     moment = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(manifest.time))
     mail = output.counted(waiting, "waiting message")
@@ -59,7 +60,10 @@ async def restore(
     output.say("Stop the mesh that it came from, and then run `agentmesh up`.")
 
 
-def _a_file(path: Path) -> Path:
-    if str(path) == "-":
+def _a_file(name: str) -> Path:
+    if name == "-":
         raise UsageError("A backup can't go through a pipe. Name a file.")
-    return path
+    # A Path would drop the slash, and the archive would get the folder's name.
+    if name.endswith("/"):
+        raise UsageError(f"{name} names a folder. Name the archive, such as {name}mesh-backup.zip.")
+    return Path(name)

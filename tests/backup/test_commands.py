@@ -140,6 +140,15 @@ def test_a_stopped_mesh_moves_to_a_cluster(backup, tmp_path):
     assert machine(tmp_path / "back").json("restore", tmp_path / "cluster.zip")["mesh"] == "default"
 
 
+@pytest.mark.parametrize(
+    ("name", "cause"), [("mesh.toml", "own file"), ("./.env", "own file"), ("backups/", "names a folder")]
+)
+def test_a_slip_in_the_name_writes_nothing(backup, name, cause):
+    before = set(backup.rig.folder.iterdir())
+    assert cause in backup.rig.run("backup", name, "--force", expect=2).stderr
+    assert set(backup.rig.folder.iterdir()) == before
+
+
 def test_an_agent_can_do_neither(tmp_path):
     rig = Rig(tmp_path, TOML, AGENTMESH_TOKEN="an-agents-token")
     for command in ("backup", "restore"):

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import zipfile
+from pathlib import Path
 
 import anyio
 import pytest
@@ -118,10 +119,13 @@ def item(path, kind="file", **more):
         (item("workspaces/absent"), "no item named"),
         (lambda m: m["streams"].update(orders={"config": {"subjects": ["orders.>"]}}), "no stream of its"),
         (lambda m: m["streams"]["agentmesh_default_roster"].update(parts=["stray"]), "is not in"),
+        (lambda m: m["streams"]["agentmesh_default_roster"].update(parts=["words"]), "begins no message"),
     ],
 )
 async def test_a_wrong_archive_is_refused_before_anything_is_written(backup, tmp_path, edit, cause):
-    path = edited(backup, tmp_path / "edited.zip", edit, {"stray": b"1 orders.new 0\n\n"})
+    path = edited(
+        backup, tmp_path / "edited.zip", edit, {"stray": b"1 orders.new 0\n\n", "words": b"a b c\n"}
+    )
     with pytest.raises(UsageError, match=cause):
         await put_back(mesh_in(tmp_path / "state"), path)
     assert list(tmp_path.iterdir()) == [path]
@@ -141,6 +145,30 @@ async def test_a_state_that_is_not_empty_and_another_name_are_refused(old, backu
         await put_back(mesh_in(tmp_path), backup)
     async with mesh_in(tmp_path) as mesh:
         assert (await mesh.ask("counter", "count")).text == "3"
+
+
+async def test_a_disk_with_too_little_room_is_refused_before_anything_is_written(
+    backup, tmp_path, monkeypatch
+):
+    real = shutil.disk_usage
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: real(path)._replace(free=2**20))
+    with pytest.raises(UsageError, match="that disk has 1,048,576 free"):
+        await put_back(mesh_in(tmp_path / "new" / "state"), backup)
+    assert not any(tmp_path.iterdir())
+
+
+async def test_another_users_stopped_mesh_is_left_alone(old, tmp_path, monkeypatch):
+    before = tree(old)
+    monkeypatch.setattr(os, "geteuid", lambda: old.stat().st_uid + 1)
+    with pytest.raises(UsageError, match="without sudo"):
+        await save(mesh_in(old), tmp_path / "backup.zip")
+    assert tree(old) == before
+
+
+def test_a_pipe_is_not_called_damaged():
+    reading, writing = os.pipe()
+    with os.fdopen(reading), os.fdopen(writing, "w"), pytest.raises(UsageError, match="is a pipe"):
+        content_of(Path(f"/dev/fd/{reading}"))
 
 
 @pytest.mark.parametrize("embedded", [True, False])
@@ -190,6 +218,7 @@ async def test_a_backup_overwrites_only_when_told_to(old, tmp_path, monkeypatch)
         (tmp_path, "is not a file"),
         (tmp_path / "no" / "backup.zip", "no folder"),
         (old / "workspaces" / "backup.zip", "its own backup"),
+        (old / "nats" / "address.json", "its own backup"),
     ]:
         with pytest.raises(UsageError, match=cause):
             await save(mesh, wrong, replace=True)

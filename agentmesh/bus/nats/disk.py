@@ -11,7 +11,7 @@ import attrs
 from agentmesh.settings import NatsSettings
 
 #: New work is refused below this, or below a sixteenth of a very small disk.
-_LEAST_FREE = 8 * 2**20
+LEAST_FREE = 8 * 2**20
 
 
 @attrs.frozen
@@ -61,10 +61,10 @@ class Disk:
         try:
             disk = os.statvfs(self.folder)
         except OSError:
-            return _LEAST_FREE, 0  # A folder that is missing or closed to us has other errors to name it.
+            return LEAST_FREE, 0  # A folder that is missing or closed to us has other errors to name it.
         no_inodes = disk.f_files and not disk.f_favail
         free = 0 if no_inodes else disk.f_bavail * disk.f_frsize
-        return free, min(_LEAST_FREE, disk.f_blocks * disk.f_frsize // 16)
+        return free, min(LEAST_FREE, disk.f_blocks * disk.f_frsize // 16)
 
 
 @attrs.frozen(kw_only=True)

@@ -19,8 +19,9 @@ _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
 # Values that other readers of such files take in other ways, each with its cure.
 _UNCLEAR = (
     (
-        r"\$\{[A-Za-z_]|\$\(.*\)",
-        "holds ${...} or $(...), and nothing is expanded here. Write the value itself, in single quotes.",
+        r"\$\{[A-Za-z_]|\$\(.*\)|(^|:)\$[A-Z][A-Z0-9_]*(/|:|$)",
+        "holds $NAME, ${...} or $(...), and nothing is expanded here. "
+        "Write the value itself, in single quotes.",
     ),
     (r"^[“”‘’„＂].*[“”‘’＂]$", "is in curly quotes. Replace them with straight ones."),
 )
@@ -75,8 +76,7 @@ class EnvFile:
     def lent(self) -> Iterator[None]:
         """Puts the values into ``os.environ``, for libraries and handlers. Only an error takes them back."""
         before = {name: value for name, (value, path) in _lent.items() if path == self.path}
-        # As UTF-8, also in a locale that could not hold it.
-        self._lend({n: os.fsdecode(v.encode()) for n, v in self.values.items() if not _NEVER_LENT.match(n)})
+        self._lend({n: _as_variable(n, v) for n, v in self.values.items() if not _NEVER_LENT.match(n)})
         try:
             yield
         except BaseException:
@@ -102,6 +102,13 @@ def is_inherited(name: str) -> bool:
 def inheritable() -> dict[str, str]:
     """The environment, less what a ``.env`` gave to this process alone."""
     return {n: value for n, value in os.environ.items() if is_inherited(n) or _FOR_CHILDREN.search(n)}
+
+
+def _as_variable(name: str, value: str) -> str:
+    # As UTF-8, also in a locale that could not hold it.
+    value = os.fsdecode(value.encode())
+    # Programs expect a shell to have done this.
+    return os.path.expanduser(value) if _FOR_CHILDREN.search(name) else value  # noqa: PTH111 - never raises
 
 
 def _assignments(text: str) -> Iterator[tuple[int, str | None, str | None, bool]]:

@@ -3,6 +3,8 @@ from unittest import mock
 
 import pytest
 
+from agentmesh.builtin.acp import gemini
+from agentmesh.builtin.acp.dialect import Launch
 from agentmesh.config import env_file, load_config
 from agentmesh.doctor.env_file import findings
 from agentmesh.errors import ConfigError
@@ -53,6 +55,7 @@ def test_it_is_read_however_it_was_saved(load, encoding, end):
         ("BUS=a#b=c ", "a#b=c"),
         ("BUS=old\nBUS=new", "new"),
         ("BUS=${OLD}\nBUS=new", "new"),
+        ("BUS=$2b$12$A/B", "$2b$12$A/B"),
         ("BUS=pa$HOME$$1$", "pa$HOME$$1$"),
         ('BUS="pa$HOME"', "pa$HOME"),
         ("BUS='${HOME} $(id) # x'", "${HOME} $(id) # x"),
@@ -84,7 +87,9 @@ def test_another_programs_file_stops_no_mesh_that_needs_nothing_from_it(load, tm
     assert finding.level == "warning" and "line 2" in finding.message
 
 
-@pytest.mark.parametrize("value", ["a${HOME}", '"$(cat token)"', "“abc”"])
+@pytest.mark.parametrize(
+    "value", ["a${HOME}", "$HOME/.codex", "/bin:$PATH", "$OTHER", '"$(cat token)"', "“abc”"]
+)
 def test_an_unclear_value_is_a_mistake_only_where_it_is_needed(load, value):
     with pytest.raises(ConfigError, match=r"nats.token: .*\.env, line 2: the value of BUS "):
         load(f"\nBUS={value}")
@@ -119,6 +124,21 @@ def test_one_mesh_never_takes_the_variables_of_another(load, tmp_path):
     load("BUS=first")
     with pytest.raises(ConfigError, match="BUS is not set"):
         load("", folder=tmp_path / "second")
+
+
+def test_a_tilde_is_the_home_folder_only_in_a_place_that_programs_get(load):
+    os.environ["HOME"] = "/home/ann"
+    os.environ.pop("CODEX_HOME", None)
+    load("BUS=~/secret\nCODEX_HOME=~/.codex")
+    assert (os.environ["BUS"], env_file.inheritable()["CODEX_HOME"]) == ("~/secret", "/home/ann/.codex")
+
+
+def test_gemini_gets_a_blank_for_each_line_that_is_not_meant_for_it(tmp_path):
+    (path := tmp_path / ".env").write_text("BOT=1\nwrong line\nUNCLEAR=${A}\nNAMED=2\nGEMINI_API_KEY=3")
+    launch = Launch(["npx", "@google/gemini-cli@latest", "--acp"], tmp_path, {"NAMED": "2"})
+    assert gemini.is_gemini(launch.command) and not gemini.is_gemini(["codex-acp"])
+    assert gemini.shielded(launch, path).env == {"BOT": "", "UNCLEAR": "", "NAMED": "2"}
+    assert gemini.shielded(launch, tmp_path / "none") == launch
 
 
 def test_a_client_leaves_the_environment_alone(load):

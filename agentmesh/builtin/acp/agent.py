@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 import attrs
 
-from agentmesh.builtin.acp import opencode
+from agentmesh.builtin.acp import gemini, opencode
 from agentmesh.builtin.acp.coding import DIALECTS
 from agentmesh.builtin.acp.dialect import Dialect, Launch
 from agentmesh.builtin.acp.installed import install_advice, wrong_command
@@ -150,6 +150,8 @@ class Acp(AcpAgent):
 
     async def prepared(self, context: Context) -> Launch:
         launch = attrs.evolve(self.launch(context), must_ask=context.options.approvals != "allow")
+        if gemini.is_gemini(self.command):
+            launch = gemini.shielded(launch, context.base_dir / ".env")
         if launch.must_ask and opencode.is_opencode(launch.command):
             return await opencode.asking(launch, context.workspace, self.start_timeout)
         return launch

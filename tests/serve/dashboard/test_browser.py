@@ -8,7 +8,7 @@ import pytest
 from agentmesh import AgentError, Mesh
 from agentmesh.cli.dashboard import link
 from agentmesh.connector import AgentConnector
-from agentmesh.errors import ConnectorError
+from agentmesh.errors import Unavailable
 from tests.serve.dashboard.rig import MARKUP, row, watch
 from tests.servers import Server, free_port
 from tests.waiting import until
@@ -124,7 +124,7 @@ async def test_the_page_says_what_is_gone_and_recovers_by_itself(page, tmp_path)
 class Broken(AgentConnector):
     @asynccontextmanager
     async def running(self, context):
-        raise ConnectorError(MARKUP)
+        raise Unavailable(MARKUP)
         yield
 
     async def take_turn(self, turn):
@@ -153,6 +153,8 @@ async def test_markup_in_messages_peers_and_errors_stays_text(page):
             ".whole pre",
         ):
             await page.sees(place, MARKUP)
+        await page.click(row(await mesh.send("broken", "anybody there?")))
+        await page.sees("#awaited", f"Waiting for broken, which is down ({MARKUP}")
         assert await page.evaluate("window.ran") is None
         assert await page.evaluate("document.querySelectorAll('body :is(script, img)').length") == 0
 

@@ -63,8 +63,8 @@ class AgentRunner(Runner):
     def take_over_from(self, earlier: AgentRunner) -> None:
         """Before it runs. The turns that the earlier one still has count against ``concurrency``."""
         earlier._keeping.cancel()
-        if earlier._concurrency == self._concurrency:
-            self.reader.places = earlier.reader.places
+        self.reader.places = earlier.reader.places
+        self.reader.places.resize(self._concurrency)
 
     async def finish(self) -> None:
         """Begins nothing more, and waits for the running turns however long they take."""

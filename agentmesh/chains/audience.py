@@ -55,7 +55,7 @@ def of(channel: str | None, chain: str) -> str:
 
 async def show(bus: Bus, progress: Progress) -> None:
     channel = progress.origin.via and bus.roster.directory.voice(progress.agent, progress.origin)
-    if (card := bus.roster.directory.agents.get(progress.agent)) and (card.display_name or card.avatar):
+    if (card := bus.roster.directory.card(progress.agent)) and (card.display_name or card.avatar):
         progress = attrs.evolve(progress, display_name=card.display_name, avatar=card.avatar)
     await bus.signals.send(f"progress.{of(channel, progress.chain)}", progress)
 

@@ -123,7 +123,7 @@ class Engine:
     def implied_by(self, request: Envelope) -> Chain:
         chain = Chain.implied_by(request)
         # A client that knows of a budget writes a record. One of an older release may not know.
-        if card := self.directory.agents.get(request.recipient):
+        if card := self.directory.card(request.recipient):
             chain.budget = card.budget
         return chain
 

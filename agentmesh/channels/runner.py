@@ -259,7 +259,7 @@ class ChannelRunner(Runner):
                     await anyio.sleep(0.1)
 
     async def _outbound(self, message: Envelope) -> Outbound:
-        card = self._services.engine.directory.agents.get(message.sender) or AgentCard(name=message.sender)
+        card = self._services.engine.directory.card(message.sender) or AgentCard(name=message.sender)
         is_other = bool(card.display_name) or message.sender != self._inbox.card.agent
         outbound = Outbound(
             id=message.id,

@@ -31,8 +31,12 @@ async def reload(
         nodes = [await stack.enter_async_context(n) for n in await _nodes_of(options.one_file(file, config))]
         # Each reads the file, and only if all of them can take it does any.
         for node in nodes:
-            await _next_step(node)
-        answers = [await _next_step(node) for node in nodes]
+            await _go(node)
+            await _answer_of(node)
+        # All at once: one can take `shutdown_grace`, and the others must not keep the old file meanwhile.
+        for node in nodes:
+            await _go(node)
+        answers = [await _answer_of(node) for node in nodes]
     _show(answers, as_json=as_json)
 
 
@@ -48,18 +52,23 @@ async def _nodes_of(file: Path | None) -> list[SocketStream]:
     if state_dir and (nodes := await connect_to_all(state_dir, path)):
         return nodes
     raise NotRunning(
-        f"No `agentmesh up` of {path} is running on {state_dir}. Start one; or, if you have changed "
-        "mesh.state_dir, which can't change while the mesh runs, put it back."
+        f"No `agentmesh up` of {path} is running on {state_dir}. Start one, or wait until it is ready. "
+        "If one runs, name the file as it did, and put back any change of mesh.state_dir."
     )
 
 
-async def _next_step(node: SocketStream) -> Answer:
-    from agentmesh.cli.reload_socket import GO, GONE, receive
+async def _go(node: SocketStream) -> None:
+    from agentmesh.cli.reload_socket import GO, GONE
+
+    # One that has given up has still said why.
+    with suppress(*GONE):
+        await node.send(GO)
+
+
+async def _answer_of(node: SocketStream) -> Answer:
+    from agentmesh.cli.reload_socket import GONE, receive
 
     try:
-        # One that has given up has still said why.
-        with suppress(*GONE):
-            await node.send(GO)
         answer = await receive(node)
     except GONE:
         raise NotRunning("The mesh stopped during the reload. Its next start reads the file.") from None

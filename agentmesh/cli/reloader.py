@@ -88,8 +88,15 @@ class Reloader:
 
     async def _reload(self, confirm: Callable[[], Awaitable[None]] | None) -> Answer:
         node = self._node
+        document = read_toml(self._path)
+        # An editor empties a file before it writes it, and taking that would set all waiting mail aside.
+        if (node.config.agents or node.config.channels) and not document.keys() & {"agents", "channels"}:
+            raise ConfigError(
+                f"{self._path} has no agents and no channels. If it was being saved, reload again. "
+                "To stop them all, stop `agentmesh up`."
+            )
         # An error puts the variables and the modules back as they were.
-        with env_for(self._path, read_toml(self._path)).lent(), self._code.renewed() as renewed:
+        with env_for(self._path, document).lent(), self._code.renewed() as renewed:
             # A slow import must not cost the running turns their locks.
             config = await to_thread.run_sync(self._load, abandon_on_cancel=True)
             await node.check(config)

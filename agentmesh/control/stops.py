@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from functools import partial
 
@@ -21,6 +21,8 @@ class Stops:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
+        #: The messages whose turns run in this process.
+        self.running_here: Callable[[], Iterable[Envelope]] = tuple
         self._mailboxes = engine.bus.mailboxes
 
     async def unrecorded(self, chain: str) -> Envelope | None:
@@ -63,10 +65,14 @@ class Stops:
 
     async def _mail_of(self, origin: Origin) -> list[tuple[int, Envelope]]:
         directory = self._engine.directory
-        mailboxes = [
-            agent_mailbox(card.name, session_of(card, origin, directory))
-            for card in directory.agents.values()
+        sessions = [(card.name, session_of(card, origin, directory)) for card in directory.agents.values()]
+        # A reload may have removed a running turn's agent, or given the conversation another session.
+        sessions += [
+            (message.recipient, message.session)
+            for message in self.running_here()
+            if message.origin.conversation == origin.conversation
         ]
+        mailboxes = [agent_mailbox(agent, session) for agent, session in dict.fromkeys(sessions)]
         # All cursors are read before any mail, so a chain that changes mailbox meanwhile is still seen.
         cursors = [await self._mailboxes.cursors.get(mailbox) for mailbox in mailboxes]
         return [
@@ -90,10 +96,12 @@ class Stops:
         )
 
     async def _all_mail(self) -> list[tuple[int, Envelope]]:
-        floors = {backlog.owner: backlog.floor for backlog in await self._mailboxes.backlogs()}
-        after = min(
-            (floors.get(Owner("agent", name), 0) for name in self._engine.directory.agents), default=0
-        )
+        floors = {Owner("agent", name): 0 for name in self._engine.directory.agents}
+        # Also of removed agents, whose last turns may still run.
+        floors |= {
+            one.owner: one.floor for one in await self._mailboxes.backlogs() if one.owner.role == "agent"
+        }
+        after = min(floors.values(), default=0)
         return [found async for found in self._mailboxes.messages("agent.>", after)]
 
     async def _stop_all(self, found: list[tuple[int, Envelope]], by: Origin | None = None) -> int:

@@ -64,7 +64,8 @@ class RemovedMail:
         try:
             message = await self._bus.files.unpack(Envelope, claim.data)
             if owner.role == "agent":
-                await self._end_turn(claim, message)
+                # The agent's return cancels this, and it must not run a message that is also kept to retry.
+                await self._bus.to_the_end(partial(self._end_turn, claim, message))
             elif (via := message.origin.via) and via != owner.name:
                 # It was only this bot's turn to speak in the group.
                 await self._bus.mailboxes.post(chat_mailbox(via, message.origin.conversation), message)

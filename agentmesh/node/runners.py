@@ -47,6 +47,7 @@ class Runners:
         #: The runners that were replaced or removed, until their last turns have ended.
         self.leaving: list[AgentRunner] = []
         self.oversight = Oversight(client.services.engine, self._all_agents)
+        client.services.stops.running_here = lambda: (turn.message for turn in self.oversight.turns())
         self._client = client
         self._services = client.services
         self._root = root
@@ -87,6 +88,9 @@ class Runners:
 
     async def take(self, config: Config, restarts: Collection[str]) -> None:
         """Brings the runners in line with a new configuration. ``restarts`` names tables."""
+        # Their own node may be down, and would then never see that they were removed.
+        for owner in _run_elsewhere(self._config) - _run_elsewhere(config):
+            self._look_after_mail(owner)
         self._config = config
         agents, channels = _run_here(config, "agent"), _run_here(config, "channel")
         ending_agents = [n for n in self.agents if n not in agents or key_path("agents", n) in restarts]
@@ -189,15 +193,19 @@ class Runners:
         self._start(owner, runner)
 
     def _start(self, owner: Owner, runner: AgentRunner | ChannelRunner) -> None:
-        if watch := self._removed.pop(owner, None):
-            watch.cancel()
+        self._leave_mail_alone(owner)
         self._tasks.start_soon(runner.run)
 
     def _context(self, owner: Owner) -> ConnectorContext:
         store = BusStore(self._services.bus, "connector", owner.name)
         return ConnectorContext(name=owner.name, config=self._config, root=self._root, bus_store=store)
 
+    def _leave_mail_alone(self, owner: Owner) -> None:
+        if watch := self._removed.pop(owner, None):
+            watch.cancel()
+
     def _look_after_mail(self, owner: Owner) -> None:
+        self._leave_mail_alone(owner)
         # By then, the last chain that could write to it has expired.
         scope = anyio.CancelScope(deadline=anyio.current_time() + self._config.mesh.retention)
         self._removed[owner] = scope
@@ -217,6 +225,11 @@ class Runners:
 def _run_here(config: Config, role: str) -> list[str]:
     entries = config.agents if role == "agent" else config.channels
     return [name for name, entry in entries.items() if entry.connector]
+
+
+def _run_elsewhere(config: Config) -> set[Owner]:
+    agents = {Owner("agent", name) for name, entry in config.agents.items() if not entry.connector}
+    return agents | {Owner("channel", name) for name, entry in config.channels.items() if not entry.connector}
 
 
 async def _together(calls: Iterable[Callable[[], Coroutine[None, None, None]]]) -> None:

@@ -7,7 +7,7 @@ import pty
 import signal
 import stat
 from collections import Counter
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from fcntl import ioctl
 from functools import partial
 from termios import TIOCSCTTY
@@ -195,7 +195,7 @@ async def test_under_load_agents_and_channels_come_change_and_go_and_each_turn_r
 
 
 async def test_long_turns_end_as_they_began_and_hold_up_nothing_else(tmp_path):
-    site = Site(tmp_path, own("worker"), own("peer"), own("single", concurrency=1))
+    site = Site(tmp_path, own("worker"), own("peer"), own("single", concurrency=2))
     async with site.serving() as (_, client):
         asking = await client.send("worker", "question", peer="asked", questions=True)
         # Each will wait for the other's next connector.
@@ -213,13 +213,21 @@ async def test_long_turns_end_as_they_began_and_hold_up_nothing_else(tmp_path):
         assert "worker is still finishing 2 turns as it was before.\n" in said
         second = await client.send("single", "second", peer="second")
         assert (await client.ask("worker", "new", peer="new")).text == "two new"
-        running = {c.name: c.running for c in (await client.status()).connectors}
-        assert running == {"worker": 2, "peer": 1, "single": 1}
-        assert "single second" not in site.turns
 
-        for word in ("there", "back", "alone"):
+        async def only_the_long_turns_run():
+            """A turn is still listed for a moment after its result has gone out."""
+            running = {c.name: c.running for c in (await client.status()).connectors}
+            return running == {"worker": 2, "peer": 1, "single": 1}
+
+        await until(only_the_long_turns_run, 120)
+
+        for word in ("there", "back"):
             let_through(site, word)
         await client.answer(asking, "that")
+        await text_of(client, behind)
+        # The turn that began under the old concurrency fills the new one.
+        assert "single second" not in site.turns
+        let_through(site, "alone")
         texts = [await text_of(client, chain) for chain in (asking, there, back, behind, alone, second)]
         assert texts == [
             "one that",
@@ -289,6 +297,46 @@ async def test_a_removed_channels_late_reply_is_kept_and_a_stop_hands_a_leaving_
         assert await text_of(client, asking) == "two that"
 
 
+async def test_a_turn_can_be_stopped_after_its_agent_or_its_session_has_gone(tmp_path):
+    port = free_port()
+    web = websocket("web", port, "worker")
+    site = Site(tmp_path, own("worker"), own("old"), web)
+    async with (
+        site.serving() as (up, client),
+        dial(f"ws://127.0.0.1:{port}/?token=the-token&userId=ann", proxy=None) as socket,
+    ):
+        for text in ("@old hold removed", "hold moved"):
+            await socket.send(json.dumps({"type": "message", "text": text}))
+        other = await client.send("old", "hold other")
+        for word in ("removed", "moved", "other"):
+            await site.holding(word)
+        await site.hang_up(up, own("worker", session="main"), web)
+
+        await socket.send(json.dumps({"type": "message", "text": "/stop"}))
+        for word in ("removed", "moved"):
+            chain = (tmp_path / f"{word}.started").read_text()
+            assert (await client.result(chain, timeout=120)).reason == "cancelled"
+
+        async def only_removed_agents_have_older_mail():
+            floors = {one.owner.name: one.floor for one in await client.services.bus.mailboxes.backlogs()}
+            return floors["worker"] >= last
+
+        await client.ask("worker", "later")
+        last = await client.services.bus.mailboxes.last_seq("agent.>")
+        await until(only_removed_agents_have_older_mail, 120)
+        assert await client.services.stops.everything() == 1
+        assert (await client.result(other, timeout=120)).reason == "cancelled"
+
+
+async def test_mail_is_set_aside_for_a_removed_agent_whose_node_is_down(tmp_path):
+    site = Site(tmp_path, own("worker"), own("away"))
+    async with site.serving("--only", "worker") as (up, client):
+        waiting = await client.send("away", "waits")
+        await site.hang_up(up, own("worker"))
+        assert (await client.result(waiting, timeout=120)).reason == "unknown_agent"
+        assert [record.text for record in await client.failed.list()] == ["waits"]
+
+
 async def test_a_mistake_or_a_fixed_key_changes_nothing(tmp_path):
     tables = own("worker"), program("says", "sh", "-c", "echo $0", "${WORD}")
     site = Site(tmp_path / ("long" * 25), *tables)
@@ -314,6 +362,9 @@ async def test_a_mistake_or_a_fixed_key_changes_nothing(tmp_path):
         (site.folder / "mesh.toml").write_text("[agents")
         up.process.send_signal(signal.SIGHUP)
         await until(lambda: "is not valid TOML" in up.log)
+        for half_saved in ("", HTTP):
+            (site.folder / "mesh.toml").write_text(half_saved)
+            assert "has no agents and no channels" in (await site.command("reload", expect=2)).stderr
         site.write(*tables, own("new"))
         as_agent = await site.command("reload", expect=2, env={"AGENTMESH_TOKEN": "any"})
         assert "An agent can't reload" in as_agent.stderr
@@ -470,6 +521,36 @@ async def test_all_nodes_of_the_file_reload_or_none_and_a_replica_keeps_a_remove
             ]
             assert [(await client.ask(name, "hi")).text for name in ("left", "right")] == ["two hi"] * 2
             assert await client.failed.list() == []
+
+
+async def test_a_node_that_takes_long_keeps_no_other_on_the_old_file(tmp_path, nats_url, mesh_name):
+    head = f'[mesh]\nname = "{mesh_name}"\nshutdown_grace = 600\n[nats]\nurl = "{nats_url}"\n'
+    ports = {"left": free_port(), "right": free_port()}
+    site = Site(tmp_path, head, own("worker"), *(websocket(n, port, "worker") for n, port in ports.items()))
+    async with site.serving("--only", "worker,left"), AsyncExitStack() as stack:
+        stack.enter_context(site.up("--only", "right"))
+        sockets = []
+        for name, port in ports.items():
+            url = f"ws://127.0.0.1:{port}/?token=the-token&userId=ann"
+            sockets.append(await stack.enter_async_context(dial(url, proxy=None)))
+            await sockets[-1].send(json.dumps({"type": "message", "text": f"hold {name}"}))
+            await site.holding(name)
+
+        async def refuses(socket):
+            await socket.send(json.dumps({"type": "message", "text": "probe", "sessionId": "other"}))
+            while (frame := json.loads(await socket.recv())).get("sessionId") != "other":
+                pass
+            return "closing" in frame["text"]
+
+        async with anyio.create_task_group() as tasks:
+            # Each node waits for its channel's chain.
+            tasks.start_soon(site.reload, head, own("worker"))
+            try:
+                for socket in sockets:
+                    await until(partial(refuses, socket), 60)
+            finally:
+                for name in ports:
+                    let_through(site, name)
 
 
 @pytest.mark.parametrize("under_nohup", [False, True])

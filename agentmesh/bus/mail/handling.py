@@ -10,32 +10,58 @@ import attrs
 from agentmesh.routing.fresh_starts import SessionState
 
 
+class Places:
+    """One for each of an owner's messages that may be handled at once."""
+
+    def __init__(self, size: int) -> None:
+        self.free = anyio.Semaphore(size, fast_acquire=True)
+        self._size = size
+        self._too_many = 0
+
+    def resize(self, size: int) -> None:
+        """Places that are in use stay so, and those over the new size go as they are given back."""
+        before, self._size = self._size, size
+        for _ in range(size - before):
+            self.give_back()
+        for _ in range(before - size):
+            if self.free.value:
+                self.free.acquire_nowait()
+            else:
+                self._too_many += 1
+
+    def give_back(self) -> None:
+        if self._too_many:
+            self._too_many -= 1
+        else:
+            self.free.release()
+
+
 class Slot:
     """One of an owner's places for a running turn, which a turn gives up while it waits for another."""
 
-    def __init__(self, places: anyio.Semaphore) -> None:
+    def __init__(self, places: Places) -> None:
         self._places = places
         self.held = False
         self._closed = False
 
     def try_take(self) -> bool:
-        if not self.held and not self._closed and self._places.value:
-            self._places.acquire_nowait()
+        if not self.held and not self._closed and self._places.free.value:
+            self._places.free.acquire_nowait()
             self.held = True
         return self.held
 
     async def take(self) -> None:
         if not self.try_take() and not self._closed:
-            await self._places.acquire()
+            await self._places.free.acquire()
             if self.held or self._closed:
-                self._places.release()
+                self._places.give_back()
             else:
                 self.held = True
 
     def give_up(self) -> None:
         if self.held:
             self.held = False
-            self._places.release()
+            self._places.give_back()
 
     def close(self) -> None:
         self.give_up()

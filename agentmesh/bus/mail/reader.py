@@ -11,7 +11,7 @@ from anyio.abc import TaskGroup, TaskStatus
 from nats.aio.msg import Msg
 
 from agentmesh.bus.mail.bells import Bell, Bells
-from agentmesh.bus.mail.handling import Claim, CutOff, Postponed, Slot
+from agentmesh.bus.mail.handling import Claim, CutOff, Places, Postponed, Slot
 from agentmesh.bus.mail.lock import BEATS_IN_A_TERM, LockLost, MailboxLock, Verdict
 from agentmesh.bus.mail.mailboxes import Cursor, Mailboxes, Owner
 from agentmesh.bus.nats.wire import Wire
@@ -44,8 +44,7 @@ class Reader:
         self._mailboxes = mailboxes
         self._owner = owner
         self._handler = handler
-        #: One for each message that may be handled at once.
-        self.places = anyio.Semaphore(concurrency, fast_acquire=True)
+        self.places = Places(concurrency)
         #: Whether another process may serve this owner too.
         self.is_shared = is_shared
         # On a cluster it must outlast an election.

@@ -1,10 +1,9 @@
 """The lock by itself, on a real server. The tests ring the bells."""
 
-import anyio
 import pytest
 
 from agentmesh.bus.mail.bells import Bell
-from agentmesh.bus.mail.handling import CutOff, Slot
+from agentmesh.bus.mail.handling import CutOff, Places, Slot
 from agentmesh.bus.mail.lock import LockLost, MailboxLock, Verdict
 from agentmesh.bus.mail.mailboxes import Cursor, Owner, agent_mailbox
 from agentmesh.routing.fresh_starts import Life, SessionState
@@ -30,7 +29,7 @@ def lock_of(bus, reader="here", known=None):
 
 
 def slot(free=1):
-    return Slot(anyio.Semaphore(free))
+    return Slot(Places(free))
 
 
 def claim(lock):

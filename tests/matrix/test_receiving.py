@@ -1,3 +1,5 @@
+from urllib.parse import parse_qs, urlsplit
+
 import pytest
 
 from agentmesh.channels.inbox import ChannelInbox
@@ -58,6 +60,18 @@ async def test_a_strangers_invitation_waits_until_they_are_allowed(scene, world,
     async with scene.running(allow=[eve.id]):
         await watch(chat, lambda: chat.texts)
         assert await scene.settled(chat) == ["heard hello"]
+    # Synapse would answer a second look with the first one's invitations.
+    looks = [target for target in scene.relay.targets if "/sync?" in target and "since=" not in target]
+    assert len({parse_qs(urlsplit(look).query)["filter"][0] for look in looks}) == len(looks) > 1
+
+
+async def test_a_rooms_past_is_not_heard_if_it_comes_before_the_join(scene, world):
+    chat = scene.timeline(world.direct["ann"])
+    past = world.ann.event(chat.room, world.ann.say(chat.room, "long ago"))
+    invitation = {"type": "m.room.member", "state_key": world.bot.id, "content": {"membership": "invite"}}
+    async with scene.running():
+        await scene.relay.inject(chat.room, past, past | invitation)
+        assert await scene.settled(chat) == []
 
 
 async def test_strangers_rooms_are_entered_only_while_a_code_is_open(scene, world, synapse, caplog):
@@ -77,6 +91,7 @@ async def test_strangers_rooms_are_entered_only_while_a_code_is_open(scene, worl
         await watch(chat, lambda: chat.texts)
         (welcome,) = await scene.settled(chat)
         await until(lambda: eve.members(second) == {eve.id}, PATIENCE)
+        assert [one.name for one in await mesh.people.list() if one.status == "joined"] == [carl.name]
     assert "allowed now" in welcome and world.bot.id in carl.members(early)
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import itertools
 import json
 import secrets
 import subprocess
@@ -18,6 +19,7 @@ PYTHON = CACHE / "synapse-1.163.2" / "bin" / "python"
 MAX_UPLOAD = 2**20
 _SECRET = "a-secret-for-this-test"
 _PLENTY = {"per_second": 1000, "burst_count": 1000}
+_UNIQUE = itertools.count()
 
 
 class User:
@@ -92,7 +94,7 @@ class User:
             "room": {"timeline": {"limit": 100 if since else 1}, "state": nothing} | rooms,
         }
         # Synapse repeats its answer to a request that it has just seen.
-        query = {"since": since, "timeout": timeout} if since else {"timeout": secrets.randbelow(10**6)}
+        query = {"since": since, "timeout": timeout} if since else {"timeout": next(_UNIQUE)}
         return self.call("GET", "sync", filter=json.dumps(wanted), **query)
 
     def was_pinged_by(self, id):

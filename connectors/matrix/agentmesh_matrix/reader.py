@@ -76,8 +76,10 @@ class Reader:
         elif may_have_code:
             # A notice is a bot's.
             text = "" if event["content"].get("msgtype") == "m.notice" else event["content"].get("body", "")
-            asked = message_id(room, event["event_id"])
-            await self._gate.hears(sender, text, group=room if is_group else None, message_id=asked)
+            asked, name = message_id(room, event["event_id"]), await self._rooms.name_of(sender, room)
+            await self._gate.hears(
+                sender, text, name=name, group=room if is_group else None, message_id=asked
+            )
         else:
             await self._submit(room, event, is_group)
 

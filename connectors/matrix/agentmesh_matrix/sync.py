@@ -44,8 +44,8 @@ class Sync:
         self._since = since
 
     async def _look_at_invitations(self) -> Json:
-        # It answers at once. Given the timeout of a recent request, Synapse would repeat that answer.
-        now = await self._rooms.api.get("sync", filter=_filter(_NOTHING), timeout=secrets.randbelow(10_000))
+        # For two minutes Synapse repeats its answer to a request, so no two may be alike.
+        now = await self._rooms.api.get("sync", filter=_filter({"not_types": ["*", secrets.token_hex(8)]}))
         self._invitations = now.get("rooms", {}).get("invite", {})
         return now
 
@@ -112,10 +112,13 @@ class Sync:
 
     async def _without_history(self, room: str, events: list[Json]) -> list[Json]:
         """A room that was just joined comes with its past. Only what followed the invitation counts."""
-        joins = [at for at, event in enumerate(events) if self._change_in(event) == "join"]
-        if not joins:
+        changes = [at for at, event in enumerate(events) if self._change_in(event) in ("invite", "join")]
+        if not changes:
             return events
-        joining, *later = events[joins[-1] :]
+        joining, *later = events[changes[-1] :]
+        if self._change_in(joining) == "invite":
+            # Synapse can list a room as joined one batch before the join, with which it all comes again.
+            return []
         if joining.get("unsigned", {}).get("prev_content", {}).get("membership") != "invite":
             return later
         # Half of the limit is for earlier events, which come newest first.

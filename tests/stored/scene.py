@@ -14,7 +14,7 @@ import anyio
 
 from agentmesh import Attachment, Mesh
 from agentmesh.bus.patches import Patch
-from agentmesh.connector import ConnectorError, Unavailable
+from agentmesh.connector import ChannelTraits, ConnectorError, Inbound, Unavailable
 from agentmesh.testing import TestChannel
 from tests.backup.scene import save
 from tests.scripted import Gate, script
@@ -44,6 +44,13 @@ class Unreachable(TestChannel):
         raise (ConnectorError("Blocked.") if message.origin.peer == "bob" else Unavailable("Away."))
 
 
+class Inviting(TestChannel):
+    traits = ChannelTraits(invitations=True)
+
+    async def inbox(self):
+        return await until(lambda: self._inbox)
+
+
 async def write(state_dir):
     mesh, gate = Mesh(state_dir=state_dir, retention=RETENTION, max_turns=100, shutdown_grace=0), Gate()
 
@@ -64,7 +71,13 @@ async def write(state_dir):
     script(mesh, "asker", ask_and_hang)
     add_spender(mesh)
     mesh.add("chat", chat := Unreachable(), agent="counter")
+    mesh.add("door", door := Inviting(), agent="counter")
     async with mesh:
+        code = await mesh.people.invite("door", name="Gül")
+        await (await door.inbox()).redeem(Inbound(text=code, peer="77"))
+        await door.wait_for()
+        # It expires, and then shows only that its record can be read.
+        await mesh.people.invite("door")
         await mesh.ask("counter", "before the reset", peer="ann")
         await mesh.reset(peer="ann")
         chains = {

@@ -14,7 +14,7 @@ from agentmesh.testing import TestChannel
 from tests.backup.scene import put_back, save
 from tests.scripted import echo, script
 from tests.servers import recent_server
-from tests.stored.scene import RETENTION, add_spender, count_turns
+from tests.stored.scene import RETENTION, Inviting, add_spender, count_turns
 
 pytestmark = pytest.mark.anyio
 
@@ -62,6 +62,7 @@ async def finish_the_work(state_dir, scene, version, backup=None):
     script(mesh, "asker", lambda turn: turn.ask("counter", "asked"))
     add_spender(mesh)
     mesh.add("chat", chat := TestChannel(), agent="counter")
+    mesh.add("door", door := Inviting(), agent="counter")
     if backup:
         await put_back(mesh, backup)
     async with mesh:
@@ -94,6 +95,8 @@ async def finish_the_work(state_dir, scene, version, backup=None):
         ]
         assert mesh._services.tokens.check(scene["token"]).agent == "boss"
         if version > 2:
+            assert list((await door.inbox()).guests()) == ["77"]
+            assert (await mesh.people.list("door"))[0].name == "Gül"
             assert "did count" in (await mesh.result(await mesh.resume(limited))).text
             assert await mesh.answer(guided, "2")
             result = await mesh.result(guided)

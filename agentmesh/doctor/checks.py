@@ -23,9 +23,11 @@ from agentmesh.bus.provisioning import Needs
 from agentmesh.bus.roll_call import call_the_roll
 from agentmesh.config.model import AgentEntry, ChannelEntry, Config
 from agentmesh.connector import Context, Finding
+from agentmesh.control.people import guest_lists, key_of
 from agentmesh.doctor import env_file, sharing
 from agentmesh.errors import MeshError, NotRunning, describe, innermost
 from agentmesh.hosting.context import ConnectorContext
+from agentmesh.kit.gate import NOBODY
 from agentmesh.link.checkup import link_findings
 from agentmesh.redaction import redact
 from agentmesh.spending import blind_spots
@@ -35,6 +37,7 @@ Check = Callable[[], Awaitable[Sequence[Finding]]]
 
 _LOOK_AT_THE_LOG = "Check its keys. `agentmesh up --verbose` logs more."
 _NOTHING_TO_TRY = Finding("ok", "Its keys are valid, and its type has nothing more to try.")
+_ONLY_GUESTS = Finding("ok", "It hears only people who were invited. `agentmesh people` lists them.")
 
 
 @runtime_checkable
@@ -71,6 +74,8 @@ class _Examination:
     timeout: float
     _nodes: list[NodeStatus] = attrs.Factory(list)
     _nodes_known: anyio.Event = attrs.Factory(anyio.Event)
+    #: The channels that someone has joined by invitation, if the store can be reached.
+    _joined: set[str] = attrs.Factory(set)
     #: The check of a link may start the mesh's NATS, and stops it again.
     _linking: anyio.Lock = attrs.Factory(anyio.Lock)
 
@@ -123,6 +128,7 @@ class _Examination:
                 running_server(self.state_dir, self.config.nats), self.config.mesh.name
             ) as bus:
                 self._nodes = await call_the_roll(bus)
+                self._joined = await _channels_with_guests(bus)
                 full = (await bus.room()).problem() if self.config.nats.url else ""
         except (NotRunning, DiskFull):
             return []
@@ -155,6 +161,8 @@ class _Examination:
                 findings += await self._guarded(partial(connector.check_running, context))
         else:
             findings = await self._guarded(partial(connector.check, context))
+        if channel.name in self._joined:
+            findings = [_ONLY_GUESTS if finding == NOBODY else finding for finding in findings]
         shared = partial(sharing.of_bot, self.config, channel)
         findings += await self._guarded(partial(anyio.to_thread.run_sync, shared, abandon_on_cancel=True))
         return findings or [_NOTHING_TO_TRY]
@@ -175,6 +183,13 @@ class _Examination:
             return [Finding("error", f"The check failed: {text}", _LOOK_AT_THE_LOG)]
         message = f"The check did not finish in {values.duration_text(self.timeout)}."
         return [Finding("error", message, "See that the other side is running, or raise --timeout.")]
+
+
+async def _channels_with_guests(bus: Bus) -> set[str]:
+    await bus.roster.refresh()
+    lists = guest_lists(bus)
+    cards = [card for card in bus.roster.directory.channels.values() if card.invitations]
+    return {card.name for card in cards if (known := await lists.get(key_of(card))) and known.guests}
 
 
 def _troubles(statuses: Sequence[ConnectorStatus]) -> list[Finding]:

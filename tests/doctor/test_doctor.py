@@ -258,6 +258,18 @@ async def test_a_running_bot_is_still_examined(troubles, bot_table, bot, telegra
     assert [finding.message[:15] for _, finding in found] == ["Privacy mode is"]
 
 
+async def test_an_empty_allow_is_no_trouble_once_someone_has_joined(
+    troubles, bot_table, bot, telegram, tmp_path
+):
+    toml, chat = agent("echo") + bot_table(allow=[]), telegram.direct(ANN, bot)
+    async with Mesh.from_toml(put(tmp_path / "mesh.toml", toml)) as mesh:
+        code = await mesh.people.invite("family")
+        assert [finding.message[:16] for _, finding in await troubles()] == ["`allow` is empty"]
+        chat.say(ANN, code)
+        await until(lambda: chat.texts)
+        assert await troubles() == []
+
+
 async def test_it_reports_what_the_running_mesh_has_down_though_the_file_is_mended(troubles, tmp_path):
     async with Mesh.from_toml(put(tmp_path / "mesh.toml", HTTP + program("tool", "./absent"))):
         [(subject, finding)] = await troubles(HTTP + program("tool", "cat"))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from agentmesh import values
 from agentmesh.cli import chains, options, output, reach
 from agentmesh.errors import UnknownAgent, UsageError
 
@@ -34,9 +34,7 @@ async def history(
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="An agent that took part.")] = None,
     peer: Annotated[str | None, typer.Option(metavar="ID", help="Who asked: the id or the name.")] = None,
     status: Annotated[str | None, typer.Option("--status", metavar="STATUS", help=_STATUS_HELP)] = None,
-    since: Annotated[
-        float | None, typer.Option(metavar="DURATION", parser=options.duration, help="Only so far back: 7d.")
-    ] = None,
+    since: options.Since = None,
     chain: Annotated[
         str | None, typer.Option(metavar="ID", help=f"Show just this one, whole. {chains.HELP}")
     ] = None,
@@ -57,14 +55,14 @@ async def history(
         raise UsageError("--chain names one chain, so it takes no words and no filters.")
     if chain is not None and export is None:
         export = Path("-")
+    export = export and values.user_path(export)
     render = _renderer(export, as_json) if export else None
     async with reach.stored_mesh(config) as client:
-        start = since and time.time() - since
         find = partial(
-            client.history.find, " ".join(text or ()), agent=agent, peer=peer, status=status, since=start
+            client.history.find, " ".join(text or ()), agent=agent, peer=peer, status=status, since=since
         )
         if export is None or render is None:
-            if not await _list(_pages(find, limit or _ROWS, cursor), as_json) and agent:
+            if not await _list(_pages(find, limit or _ROWS, cursor), since, as_json) and agent:
                 _hint_at_name(client, agent)
         elif chain is not None:
             await _export(_just(client.history, await chains.resolve(client, chain)), export, render, as_json)
@@ -87,7 +85,7 @@ async def _pages(
             return
 
 
-async def _list(pages: AsyncIterator[Page], as_json: bool) -> int:
+async def _list(pages: AsyncIterator[Page], since: float | None, as_json: bool) -> int:
     found = [page async for page in pages]
     rows, last = sorted((row for page in found for row in page.rows), key=lambda row: -row.time), found[-1]
     if as_json:
@@ -95,7 +93,7 @@ async def _list(pages: AsyncIterator[Page], as_json: bool) -> int:
     elif rows:
         output.table(("CHAIN", "TIME", "STATUS", "AGENT", "PEER", "TEXT"), map(_cells, rows))
     else:
-        output.say("No chain was found within `retention`.")
+        output.say(f"No chain was found {f'since {output.clock(since)}' if since else 'within `retention`'}.")
     if last.withheld:
         output.note((last.withheld, "dim"))
     if last.cursor:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import sys
+import time
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -25,6 +27,21 @@ def duration(text: str) -> float:
     return seconds
 
 
+def moment(text: str) -> float:
+    """The Unix time of a local date or time, as the commands print them, or of so long ago."""
+    try:
+        # A bare number is seconds, though 20260302 could be a date.
+        is_date = "-" in text
+        then = datetime.fromisoformat(text.strip()).timestamp() if is_date else time.time() - duration(text)
+    except (ValueError, typer.BadParameter):
+        raise typer.BadParameter(
+            f'expected a duration such as 30m or 7d, or 2026-03-02, or "2026-03-02 09:15"; got {text!r}'
+        ) from None
+    if then > time.time():
+        raise typer.BadParameter(f"{text!r} is in the future")
+    return max(then, 1.0)
+
+
 _FILE_HELP = "The mesh.toml. Default: $AGENTMESH_CONFIG, or ./mesh.toml."
 
 ConfigPath = Annotated[Path | None, typer.Option("--config", "-c", metavar="FILE", help=_FILE_HELP)]
@@ -45,6 +62,10 @@ Timeout = Annotated[
         show_default=False,
         help="Give up and stop the chain after so long: 90, 90s, 30m. Default: 1h.",
     ),
+]
+Since = Annotated[
+    float | None,
+    typer.Option(metavar="WHEN", parser=moment, help="Begin so far back, or at that date: 7d, 2026-03-02."),
 ]
 Peer = Annotated[str, typer.Option(metavar="ID", help="Who speaks. Each peer has sessions of its own.")]
 Channel = Annotated[str, typer.Option(metavar="TYPE", help="The origin's channel type.")]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
@@ -22,10 +21,7 @@ async def tail(
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only what it sends and gets.")] = None,
     chain: Annotated[str | None, typer.Option(metavar="ID", help=chains.HELP)] = None,
     session: Annotated[str | None, typer.Option(metavar="KEY", help="Only this session.")] = None,
-    since: Annotated[
-        float | None,
-        typer.Option(metavar="DURATION", parser=options.duration, help="Replay so far back: 10m."),
-    ] = None,
+    since: options.Since = None,
     follow: Annotated[bool, typer.Option(help="Wait for more, or end with what is stored.")] = True,
     as_json: Annotated[bool, typer.Option("--json", help="Print every event as a line of JSON.")] = False,
     config: options.ConfigPath = None,
@@ -37,7 +33,7 @@ async def tail(
         name = agent and (await reach.services_of(client).intake.find(agent)).name
         wanted = _filter(name, session)
         chain = chain and await chains.resolve(client, chain)
-        async with client.events(chain=chain, since=since and time.time() - since, follow=follow) as events:
+        async with client.events(chain=chain, since=since, follow=follow) as events:
             with interruptible():
                 if follow:
                     output.note(("Watching. Ctrl-C ends it.", "dim"))

@@ -25,20 +25,16 @@ class By(StrEnum):
 
 async def usage(
     by: Annotated[By, typer.Option(help="What the rows are.")] = By.AGENT,
-    since: Annotated[
-        float | None,
-        typer.Option(metavar="DURATION", parser=options.duration, help="Only so far back: 7d."),
-    ] = None,
+    since: options.Since = None,
     as_json: options.Json = False,
     config: options.ConfigPath = None,
 ) -> None:
     """Show the tokens that turns have used, and their cost."""
     from agentmesh.spending.reports import reports
 
-    start = since and max(time.time() - since, 0)
     async with reach.stored_mesh(config) as client:
-        [report] = await reports(reach.services_of(client).ledger, [by.value], start)
-    if report.since and report.since != start:
+        [report] = await reports(reach.services_of(client).ledger, [by.value], since)
+    if report.since and report.since != since:
         day = time.strftime("%Y-%m-%d", time.gmtime(report.since))
         output.note((f"Counted from the start of {day}, UTC: that far back, totals are by the day.", "dim"))
     if as_json:

@@ -1,10 +1,13 @@
 import json
 import stat
+import time
 
 import pytest
+import typer
 from markdown_it import MarkdownIt
 
 from agentmesh import Attachment
+from agentmesh.cli import options, output
 from benchmarks.history import store_copies
 from tests.cli.meshes import agent, with_client
 from tests.cli.rig import Rig
@@ -38,7 +41,8 @@ def test_a_misspelt_agent_gets_a_hint(mesh):
 
 
 def test_json_lines_hold_the_text_as_it_was(mesh, chain):
-    assert "Wrote 1 chain " in mesh.run("history", "春", "END", "--export", "out.jsonl").stdout
+    home = {"HOME": str(mesh.folder)}
+    assert "Wrote 1 chain " in mesh.run("history", "春", "END", "--export=~/out.jsonl", env=home).stdout
     (line,) = (path := mesh.folder / "out.jsonl").read_text().splitlines()
     request = json.loads(line)["messages"][0]
     assert (request["text"], request["files"][0]["name"], request["files"][0]["size"]) == (ODD, NAME, 5)
@@ -76,6 +80,12 @@ def test_trace_points_to_the_history_for_a_chain_with_no_events(mesh):
     assert f"history --chain {copied}" in mesh.run("trace", copied[:8], expect=2).stderr
 
 
+def test_a_connectors_token_that_somebody_typed_is_masked(mesh):
+    with_client(mesh, lambda client: client.ask("echo", "is it api-secret?", peer="careless"))
+    exported = mesh.run("history", "--peer", "careless", "--export", "-").stdout
+    assert "is it ***?" in exported and "api-secret" not in exported
+
+
 def test_log_text_off_is_said(tmp_path):
     rig = Rig(tmp_path, "[mesh]\nlog_text = false\nshutdown_grace = 0\n" + agent("echo"))
     with rig.up():
@@ -83,3 +93,24 @@ def test_log_text_off_is_said(tmp_path):
         for shown in (rig.run("history"), rig.run("history", "--export", "-")):
             assert "completed" in shown.stdout and "private" not in shown.stdout
             assert "log_text is false" in shown.stderr
+
+
+def test_since_takes_a_duration_or_a_time_as_the_commands_print_it():
+    before = time.time()
+    assert before - 7200 <= options.moment("2h") <= time.time() - 7200
+    assert before - 20260302 <= options.moment("20260302") <= time.time() - 20260302
+    assert options.moment(output.clock(1_700_000_000)) == 1_700_000_000
+    assert output.clock(options.moment(" 2023-11-14 ")) == "2023-11-14 00:00:00"
+    assert options.moment("2023-11-14T22:13:20Z") == 1_700_000_000
+    assert options.moment("99999d") > 0
+
+
+@pytest.mark.parametrize("typed", ["yesterday", "0", "-1d", "2023-13-01", "0001-01-01", "14.11.2023", ""])
+def test_what_since_does_not_take_is_answered_with_both_forms(typed):
+    with pytest.raises(typer.BadParameter, match="7d, or 2026-03-02"):
+        options.moment(typed)
+
+
+def test_since_is_not_in_the_future():
+    with pytest.raises(typer.BadParameter, match="in the future"):
+        options.moment("2999-01-01")

@@ -65,7 +65,7 @@ async def test_filters_and_words_find_a_chain_behind_many_others(mesh):
     script(mesh, "echo", echo)
     script(mesh, "broken", RuntimeError("no"))
     script(mesh, "lead", "@legal review it", "All fine", aliases=["boss"])
-    script(mesh, "legal", "ß" * 5000 + " the Straße clause 合同条款")
+    script(mesh, "legal", "ß" * 5000 + " the Straße clause 合同条款 isn’t Ann's")
     async with mesh:
         await mesh.ask("broken", "fail", peer="bob")
         await mesh.ask("lead", "lease", attachments=[Attachment("flat.pdf", b"x")])
@@ -76,6 +76,9 @@ async def test_filters_and_words_find_a_chain_behind_many_others(mesh):
         assert await texts(mesh, agent="legal") == await texts(mesh, agent="boss") == ["lease"]
         for words in ("STRASSE", "clause ｌｅａｓｅ", "条款", "flat.pdf"):
             assert await texts(mesh, words) == ["lease"]
+        for words in ('"the clause"', "“the clause”", "‘clause’", "「合同」", "isn't", "Ann’s"):
+            assert await texts(mesh, words) == ["lease"]
+        assert await texts(mesh, '"') == []
         assert await texts(mesh, "clause other") == await texts(mesh, "lease", status="failed") == []
         assert await texts(mesh, since=middle) == ["other"] * 100
         (row,) = (await mesh.history.find("clause")).rows

@@ -7,7 +7,7 @@ from functools import partial
 
 from agentmesh.bus.bus import Bus
 from agentmesh.control.history import story, waiting
-from agentmesh.control.history.query import Query, folded
+from agentmesh.control.history.query import Query, words_in
 from agentmesh.control.history.values import NO_TEXT, OPEN, STATUSES, Page, Transcript
 from agentmesh.control.history.walk import Place, Walk
 from agentmesh.control.stops import Stops
@@ -87,7 +87,7 @@ class History:
     def _words(self, text: str) -> tuple[str, ...]:
         if len(text) > _LONGEST_SEARCH:
             raise UsageError(f"A search may have {_LONGEST_SEARCH} characters. Give a few of the words.")
-        words = tuple(dict.fromkeys(folded(text).split()))
+        words = words_in(text)
         if words and not self._bus.roster.log_text:
             raise UsageError(f"{NO_TEXT} None can be searched either. Filter by agent, peer, status or time.")
         return words

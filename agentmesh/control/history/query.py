@@ -15,10 +15,17 @@ from agentmesh.redaction import redact
 from agentmesh.routing.chain import Chain
 
 _LEAD = _STEP = 16
+_QUOTES = "\"'“”„‘‚«»‹›「」『』`"
 
 
 def folded(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).casefold()
+    # A phone types the curly apostrophe, and a terminal the straight one.
+    return unicodedata.normalize("NFKC", text).casefold().replace("’", "'")
+
+
+def words_in(search: str) -> tuple[str, ...]:
+    """Folded, and without the quotes that people put around what they look for."""
+    return tuple(dict.fromkeys(word.strip(_QUOTES) or word for word in folded(search).split()))
 
 
 @attrs.frozen(kw_only=True)

@@ -112,13 +112,11 @@ class Sync:
 
     async def _without_history(self, room: str, events: list[Json]) -> list[Json]:
         """A room that was just joined comes with its past. Only what followed the invitation counts."""
+        # Synapse can list a room as joined one batch before the join, so an invitation counts too.
         changes = [at for at, event in enumerate(events) if self._change_in(event) in ("invite", "join")]
         if not changes:
             return events
         joining, *later = events[changes[-1] :]
-        if self._change_in(joining) == "invite":
-            # Synapse can list a room as joined one batch before the join, with which it all comes again.
-            return []
         if joining.get("unsigned", {}).get("prev_content", {}).get("membership") != "invite":
             return later
         # Half of the limit is for earlier events, which come newest first.

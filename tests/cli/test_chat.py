@@ -13,6 +13,8 @@ LATE = "That question is closed, so this was not passed on."
 @pytest.fixture(scope="module")
 def shared(mesh):
     with on_terminal(mesh, "chat", "--peer", "talker", colour=True) as terminal:
+        # The greeting has the same words as the answer below, so it is taken first.
+        terminal.expect("Say whom you mean: ")
         terminal.see("leaves.\n>")
         terminal.type("hello\r")
         terminal.expect("Say whom you mean: ")

@@ -29,8 +29,8 @@ def client(mesh, nats_url, mesh_name, held):
         yield client
 
 
-def test_it_has_every_method_of_the_client():
-    assert {name for name in dir(Client) if not name.startswith("_")} - set(dir(sync.Client)) == {"failed"}
+def test_it_has_every_method_of_the_client(client):
+    assert {name for name in dir(Client) if not name.startswith("_")} <= set(dir(client))
     assert not any(inspect.iscoroutinefunction(member) for member in vars(sync.Client).values())
 
 

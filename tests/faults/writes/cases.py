@@ -100,7 +100,8 @@ def outcome(lines):
     shown = {line.id: line for line in select(lines, "shown")}.values()
     return {
         "results": select(lines, "ended")[0].results,
-        "chat": [line.said for line in shown],
+        # A corrected turn runs beside the command's answer, so either may come first. The next line has both.
+        "chat": [line.said for line in shown if not str(line.answers).startswith("/steer")],
         "chat, by what it answers": sorted([line.answers, line.said[3]] for line in shown),
         "turns": list({line.id: line.agent for line in select(lines, "turn")}.values()),
     }

@@ -28,7 +28,7 @@ class Steering:
     def __init__(self, agent: Agent, message: Envelope, end_attempt: Callable[[Corrected], None]) -> None:
         self._agent = agent
         self._blocked_callers = sum(caller.blocking for caller in message.callers if caller.turn)
-        self._end_attempt = end_attempt
+        self._end_attempt: Callable[[Corrected], None] | None = end_attempt
         #: None until the connector has its turn.
         self.turn: Turn | None = None
         self.taken = 0
@@ -47,7 +47,8 @@ class Steering:
             self._offer = asyncio.create_task(self._offer_all(self.turn))
 
     def end(self) -> None:
-        self.turn = None
+        # Both refer back to the running turn, and a cycle would leave all of it to the collector.
+        self.turn = self._end_attempt = None
         if self._offer:
             self._offer.cancel()
 
@@ -55,7 +56,7 @@ class Steering:
         while news := self._due[self.taken :]:
             if not await self._is_taken(turn, prompt.corrected(news, is_restart=False)):
                 await asyncio.sleep(self._blocked_callers * _TIME_FOR_A_CALLER)
-                if self._may_restart:
+                if self._may_restart and self._end_attempt:
                     self._end_attempt(Corrected("It starts again with a correction."))
                 return
             self.taken += len(news)

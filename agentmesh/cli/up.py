@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 # Enough to hand running turns back, so that the next process need not wait for their locks.
 _TIME_TO_HAND_BACK = 1.0
+# At the default of 700, a few turns that begin together set off a collection that finds nothing.
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000
 
 
 class LogFormat(StrEnum):
@@ -103,6 +105,7 @@ async def _serve(
             # What was made at the start stays, and with many agents each collection would walk it all.
             gc.collect()
             gc.freeze()
+            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
             async with background() as tasks:
                 reloader = Reloader(node, only, code)
                 await tasks.start(reloader.serve)

@@ -18,7 +18,7 @@ SYSTEMS = {
     "jetstream": (),
     "synadia": ("synadia-ai-agents", "synadia-ai-agent-service"),
     "faststream": ("faststream",),
-    "a2a": ("a2a-sdk", "uvicorn"),
+    "a2a": ("a2a-sdk", "uvicorn", "httptools"),
 }
 
 _ROUNDS = 5

@@ -22,7 +22,7 @@ async def agent(port: int) -> AsyncIterator[None]:
     from a2a.helpers import new_text_message
     from a2a.server.agent_execution import AgentExecutor, RequestContext
     from a2a.server.events import EventQueue
-    from a2a.server.request_handlers import DefaultRequestHandler
+    from a2a.server.request_handlers import LegacyRequestHandler
     from a2a.server.routes import create_jsonrpc_routes
     from a2a.server.tasks import InMemoryTaskStore
     from starlette.applications import Starlette
@@ -34,10 +34,12 @@ async def agent(port: int) -> AsyncIterator[None]:
         async def cancel(self, context: RequestContext, event_queue: EventQueue) -> None:
             """An echo is over before it can be cancelled."""
 
-    handler = DefaultRequestHandler(Echo(), InMemoryTaskStore(), _card(port))
+    # It takes about half the CPU time of the default handler.
+    handler = LegacyRequestHandler(Echo(), InMemoryTaskStore(), _card(port))
     application = Starlette(routes=create_jsonrpc_routes(handler, "/"))
     # Connections stay open while the other systems have their turn.
-    server = uvicorn.Server(uvicorn.Config(application, log_level="warning", timeout_keep_alive=3600))
+    config = uvicorn.Config(application, http="httptools", log_level="warning", timeout_keep_alive=3600)
+    server = uvicorn.Server(config)
     # With the protocol named, asyncio turns Nagle's algorithm off, as it does on uvicorn's own sockets.
     with socket.socket(proto=socket.IPPROTO_TCP) as listener:
         listener.bind(("127.0.0.1", port))

@@ -8,11 +8,17 @@ from contextlib import asynccontextmanager
 import nats
 from nats.aio.client import Client
 from nats.aio.msg import Msg
+from nats.js import JetStreamContext
 from nats.js.api import AckPolicy
 
 from benchmarks.systems import Ask
 
 _BATCH = 1000
+
+
+async def _store(jetstream: JetStreamContext, subject: str, data: bytes) -> None:
+    """Waits for the server's confirmation as ``publish`` does, but without a timer for each message."""
+    await (await jetstream.publish_async(subject, data))
 
 
 async def _pull(client: Client, stream: str, handle: Callable[[Msg], Awaitable[None]]) -> None:
@@ -40,7 +46,7 @@ async def agent(url: str) -> AsyncIterator[None]:
             await jetstream.add_stream(name=stream, subjects=[f"{stream}.*"])
 
         async def answer(message: Msg) -> None:
-            await jetstream.publish(message.subject.replace("requests", "replies"), message.data)
+            await _store(jetstream, message.subject.replace("requests", "replies"), message.data)
             await message.ack()
 
         async def start_answering(message: Msg) -> None:
@@ -62,7 +68,7 @@ async def caller(url: str) -> AsyncIterator[Ask]:
 
         async def ask(session: int, text: str) -> str:
             reply = waiting[f"replies.{session}"] = asyncio.Future()
-            await jetstream.publish(f"requests.{session}", text.encode())
+            await _store(jetstream, f"requests.{session}", text.encode())
             return (await reply).decode()
 
         await _pull(client, "replies", receive)

@@ -17,8 +17,11 @@ async def _echo(envelope: Envelope, stream: PromptStream) -> None:
 @asynccontextmanager
 async def agent(url: str) -> AsyncIterator[None]:
     async with await nats.connect(url) as client:
-        # An echo never waits, so the default of one prompt at a time saves it a task for each.
-        service = AgentService(agent="echo", owner="bench", session_name="main", nc=client)
+        # An echo never waits, so the default of one prompt at a time saves it a task for each. Nor does it
+        # need a keep-alive, which would more than double the agent's CPU time.
+        service = AgentService(
+            agent="echo", owner="bench", session_name="main", nc=client, keepalive_interval_s=None
+        )
         service.on_prompt(_echo)
         await service.start()
         await client.flush()

@@ -13,6 +13,10 @@ from agentmesh.errors import AgentError, Reason
 from agentmesh.result import Message
 
 
+class ExpiringKey(str):
+    """A key that has never been put without ``expires``. The store then needn't look for a lasting value."""
+
+
 class Store(Protocol):
     """JSON values on the bus, which outlive the process. A value may take up to 500 KB."""
 

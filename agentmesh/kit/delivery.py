@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
-from agentmesh.connector import Context, Outbound, Store, Unavailable
+from agentmesh.connector import Context, ExpiringKey, Outbound, Store, Unavailable
 
 __all__ = ["Unanswered", "deliver", "pass_on", "start_over"]
 
@@ -69,4 +69,4 @@ async def pass_on(message_id: str, refused: Store, taking_over: Store) -> None:
 
 
 def _key(message_id: str) -> str:
-    return f"sent:{message_id}"
+    return ExpiringKey(f"sent:{message_id}")

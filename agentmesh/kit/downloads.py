@@ -12,6 +12,7 @@ from agentmesh.connector import (
     MAX_FILE_BYTES,
     Attachment,
     ConnectorError,
+    ExpiringKey,
     Inbound,
     Kind,
     Origin,
@@ -128,7 +129,7 @@ class RecentFiles:
         ]
 
     def _key(self, inbound: Inbound) -> str:
-        return f"recent files:{(inbound.group, inbound.thread, inbound.peer)}"
+        return ExpiringKey(f"recent files:{(inbound.group, inbound.thread, inbound.peer)}")
 
 
 def naming(inbound: Inbound, files: Sequence[File]) -> Inbound:

@@ -101,10 +101,10 @@ async def test_the_requests_of_an_ask(mesh, counter, form, has_id, count):
 @pytest.mark.parametrize(
     ("form", "in_group", "count"),
     [
-        ("answer", False, 18),
-        ("mention", False, 48),
-        ("answer", True, 25),
-        ("mention", True, 59),
+        ("answer", False, 15),
+        ("mention", False, 41),
+        ("answer", True, 21),
+        ("mention", True, 51),
     ],
 )
 async def test_the_requests_of_a_telegram_message(nats_url, mesh_name, counter, form, in_group, count):

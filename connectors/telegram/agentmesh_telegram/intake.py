@@ -10,7 +10,7 @@ from functools import partial
 import anyio
 from anyio.abc import TaskGroup
 
-from agentmesh.connector import BusError, Inbound, Inbox
+from agentmesh.connector import BusError, ExpiringKey, Inbound, Inbox
 from agentmesh.kit.bundles import Bundle, Piece, bundle
 from agentmesh.kit.downloads import File
 from agentmesh.kit.questions import Questions, choice_of
@@ -24,7 +24,7 @@ ALLOWED_UPDATES = ("message", "callback_query")
 # A poll that is repeated within half a second gets only one update.
 _REST_SECONDS = 0.6
 _RETRY_SECONDS = 5
-_SETTLED_KEY, _KEPT_KEY = "bundles", "waiting"
+_SETTLED_KEY, _KEPT_KEY = ExpiringKey("bundles"), "waiting"
 # Telegram replays at most one batch, of a hundred updates.
 _SETTLED_PIECES = 500
 _MAX_KEPT_BYTES = 400_000

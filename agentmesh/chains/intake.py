@@ -80,8 +80,8 @@ class Intake:
         """The agent that makes a call, which may have been removed since its turn began."""
         return self._engine.directory.card(agent) or await self.find(agent)
 
-    async def begin(self, opening: Opening) -> None:
-        """Stores a chain and its first messages."""
+    async def begin(self, opening: Opening) -> bool:
+        """Stores a chain and its first messages. False if it was there already."""
         id, origin, cards = opening.chain, opening.origin, opening.agents
         try:
             await self._admit(opening)
@@ -120,15 +120,15 @@ class Intake:
         else:
             router.post(step, sender, text)
 
-        async def store() -> None:
-            if not await self._engine.begin(step):
-                await self._engine.recover(id)
-                if not opening.is_shared:
-                    await self._engine.events.dropped(
-                        Reason.DUPLICATE, chain=id, sender=origin.peer, text=text
-                    )
+        async def store() -> bool:
+            if await self._engine.begin(step):
+                return True
+            await self._engine.recover(id)
+            if not opening.is_shared:
+                await self._engine.events.dropped(Reason.DUPLICATE, chain=id, sender=origin.peer, text=text)
+            return False
 
-        await self._bus.to_the_end(store)
+        return await self._bus.to_the_end(store)
 
     async def begin_lightly(self, opening: Opening) -> None:
         """Stores only a request, for an id that is surely new. The first change writes the record."""

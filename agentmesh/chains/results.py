@@ -40,6 +40,10 @@ class Follower:
         self._live.append(data)
         self._arrived.set()
 
+    def note_new(self) -> None:
+        """The chain began after we started to listen, so its log holds nothing that we won't hear."""
+        self._behind = False
+
     async def skip_to_head(self) -> None:
         """For a reader that needs only the state. The chain must have a record."""
         entry, self._revision = await self._bus.chains.head(self._chain)

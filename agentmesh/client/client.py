@@ -114,7 +114,10 @@ class Client:
                 self._attending(opening.chain, on_progress, on_approval, on_question),
             ):
                 try:
-                    await (services.intake.begin_lightly if id is None else services.intake.begin)(opening)
+                    if id is None:
+                        await services.intake.begin_lightly(opening)
+                    elif await services.intake.begin(opening):
+                        follower.note_new()
                     result = await follower.result(patience, on_message)
                     return result
                 finally:

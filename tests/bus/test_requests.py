@@ -80,7 +80,7 @@ def team(counter, form):
     ("form", "has_id", "count"),
     [
         ("answer", False, 4),
-        ("answer", True, 8),
+        ("answer", True, 6),
         ("mention", False, 15),
         ("ask", False, 18),
         ("send", False, 25),

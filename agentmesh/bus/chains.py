@@ -24,6 +24,8 @@ from agentmesh.routing.chain import Entry
 
 _HOME_LENGTH = 8
 _REPLAYS_KEPT = 64
+_WRITES_KEPT = 256
+_LARGEST_WRITE_KEPT = 16 * 1024
 
 
 @attrs.frozen
@@ -58,6 +60,10 @@ class Chains:
         self._home = secrets.token_hex(_HOME_LENGTH // 2)
         self._watchers: dict[str, list[Callable[[bytes], None]]] = {}
         self._replays = Newest[str, Replay](_REPLAYS_KEPT)
+        #: Our last entry of each open chain, if whole: a patch needs the log, which mending renumbers.
+        self._written = Newest[str, Stored](_WRITES_KEPT)
+        # A server that has lost its last writes gives their revisions again.
+        wire.on_reconnect.append(self._written.clear)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -70,8 +76,14 @@ class Chains:
     async def head(self, chain: str) -> tuple[Entry | None, int]:
         """The last entry and its revision, which is 0 if there is none."""
         stored = await self._streams.last(self._layout.chains, self._subject(chain))
-        if stored is None:
-            return None, 0
+        return await self._as_head(chain, stored) if stored else (None, 0)
+
+    async def written_after(self, chain: str, revision: int) -> tuple[Entry, int] | None:
+        """The head as this process last left it, if that is past this revision. Others may have gone on."""
+        stored = self._written.get(chain)
+        return await self._as_head(chain, stored) if stored and stored.seq > revision else None
+
+    async def _as_head(self, chain: str, stored: Stored) -> tuple[Entry, int]:
         entry, replay = await self._read(stored, self._replays.get(chain))
         if entry is None:
             entry, replay = await self._read(stored, await self._replay_before(chain, stored.seq))
@@ -87,8 +99,13 @@ class Chains:
         replay = self._replays.get(chain)
         patch = replay.patch_for(entry) if replay and replay.revision == revision else None
         data = await self._files.pack(patch or entry)
-        if not await self._streams.put_after(self._layout.chains, self._subject(chain), data, revision):
+        subject = self._subject(chain)
+        self._written.pop(chain, None)
+        seq = await self._streams.put_after(self._layout.chains, subject, data, revision)
+        if not seq:
             return False
+        if not (patch or entry.chain.ended) and len(data) <= _LARGEST_WRITE_KEPT:
+            self._written.keep(chain, Stored(seq, subject, data))
         await self._wire.publish(self._live_subject(chain), data)
         return True
 

@@ -93,8 +93,10 @@ class Engine:
         """Applies a change until it wins. None if there is no such chain.
 
         ``known`` is a message of the chain, which may be a first one that stands in for the record.
+        ``head`` saves the first read, for a change that is right to try on an outdated state.
         """
-        conflicts = 0
+        ours = head and await self.bus.chains.written_after(chain, head[1])
+        head, conflicts = ours or head, 0
         while True:
             last, revision = head or await self.bus.chains.head(chain)
             head = None
@@ -108,7 +110,8 @@ class Engine:
             was_open, already_sent = not entry.chain.ended, len(entry.messages)
             apply(step)
             if not step.changed:
-                return step
+                # Only a write proves what we remembered, so "no change" needs the read.
+                return await self.advance(chain, apply, known=known) if ours else step
             await self._account_for_cancelled_turns(step)
             await self._complete_limit_notices(step)
             await self._warn_mailboxes(step)

@@ -82,8 +82,8 @@ def team(counter, form):
         ("answer", False, 4),
         ("answer", True, 6),
         ("mention", False, 15),
-        ("ask", False, 18),
-        ("send", False, 25),
+        ("ask", False, 16),
+        ("send", False, 21),
     ],
 )
 async def test_the_requests_of_an_ask(mesh, counter, form, has_id, count):

@@ -83,7 +83,7 @@ async def brief(
 
 
 async def _request(bus: Bus, head: Entry) -> Envelope | None:
-    messages = head.messages if head.index == 0 else await bus.chains.messages_after(head.chain.id, 0)
+    messages = head.messages if head.index == 0 else await bus.chains.first_messages(head.chain)
     return first_request(messages)
 
 

@@ -20,7 +20,7 @@ from agentmesh.bus.records.codec import Unreadable, decode, to_fields
 from agentmesh.bus.records.files import Files
 from agentmesh.envelope import Envelope
 from agentmesh.errors import Reason
-from agentmesh.routing.chain import Entry
+from agentmesh.routing.chain import Chain, Entry
 
 _HOME_LENGTH = 8
 _REPLAYS_KEPT = 64
@@ -60,6 +60,8 @@ class Chains:
         self._home = secrets.token_hex(_HOME_LENGTH // 2)
         self._watchers: dict[str, list[Callable[[bytes], None]]] = {}
         self._replays = Newest[str, Replay](_REPLAYS_KEPT)
+        #: The first entries that we wrote. By salt too, since an id can be used again once it has expired.
+        self._openings = Newest[tuple[str, str], bytes](_WRITES_KEPT)
         #: Our last entry of each open chain, if whole: a patch needs the log, which mending renumbers.
         self._written = Newest[str, Stored](_WRITES_KEPT)
         # A server that has lost its last writes gives their revisions again.
@@ -106,6 +108,8 @@ class Chains:
             return False
         if not (patch or entry.chain.ended) and len(data) <= _LARGEST_WRITE_KEPT:
             self._written.keep(chain, Stored(seq, subject, data))
+            if not revision:
+                self._openings.keep((chain, entry.chain.salt), data)
         await self._wire.publish(self._live_subject(chain), data)
         return True
 
@@ -145,6 +149,11 @@ class Chains:
         stream, newest = self._layout.chains, await self.newest_revision()
         async for stored in read_backwards(self._wire, self._streams, stream, newest, with_data=False):
             yield stream.key(stored.subject)
+
+    async def first_messages(self, chain: Chain) -> list[Envelope]:
+        if data := self._openings.get((chain.id, chain.salt)):
+            return (await self._files.unpack(_Sent, data)).messages
+        return await self.messages_after(chain.id, 0)
 
     async def messages_after(self, chain: str, revision: int) -> list[Envelope]:
         """Those of the entry that follows this revision."""

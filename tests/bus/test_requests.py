@@ -81,9 +81,9 @@ def team(counter, form):
     [
         ("answer", False, 4),
         ("answer", True, 6),
-        ("mention", False, 15),
+        ("mention", False, 14),
         ("ask", False, 16),
-        ("send", False, 21),
+        ("send", False, 20),
     ],
 )
 async def test_the_requests_of_an_ask(mesh, counter, form, has_id, count):
@@ -102,9 +102,9 @@ async def test_the_requests_of_an_ask(mesh, counter, form, has_id, count):
     ("form", "in_group", "count"),
     [
         ("answer", False, 15),
-        ("mention", False, 41),
+        ("mention", False, 39),
         ("answer", True, 21),
-        ("mention", True, 51),
+        ("mention", True, 49),
     ],
 )
 async def test_the_requests_of_a_telegram_message(nats_url, mesh_name, counter, form, in_group, count):

@@ -195,16 +195,17 @@ class Attempt:
         attachments = outcome.attachments if isinstance(outcome, Reply) else ()
         # Only the first try may go by the head from before the turn.
         heads = iter([self._head])
-        had_sent, files = False, None
+        in_doubt, files = False, None
         tries: list[Step] = []
         restarts = self._head[0].chain.open[message.id].restarts if self._head[0] else 0
 
         def apply(step: Step) -> None:
-            nonlocal had_sent
+            nonlocal in_doubt
             # A later attempt has made calls, and ours were refused for that: the outcome is that one's.
             if (turn := step.chain.open.get(message.id)) and turn.attempt > self._claim.attempt:
                 raise CutOff
-            had_sent = message.id in step.chain.joins
+            join = step.chain.joins.get(message.id)
+            in_doubt = join is not None and not all(map(engine.has_published, join.tasks))
             # An earlier try of this very write may have been stored.
             if turn is None or turn.restarts > restarts:
                 step.changed = False
@@ -220,7 +221,7 @@ class Attempt:
                 files = await engine.bus.files.save(attachments, await engine.files_of(message))
             step = await engine.advance(message.chain, apply, known=message, head=next(heads, None))
             # Another process committed this turn, or sent its tasks, and may have died before publishing.
-            if step and (had_sent or not step.changed):
+            if step and (in_doubt or not step.changed):
                 await engine.recover(message.chain)
             if step and (step.changed or any([await engine.was_stored(tried) for tried in tries])):
                 self._running.meter.note_added()

@@ -11,6 +11,7 @@ import attrs
 from agentmesh.bus.bus import Bus
 from agentmesh.bus.mail.mailboxes import agent_mailbox
 from agentmesh.bus.nats.layout import token
+from agentmesh.bus.newest import Newest
 from agentmesh.bus.records.table import back_off
 from agentmesh.bus.signals import TIME_FOR_OTHER_REPLICAS
 from agentmesh.chains.admission import Admission
@@ -30,6 +31,7 @@ Head = tuple[Entry | None, int]
 
 # A node that is frozen must not hold up a stop.
 _TIME_FOR_DRAFT = 1.0
+_TASKS_REMEMBERED = 1024
 
 
 @attrs.frozen
@@ -68,6 +70,7 @@ class Engine:
         self.admission = Admission(bus)
         self.waits = Waits(bus)
         self._outbox = Outbox(bus)
+        self._published_tasks = Newest[str, None](_TASKS_REMEMBERED)
 
     @property
     def directory(self) -> Directory:
@@ -183,6 +186,10 @@ class Engine:
                 if message.starts_turn and message.id in entries[-1].chain.open and message.id != besides:
                     await self._dispatch(message)
 
+    def has_published(self, task: str) -> bool:
+        """Whether this process has published all of the step that sent it. False if that is long ago."""
+        return task in self._published_tasks
+
     async def was_stored(self, step: Step) -> bool:
         """For a step whose write had no clear outcome."""
         async for entry, _ in self.bus.chains.entries(step.chain.id, step.revision):
@@ -264,6 +271,9 @@ class Engine:
         for message in entry.messages:
             if message.starts_turn:
                 await self._dispatch(message)
+        for message in entry.messages:
+            if message.kind is Kind.TASK:
+                self._published_tasks.keep(message.id, None)
 
     async def _dispatch(self, message: Envelope) -> None:
         if (blocker := message.blocker) and not await self.waits.add(message, blocker):

@@ -83,7 +83,7 @@ def team(counter, form):
         ("answer", True, 6),
         ("mention", False, 14),
         ("ask", False, 16),
-        ("send", False, 20),
+        ("send", False, 16),
     ],
 )
 async def test_the_requests_of_an_ask(mesh, counter, form, has_id, count):

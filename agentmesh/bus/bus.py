@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
@@ -22,7 +22,7 @@ from agentmesh.bus.nats.streams import NoStream, Streams
 from agentmesh.bus.nats.wire import NoAnswer, Wire
 from agentmesh.bus.provisioning import Needs, Provisioning
 from agentmesh.bus.records.files import Files
-from agentmesh.bus.records.table import Table
+from agentmesh.bus.records.table import BusyTable, Table
 from agentmesh.bus.room import Room
 from agentmesh.bus.roster import Declaration, Roster
 from agentmesh.bus.signals import Signals
@@ -48,6 +48,7 @@ class Bus:
         self.chains = Chains(wire, streams, files, layout)
         self.mailboxes = Mailboxes(streams, files, layout)
         self.events = EventLog(wire, streams, layout)
+        self._busy: dict[str, BusyTable[Any]] = {}
         self.leases = Leases(self.expiring("lease", Lease), term=20.0 if wire.clustered else 10.0)
         self.roster = Roster(
             Table(streams, files, layout.roster, "declaration", Declaration),
@@ -61,6 +62,14 @@ class Bus:
     def expiring(self, name: str, cls: type[T]) -> Table[T]:
         """A table whose records last for ``retention`` after their last write."""
         return Table(self.streams, self.files, self.layout.recent, name, cls)
+
+    def busy(self, name: str, cls: type[T]) -> Table[T]:
+        """An expiring ``BusyTable``. All its users share one, so that each knows of the others' writes."""
+        if name not in self._busy:
+            self._busy[name] = BusyTable(self.streams, self.files, self.layout.recent, name, cls)
+            # A server that has lost its last writes gives their revisions again.
+            self.wire.on_reconnect.append(self._busy[name].forget)
+        return self._busy[name]
 
     def reader(
         self,

@@ -58,7 +58,7 @@ class Conversations:
 
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
-        self._lines = bus.expiring("lines", _Lines)
+        self._lines = bus.busy("lines", _Lines)
         self._last = bus.expiring("last-chain", _LastChain)
 
     async def note(self, origin: Origin, line: Line) -> int:

@@ -31,7 +31,7 @@ class Waits:
 
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
-        self._graphs = bus.expiring("waits", _Graph)
+        self._graphs = bus.busy("waits", _Graph)
 
     async def add(self, message: Envelope, blocker: str) -> bool:
         """False if the wait would close a cycle. One record decides, so only one call of a cycle fails."""

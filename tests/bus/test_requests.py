@@ -82,7 +82,7 @@ def team(counter, form):
         ("answer", False, 4),
         ("answer", True, 6),
         ("mention", False, 14),
-        ("ask", False, 16),
+        ("ask", False, 14),
         ("send", False, 16),
     ],
 )
@@ -103,8 +103,8 @@ async def test_the_requests_of_an_ask(mesh, counter, form, has_id, count):
     [
         ("answer", False, 15),
         ("mention", False, 39),
-        ("answer", True, 21),
-        ("mention", True, 49),
+        ("answer", True, 19),
+        ("mention", True, 45),
     ],
 )
 async def test_the_requests_of_a_telegram_message(nats_url, mesh_name, counter, form, in_group, count):

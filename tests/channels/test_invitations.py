@@ -183,6 +183,7 @@ async def test_a_stranger_costs_no_request_and_a_guest_no_more_than_the_owner(me
             return len(subjects)
 
         await cost("owner", "warm up")
+        await cost("owner", "warm up", group="g")
         monkeypatch.setattr(type(wire), "request", counted)
         assert await cost("eve", "hello") == await cost("eve", new_code(), group="g") == 0
         assert await cost("ann", "among us", group="g") == await cost("owner", "among us", group="g") > 0

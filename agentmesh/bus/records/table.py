@@ -15,12 +15,14 @@ import attrs
 
 from agentmesh.bus.nats.layout import Stream
 from agentmesh.bus.nats.streams import ApiError, Streams
+from agentmesh.bus.newest import Newest
 from agentmesh.bus.records.codec import Unreadable
 from agentmesh.bus.records.files import Files
 
 T = TypeVar("T")
 
 _NO_SUCH_MESSAGE = (10037, 10043, 10057)
+_WRITES_KEPT = 128
 
 
 async def back_off(conflicts: int) -> None:
@@ -123,3 +125,27 @@ class Table(Generic[T]):
             if stored.seq > through:
                 return
             yield stored.subject.removeprefix(self._prefix), await self._files.unpack(self._cls, stored.data)
+
+
+class BusyTable(Table[T]):
+    """For frozen records that one process changes again and again. A change is first tried with no read."""
+
+    def __init__(self, streams: Streams, files: Files, stream: Stream, name: str, cls: type[T]) -> None:
+        super().__init__(streams, files, stream, name, cls)
+        self._written = Newest[str, tuple[T, int]](_WRITES_KEPT)
+
+    def forget(self) -> None:
+        self._written.clear()
+
+    async def replace(self, key: str, record: T, revision: int) -> int | None:
+        if written := await super().replace(key, record, revision):
+            self._written.keep(key, (record, written))
+        return written
+
+    async def change(self, key: str, update: Callable[[T | None], Awaitable[T | None]]) -> T | None:
+        # Only a write proves that the record was still ours, so "no change" needs the read.
+        if last := self._written.pop(key, None):
+            changed = await update(last[0])
+            if changed is not None and await self.replace(key, changed, last[1]):
+                return changed
+        return await super().change(key, update)

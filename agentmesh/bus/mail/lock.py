@@ -145,8 +145,11 @@ class MailboxLock:
         )
         return self._claim
 
-    async def advance(self) -> Bell | None:
-        """Moves past the claim. If that empties the mailbox, lets go, and returns the bell to acknowledge."""
+    async def advance(self, slot: Slot) -> Bell | None:
+        """Moves past the claim. If that empties the mailbox, lets go, and returns the bell to acknowledge.
+
+        Otherwise, if the slot is held afterwards, the same write has begun an attempt at the next message.
+        """
         claim, self._claim = self._claim, None
         done = claim.seq if claim else self._sought
         session = claim.session if claim and claim.session and claim.session.key else self.cursor.session
@@ -157,7 +160,8 @@ class MailboxLock:
             resets = tuple(mark for mark in cursor.resets if mark >= done or not entered)
             if done >= cursor.want:
                 return Cursor(done=done, want=done, stopped=cursor.stopped, resets=resets, session=session)
-            return attrs.evolve(cursor, done=done, attempts=0, resets=resets, session=session)
+            starts = slot.held or (not self._interrupted and slot.try_take())
+            return attrs.evolve(cursor, done=done, attempts=int(starts), resets=resets, session=session)
 
         return await self._update(advanced)
 

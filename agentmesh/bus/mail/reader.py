@@ -181,27 +181,28 @@ class Reader:
     async def _serve(self, lock: MailboxLock, bell: Bell, slot: Slot) -> None:
         """Until the mailbox is empty, or has to be handed back."""
         bells = self._bells
-        while True:
-            wakes = bells.wakes
-            try:
+        spent = None
+        try:
+            while not spent:
+                wakes = bells.wakes
                 with slot:
                     if not slot.held:
                         await lock.begin_attempt(slot)
                     bells.make_room(bell)
                     if claim := await lock.claim(slot, missed_no_bell=bells.saw_all_after(lock.cursor.done)):
                         await self._handler(claim)
-            except Postponed as why:
-                bell = await lock.release(attempted=False)
-                is_woken = wakes != bells.wakes and why.delay is None
-                await (bells.hand_back(bell) if is_woken else bells.park(bell, why))
-                return
-            except CutOff:
-                await bells.hand_back(await lock.release(attempted=True))
-                return
-            if spent := await lock.advance():
-                await bells.acknowledge(spent)
-                return
-            slot = Slot(self.places)
+                slot = Slot(self.places)
+                spent = await lock.advance(slot)
+        except Postponed as why:
+            bell = await lock.release(attempted=False)
+            is_woken = wakes != bells.wakes and why.delay is None
+            await (bells.hand_back(bell) if is_woken else bells.park(bell, why))
+        except CutOff:
+            await bells.hand_back(await lock.release(attempted=True))
+        else:
+            await bells.acknowledge(spent)
+        finally:
+            slot.close()
 
     def _put_down(self, mailbox: str) -> None:
         self._in_hand[mailbox] -= 1

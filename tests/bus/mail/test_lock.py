@@ -47,7 +47,7 @@ async def test_one_write_takes_the_lock_and_one_lets_it_go(bus, bells):
     claimed = await lock.claim(place, missed_no_bell=True)
     assert (claimed.data, claimed.attempt, claimed.maybe_stopped, place.held) == (b"one", 1, False, True)
     claimed.session = SESSION
-    assert await lock.advance() == bells[0]
+    assert await lock.advance(slot(0)) == bells[0]
     assert await bus.mailboxes.cursors.read(MAILBOX) == (Cursor(done=1, want=1, session=SESSION), 2)
 
 
@@ -56,7 +56,7 @@ async def test_order_comes_from_the_cursor_and_not_from_the_bells(bus, bells):
     await lock.take(bells[2], slot())
     assert await lock_of(bus, "there").take(bells[1], slot()) is Verdict.EARLY
     for _ in bells:
-        served.append(((await claim(lock)).data, await lock.advance()))
+        served.append(((await claim(lock)).data, await lock.advance(slot(0))))
     assert served == [(b"one", None), (b"two", None), (b"three", bells[2])]
     assert await lock_of(bus, "there").take(bells[1], slot()) is Verdict.SPENT
 
@@ -66,7 +66,19 @@ async def test_a_later_bell_elsewhere_adds_to_what_the_holder_owes(bus, bells):
     await lock.take(bells[0], slot())
     assert await lock_of(bus, "there").take(bells[1], slot()) is Verdict.SPENT
     await claim(lock)
-    assert (await lock.advance(), lock.cursor.want) == (None, 3)
+    assert (await lock.advance(slot(0)), lock.cursor.want) == (None, 3)
+
+
+@pytest.mark.parametrize(("free", "is_stopping", "attempts"), [(1, False, 1), (0, False, 0), (1, True, 0)])
+async def test_one_write_ends_a_turn_and_begins_the_next_if_it_may(bus, bells, free, is_stopping, attempts):
+    lock, place = lock_of(bus), slot(free)
+    await lock.take(bells[1], slot())
+    await claim(lock)
+    if is_stopping:
+        lock.wind_down()
+    assert await lock.advance(place) is None
+    cursor, revision = await bus.mailboxes.cursors.read(MAILBOX)
+    assert (cursor.done, cursor.attempts, place.held, revision) == (1, attempts, bool(attempts), 2)
 
 
 async def test_a_wrong_guess_at_the_cursor_reruns_nothing(bus, bells):
@@ -95,7 +107,7 @@ async def test_a_silent_holder_loses_its_lock_and_can_write_no_more(bus, bells):
     assert (await second.take(bells[0], place), place.held) == (Verdict.TAKEN_OVER, False)
     await second.begin_attempt(place)
     with pytest.raises(LockLost):
-        await first.advance()
+        await first.advance(slot(0))
     assert ((claimed := await claim(second)).data, claimed.attempt) == (b"one", 2)
 
 
@@ -155,7 +167,7 @@ async def test_a_reset_outlasts_a_message_that_ran_no_turn(bus, bells):
         claimed = await claim(lock)
         resets.append(claimed.reset)
         claimed.session = session
-        await lock.advance()
+        await lock.advance(slot(0))
     assert resets == [True, True, False]
 
 

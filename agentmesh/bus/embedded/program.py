@@ -26,9 +26,6 @@ from agentmesh.redaction import redact
 _START_TIMEOUT = 300.0
 # Debian puts it here, which is off most users' PATH.
 _SYSTEM_FOLDER = "/usr/sbin"
-# Go lets a heap double before it collects, and most of the server's is an index of subjects that stays.
-# A percentage, since a limit in bytes would have it collect without pause once the store is large.
-_GO_DEFAULTS = {"GOGC": "25"}
 
 
 def find_server() -> Path:
@@ -84,7 +81,6 @@ async def start(program: Path, folder: Folder, config: str, lock: int) -> tuple[
         [sys.executable, "-I", "-S", watchdog.__file__, folder.log, program, "--config", folder.config],
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
-        env=_environment(),
         pass_fds=[lock],
         # Ctrl-C must not reach the server: the mesh needs it to shut down in good order.
         start_new_session=True,
@@ -118,11 +114,6 @@ def kill(process: Process) -> None:
     """Ends the watchdog and its server at once."""
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGKILL)
-
-
-def _environment() -> dict[str, str]:
-    is_tuned = os.environ.get("GOGC") or os.environ.get("GOMEMLIMIT")
-    return {**os.environ, **({} if is_tuned else _GO_DEFAULTS)}
 
 
 def _announced_port(folder: Folder) -> int | None:

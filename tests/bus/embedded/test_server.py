@@ -138,24 +138,6 @@ async def test_a_killed_server_comes_back_for_its_clients(either_version, state,
         assert (await client.jetstream().publish("s", b"again")).seq == 2
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("owners", "servers"), [({}, "25/"), ({"GOGC": "200"}, "200/"), ({"GOMEMLIMIT": "1GiB"}, "/1GiB")]
-)
-async def test_the_server_collects_early_unless_the_owner_has_tuned_it(
-    state, tmp_path, monkeypatch, owners, servers
-):
-    seen = tmp_path / "seen"
-    wrapper = tmp_path / "wrapper"
-    script(wrapper, f'printf %s "$GOGC/$GOMEMLIMIT" > "{seen}"; exec "{find_server()}" "$@"')
-    for name in ("GOGC", "GOMEMLIMIT"):
-        monkeypatch.delenv(name, raising=False)
-    for name, value in (owners | {"AGENTMESH_NATS_SERVER": str(wrapper)}).items():
-        monkeypatch.setenv(name, value)
-    async with embedded_server(state, DEFAULTS):
-        assert seen.read_text() == servers
-
-
 async def test_a_failed_restart_is_tried_again(state, caplog):
     async with embedded_server(state, DEFAULTS) as settings:
         obstacle = state / "nats" / "server.conf.new"

@@ -172,6 +172,10 @@ class DoorClient(Client):
         entry, _ = await self._services.bus.chains.head(chain)
         return entry.chain if entry else None
 
+    async def continuation_of(self, chain: str) -> str | None:
+        """The id of the chain that went on from this one, if one has."""
+        return successor(chain) if await self.state_of(successor(chain)) else None
+
     async def so_far(self, chain: str, *, with_files: bool) -> tuple[Chain, Result]:
         """The state and the result of one moment, for a chain that has a record."""
         async with self._following(chain) as follower:

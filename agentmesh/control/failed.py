@@ -134,9 +134,14 @@ def can_repeat(chain: Chain) -> bool:
     return chain.ended and chain.status == "failed" and chain.lender is None
 
 
+def repetition(chain: str) -> str:
+    """The id of the chain that tries this one again."""
+    return digest("repeat", chain)
+
+
 async def repeat(engine: Engine, intake: Intake, chain: str) -> str:
     """Begins a failed chain's request again, under the same limits. There is only ever one such chain."""
-    bus, id = engine.bus, digest("repeat", chain)
+    bus, id = engine.bus, repetition(chain)
     entry, _ = await bus.chains.head(chain)
     said = await engine.said_in(chain)
     requests = [message for message in said if message.kind is Kind.REQUEST and message.parent is None]

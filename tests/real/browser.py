@@ -94,6 +94,10 @@ class Page:
     async def reload(self):
         await self.evaluate("window.isOld = true")
         await self.call("Page.reload")
+        await self.until_reloaded()
+
+    async def until_reloaded(self):
+        """Waits for a document that lacks ``window.isOld``."""
 
         async def is_new():
             # The document may go away under the question.

@@ -60,27 +60,36 @@ async def story(client: DoorClient, chain: str) -> Json:
             events.append(event)
     trace = trace_of(events)
     known = {branch.id: branch for branch in trace.branches} if trace else {}
+    places = {id: place for place, id in enumerate(known)}
     branches = [_branch(line, known.pop(line.id, None), whole) for line in whole.messages]
     # What never became a message, such as a mention that woke nobody, is only an event.
     branches += [
         attrs.asdict(branch) | {"text": "" if whole.withheld else branch.text}
         for branch in known.values()
-        if branch.status == "dropped" and branch.kind
+        if branch.status == "dropped"
     ]
+    can_retry = bool(state and failed.can_repeat(state)) and any(
+        line.kind == Kind.REQUEST and line.parent is None for line in whole.messages
+    )
+    repetition = failed.repetition(whole.chain)
+    retried_as = repetition if can_retry and await client.state_of(repetition) else None
+    continued_as = await client.continuation_of(whole.chain) if whole.can_continue else None
     return attrs.asdict(_row(whole)) | {
         "began": whole.time,
         "status": "open" if whole.ended is None else whole.status,
         "state": whole.status,
         "duration": None if whole.ended is None else whole.ended - whole.time,
-        "branches": sorted(branches, key=lambda branch: branch["time"]),
+        # Depth first, as in a trace.
+        "branches": sorted(branches, key=lambda branch: places.get(branch["id"], len(places))),
         "truncated": left_out,
         "withheld": whole.withheld,
         "open": [attrs.asdict(work) for work in whole.open],
         "questions": [attrs.asdict(question) for question in whole.questions],
         "via": state and state.origin.via,
-        "can_continue": whole.can_continue,
-        "can_retry": bool(state and failed.can_repeat(state))
-        and any(line.kind == Kind.REQUEST and line.parent is None for line in whole.messages),
+        "can_continue": whole.can_continue and not continued_as,
+        "can_retry": can_retry and not retried_as,
+        "continued_as": continued_as,
+        "retried_as": retried_as,
     }
 
 
@@ -104,10 +113,12 @@ async def attention(client: DoorClient) -> Json:
                 for question in whole.questions
             ]
     kept = await failed.oldest(bus, _MOST_TO_ATTEND_TO + 1)
+    # A platform's error may quote the message that it refused.
+    withheld = {} if bus.roster.log_text else {"text": "", "detail": ""}
     return {
         "questions": questions,
         "set_aside": [
-            attrs.asdict(one) | {"text": redact(one.text)[:_LONGEST_GIST] if bus.roster.log_text else ""}
+            attrs.asdict(one) | {"text": redact(one.text)[:_LONGEST_GIST]} | withheld
             for one in kept[:_MOST_TO_ATTEND_TO]
         ],
         "truncated": max(len(asking), len(kept)) > _MOST_TO_ATTEND_TO,
@@ -122,7 +133,9 @@ def _row(whole: Transcript) -> Row:
 def _branch(line: Line, turn: Branch | None, whole: Transcript) -> Json:
     """Events can be lost or late, so the log decides what is still open."""
     fields = (
-        attrs.asdict(turn) if turn else {"hops_left": None, "duration": None, "attempts": 0, "usage": None}
+        attrs.asdict(turn)
+        if turn
+        else {"depth": 0, "hops_left": None, "duration": None, "attempts": 0, "usage": None}
     )
     status = turn.status if turn else "dropped" if line.reason and line.recipient else ""
     if work := next((work for work in whole.open if work.id == line.id), None):

@@ -3,7 +3,7 @@
 ``start``    the time now. Recent events follow, then new ones. It comes again after a skip ahead.
 ``event``    an ``Event``
 ``current``  the time now. The recent events have all been sent.
-``status``   a ``MeshStatus`` with the ``time``. It comes every second or so, and shows that the feed lives.
+``status``   a ``MeshStatus`` with ``time`` and ``log_text``. It comes every second or so, as a sign of life.
 ``problem``  why the feed ends
 """
 
@@ -102,7 +102,8 @@ class Feed(StreamingResponse):
                 status = await self._client.status()
             if asking.cancelled_caught:
                 raise BusError("NATS does not answer this node.")
-            await write("status", attrs.asdict(status) | {"time": time.time()})
+            log_text = self._client.services.bus.roster.log_text
+            await write("status", attrs.asdict(status) | {"time": time.time(), "log_text": log_text})
             await anyio.sleep(_STATUS_EVERY)
 
 

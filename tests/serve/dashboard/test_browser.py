@@ -112,12 +112,16 @@ async def test_the_page_says_what_is_gone_and_recovers_by_itself(page, tmp_path)
             await page.sees("#trouble", "NATS")
             server.start()
             await page.sees("#state", "Live")
+            await page.click(row(first))
+            await page.sees("#continue")
         await page.sees("#trouble", "The mesh does not answer")
+        await page.click("#continue")
+        await page.sees("#refusal", "The mesh does not answer")
         async with ring(nats=server.url, http=http) as mesh:
             second = (await mesh.ask("rock", "second")).chain
             await page.sees(row(second), "max_hops")
             await page.sees("#state", "Live")
-            assert await page.texts("#trouble") == []
+            assert await page.texts("#trouble, #refusal") == []
             assert await page.texts("#chains .text") == ["second", "first"]
 
 

@@ -10,6 +10,7 @@ from agentmesh.serve.dashboard import chains, feed
 from benchmarks.dashboard import grow
 from benchmarks.history import store_copies
 from tests.bus.mail.costs import no_janitor
+from tests.real.browser import PATIENCE
 from tests.serve.dashboard.rig import Office, choose, listed, lists, row, watch
 from tests.waiting import until
 
@@ -122,7 +123,7 @@ async def test_a_hidden_tab_holds_no_connection_and_is_live_only_once_it_has_cau
         await mesh.run_many(59)
         monkeypatch.setattr(chains, "page", slowly)
         await page.call("Browser.setWindowBounds", windowId=window, bounds={"windowState": "normal"})
-        await is_asked.wait()
+        await until(is_asked.is_set, PATIENCE)
         await page.sees("#chain-outcome", "completed")
         await page.sees("#summary", "1 running · 1 waiting")
         await page.sees("#open-questions", "Which day")

@@ -12,6 +12,7 @@ import pytest
 
 from agentmesh import Attachment, Mesh
 from agentmesh.bus.mail.mailboxes import Owner
+from agentmesh.control.trace import trace_of
 from agentmesh.events import Event
 from agentmesh.serve.dashboard import chains, feed, pages
 from tests.serve.scene import PATIENCE, Scene, bearer
@@ -261,6 +262,21 @@ async def test_a_chain_comes_as_its_trace_with_the_message_that_a_limit_stopped(
         assert start["truncated"] and len(start["branches"]) == len(trace["branches"])
 
 
+async def test_a_chains_branches_are_those_of_its_trace_in_the_same_order(scene):
+    chain = (await scene.mesh.ask("host", "@worker go")).chain
+    emit, said = scene.node.services.events.emit, await scene.node.services.engine.said_in(chain)
+    mention = {"reason": "not_handed_over", "sender": "host", "recipient": "worker"}
+    for parent in (None, said[1].id):
+        await emit(Event(type="dropped", time=time.time(), chain=chain, parent=parent, **mention))
+
+    async def agree():
+        trace = trace_of([event async for event in scene.mesh.events(chain=chain, follow=False)])
+        given = (await get_chain(scene, chain)).json()["branches"]
+        return [(one["id"], one["depth"]) for one in given] == [(one.id, one.depth) for one in trace.branches]
+
+    await until(agree)
+
+
 async def test_an_unknown_chain_is_not_found_even_if_its_name_is_a_wildcard(scene):
     await scene.mesh.ask("worker", "hi")
     for chain in ("0" * 32, "*", "%3E", "a%20b", "%FF", "none"):
@@ -273,5 +289,11 @@ async def test_without_log_text_no_message_reaches_the_page():
         chain = (await scene.mesh.ask("worker", "private")).chain
         await frames.next("event", type="chain_ended")
         trace = (await get_chain(scene, chain)).json()
+        [request, *_] = await scene.node.services.engine.said_in(chain)
+        why = "The platform refused 'private'."
+        await scene.node.services.failed.keep(Owner("channel", "chat"), "m", 1, request, "undeliverable", why)
+        [set_aside] = (await get(scene, "attention")).json()["set_aside"]
+        [row] = (await get(scene, "chains")).json()["rows"]
+        whole = (await get_chain(scene, f"{chain}/messages/{request.id}")).json()
     assert [branch["kind"] for branch in trace["branches"]] == ["request", "reply"]
-    assert "private" not in json.dumps([frames.events, trace])
+    assert "private" not in json.dumps([frames.events, trace, set_aside, row, whole])

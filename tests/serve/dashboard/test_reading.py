@@ -53,7 +53,15 @@ async def test_a_chain_that_a_limit_stopped_is_continued(page):
         await page.click("#continue")
         await page.sees("#chain-outcome", "completed")
         await page.sees("[data-kind=reply]", "All done.")
-        await page.sees("#chain-id", (await mesh.resume(stopped))[:8])
+        sequel = (await mesh.resume(stopped))[:8]
+        await page.sees("#chain-id", sequel)
+        # A row that came now would move the one below from under the pointer.
+        await page.sees("#chains li:nth-child(2)")
+        await page.click(row(stopped))
+        await page.sees("#sequel", f"Continued as {sequel}")
+        assert await page.texts("#actions button") == []
+        await page.click("#sequel")
+        await page.sees("#chain-id", sequel)
 
 
 async def test_a_failed_chain_and_a_message_that_was_set_aside_are_retried(page):
@@ -68,6 +76,10 @@ async def test_a_failed_chain_and_a_message_that_was_set_aside_are_retried(page)
         await page.click("#retry")
         await page.sees("[data-kind=reply]", "Mended, with 1 file.")
         await page.sees("#chain-asker", "zoe")
+        await page.sees("#chains li:nth-child(2)")
+        await page.click(row(failed))
+        await page.sees("#sequel", "Retried as")
+        assert await page.texts("#actions button") == []
 
         await page.sees("#set-aside", "Set aside for echo: cut_off")
         await page.click("#set-aside button")
@@ -160,6 +172,43 @@ async def test_without_log_text_a_line_says_why_there_is_no_text(page):
         await page.click("[name=text]")
         await page.type("words")
         await page.sees("#no-chains", "None can be searched")
+
+
+async def test_an_open_page_drops_its_texts_when_log_text_is_turned_off(page, monkeypatch):
+    async with Office() as mesh:
+        chain = await mesh.send("planner", "private", questions=True)
+        await watch(page, mesh, chain)
+        for place in ("#open-questions", ".question"):
+            await page.sees(place, "Which day")
+        await page.evaluate("window.isOld = true")
+        # As when a node joins that has it off.
+        off = property(lambda _: False, lambda *_: None)
+        monkeypatch.setattr(type(mesh._services.bus.roster), "log_text", off, raising=False)
+        await page.until_reloaded()
+        await page.sees(".question", "not shown")
+        await page.sees("#state", "Live")
+        assert not re.search("private|Which day|Monday", await page.evaluate("document.body.outerHTML"))
+
+
+async def test_right_to_left_and_long_texts_keep_their_start_and_their_neighbours(page):
+    async def is_in_sight(selector):
+        """Whether its first letter is what a finger would meet there."""
+        return await page.evaluate(
+            f"""{{ const one = document.querySelector("{selector}"), range = new Range();
+            const at = one.textContent.search(/\\S/);
+            range.setStart(one.firstChild, at); range.setEnd(one.firstChild, at + 1);
+            const {{x, y, width, height}} = range.getBoundingClientRect();
+            document.elementFromPoint(x + width / 2, y + height / 2) === one }}"""
+        )
+
+    async with Office() as mesh:
+        await watch(page, mesh, (await mesh.ask("echo", "שלום עולם " * 25, peer="דנה" * 60)).chain)
+        assert await is_in_sight(".words bdi") and await is_in_sight("#chain-asker span")
+        await page.resize(390, 844)
+        await page.sees(".listed")
+        for kind in ("request", "reply"):
+            for side in ("first", "last"):
+                assert await is_in_sight(f"[data-kind={kind}] .route bdi:{side}-child"), (kind, side)
 
 
 async def test_the_asker_has_one_name_everywhere(page):

@@ -5,7 +5,6 @@ import { byId, element, onPress, reconcile, setText } from "./dom.js";
 import { clock } from "./words.js";
 
 let asking = new Set();
-let refusal = "";
 
 export const refreshAttention = refresher(async () => {
   try {
@@ -25,7 +24,7 @@ function show({ questions, set_aside: setAside, truncated }) {
   byId("attention").hidden = !count;
   setText(byId("badge"), count ? `${count}${truncated ? "+" : ""}` : "");
   const more = "There are more. Filter the chains by Waiting, or run `agentmesh failed`.";
-  setText(byId("attention-note"), refusal || (truncated ? more : ""));
+  setText(byId("attention-note"), truncated ? more : "");
   reconcile(byId("open-questions"), questions, {
     key: ({ chain, id }) => `${chain} ${id}`,
     create: ({ chain, agent, to, text }) => element("li", "", item(chain, [agent, " asks ", element("bdi", "", to)], text)),
@@ -49,12 +48,12 @@ function item(chain, title, text) {
 }
 
 async function retry(id) {
+  setText(byId("attention-refusal"), "");
   try {
     const { chain } = await post(`failed/${encodeURIComponent(id)}/retry`);
-    refusal = "";
     if (chain) location.hash = `chain=${chain}`;
   } catch (error) {
-    refusal = explain(error);
+    setText(byId("attention-refusal"), explain(error));
   }
   await refreshAttention({ isUrgent: true });
 }

@@ -51,7 +51,8 @@ function show(loaded) {
   const hadFocus = footer.contains(document.activeElement);
   footer.hidden = byId("chain-facts").hidden = false;
   setText(byId("chain-title"), story.text.trim() || "Chain");
-  setText(byId("chain-asker"), `${askerOf(story)} via ${story.via ?? story.channel}`);
+  setText(byId("chain-asker").firstChild, askerOf(story));
+  setText(byId("chain-asker").lastChild, ` via ${story.via ?? story.channel}`);
   byId("chain-asker").title = story.peer;
   setText(byId("chain-time"), moment(story.began));
   setText(byId("chain-id"), story.chain.slice(0, 8));
@@ -65,6 +66,9 @@ function show(loaded) {
   byId("stop").hidden = story.status !== "open";
   byId("continue").hidden = !story.can_continue || story.status === "open";
   byId("retry").hidden = !story.can_retry;
+  const sequel = story.retried_as ?? story.continued_as;
+  Object.assign(byId("sequel"), { hidden: !sequel, href: `#chain=${sequel ?? ""}` });
+  setText(byId("sequel"), sequel ? `${story.retried_as ? "Retried" : "Continued"} as ${sequel.slice(0, 8)}` : "");
   reconcile(byId("questions"), story.questions, { key: ({ id }) => id, create: createQuestion, update() {} });
   showAwaited(status);
   if (hadFocus && !footer.querySelector(":focus")?.checkVisibility()) byId("chain-title").focus();
@@ -105,15 +109,17 @@ function createQuestion({ id, agent, text, options }) {
   words.dir = "auto";
   const form = element("form", "question", element("p", "", element("b", "", agent), " asks ", element("bdi", "", asker)), words);
   if (story.via || story.withheld) {
-    const where = `Only ${asker} can answer, in the channel ${story.via}.`;
-    const choices = element("p", "", options.filter(Boolean).join(" · "));
-    form.append(choices, element("p", "where", story.via ? where : "A question that is not shown can't be answered here."));
+    const where = story.via
+      ? ["Only ", element("bdi", "", asker), ` can answer, in the channel ${story.via}.`]
+      : ["A question that is not shown can't be answered here."];
+    const choices = options.flatMap((option) => [" · ", element("bdi", "", option)]).slice(1);
+    form.append(element("p", "", ...choices), element("p", "where", ...where));
     return form;
   }
   const answer = (text) => act("answer", { question: id, text });
   const choices = options.map((option) => onPress(element("button", "", option), () => answer(option)));
-  for (const choice of choices) choice.type = "button";
-  const field = Object.assign(element("input"), { required: true, placeholder: "Your answer", ariaLabel: "Your answer" });
+  for (const choice of choices) Object.assign(choice, { type: "button", dir: "auto" });
+  const field = Object.assign(element("input"), { required: true, dir: "auto", placeholder: "Your answer", ariaLabel: "Your answer" });
   const send = onPress(element("button", "primary", "Answer"), () => form.reportValidity() && answer(field.value));
   form.append(element("div", "choices", ...choices), element("div", "", field, send));
   form.addEventListener("submit", (event) => event.preventDefault());

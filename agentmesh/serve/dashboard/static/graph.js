@@ -69,7 +69,8 @@ export function showGraph({ status, edges, askers }, chosen, choose) {
       circle.setAttribute("r", place.radius);
       setText(load, place.isSpoke || !unfinished ? "" : unfinished > 99 ? "99+" : unfinished);
       setText(title, describe(node, askers));
-      setLabel(label, node.name || (askers.size > 1 ? `${asker} +${askers.size - 1}` : asker), place);
+      // The mark keeps the count to the right of a right-to-left name.
+      setLabel(label, node.name || (askers.size > 1 ? `${asker}\u200e +${askers.size - 1}` : asker), place);
     },
   });
 }

@@ -35,6 +35,8 @@ function onFrame({ start, current, status, event }) {
   } else if (current) {
     arrived.events = true;
   } else if (status) {
+    // Views keep what they have drawn, and none may keep a text that is now withheld.
+    if (model.status && model.status.log_text !== status.log_text) location.reload();
     if (model.status && crosses(86400, status, model.status)) refreshUsage();
     if (model.status && crosses(LOOK_AGAIN_SECONDS, status, model.status)) refreshAttention();
     model.status = status;
@@ -56,6 +58,7 @@ function onNews(event, edges) {
 /** Any number of events may have been missed, so each view reads what is stored. */
 async function catchUp() {
   const mine = (arrived = { status: arrived.status });
+  for (const id of ["refusal", "attention-refusal"]) setText(byId(id), "");
   const views = [refreshList, refreshChain, refreshAttention, refreshUsage];
   await Promise.all(views.map((refresh) => refresh({ isUrgent: true })));
   mine.views = true;

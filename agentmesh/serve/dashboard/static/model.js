@@ -7,7 +7,8 @@ const MOST_ASKERS = 99;
 export const ASKER = "";
 
 /** Who sent a message. A peer may bear an agent's name, so the kind decides. A result may join several. */
-export function sendersOf({ kind, sender }) {
+export function sendersOf({ kind, sender, reason }) {
+  if (reason === "not_handed_over" && !kind) return [sender];
   return ["request", "notice", ""].includes(kind) ? [ASKER] : sender.split(", ");
 }
 

@@ -20,7 +20,7 @@ export function clearSequence() {
 }
 
 export function showSequence(story, onError) {
-  const { branches } = story;
+  const branches = story.branches.toSorted((a, b) => a.time - b.time);
   const lanes = [...new Set([ASKER, ...branches.flatMap((branch) => [...sendersOf(branch), branch.recipient])])];
   sequence.hidden = false;
   sequence.style.setProperty("--lanes", lanes.length);
@@ -52,7 +52,7 @@ function createStep(branch, story, onError) {
   const { id, kind, sender, recipient, text, time, hops_left: hops, left_out: leftOut, files = [] } = branch;
   const path = `chains/${encodeURIComponent(story.chain)}`;
   const isNote = kind === "notice" || (!recipient && sendersOf(branch)[0] === ASKER);
-  const names = [kind === "request" ? askerOf(story) : sender, recipient || askerOf(story)];
+  const names = [kind === "request" || !sender ? askerOf(story) : sender, recipient || askerOf(story)];
   const route = () => [element("bdi", "", names[0]), " → ", element("bdi", "", names[1])];
 
   const words = element("span", "words", element("b", "", kind), " ", element("bdi", "", gist(text, isNote)));

@@ -96,9 +96,8 @@ def _line(event: Event) -> tuple[int, str]:
             level = {"reply": logging.INFO, "notice": logging.WARNING}.get(event.kind, logging.DEBUG)
             return level, f"{chain}{route} {event.kind}{reason}{text}"
         case "dropped":
-            return _ROUTINE_DROPS.get(
-                event.reason or "", logging.WARNING
-            ), f"{chain}dropped{reason} {route}{text}"
+            level = _ROUTINE_DROPS.get(event.reason or "", logging.WARNING)
+            return level, f"{chain}dropped{reason} {route}{text}"
         case "chain_ended":
             turns = output.counted(event.count or 0, "turn")
             return logging.INFO, f"{chain}chain {event.status}{reason} after {turns}, {took}"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from functools import partial
 
-from agentmesh.bus.mail.mailboxes import Owner, agent_mailbox
+from agentmesh.bus.mail.mailboxes import agent_mailbox
 from agentmesh.bus.mail.search import candidates
 from agentmesh.bus.records.codec import Unreadable
 from agentmesh.chains.engine import Engine
@@ -96,11 +96,7 @@ class Stops:
         )
 
     async def _all_mail(self) -> list[tuple[int, Envelope]]:
-        floors = {Owner("agent", name): 0 for name in self._engine.directory.agents}
-        # Also of removed agents, whose last turns may still run.
-        floors |= {
-            one.owner: one.floor for one in await self._mailboxes.backlogs() if one.owner.role == "agent"
-        }
+        floors = await self._mailboxes.agents_floors(self._engine.directory.agents)
         after = min(floors.values(), default=0)
         return [found async for found in self._mailboxes.messages("agent.>", after)]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 from functools import lru_cache
 
@@ -231,6 +231,11 @@ class Mailboxes:
         delivered = info["delivered"]
         unacknowledged = delivered["stream_seq"] if info["num_ack_pending"] else 0
         return Consumer(delivered["consumer_seq"], unacknowledged, info["config"].get("max_batch"))
+
+    async def agents_floors(self, agents: Iterable[str]) -> dict[Owner, int]:
+        """Of these agents, and of removed ones too, whose last turns may still run."""
+        floors = {Owner("agent", name): 0 for name in agents}
+        return floors | {one.owner: one.floor for one in await self.backlogs() if one.owner.role == "agent"}
 
     async def backlogs(self) -> list[Backlog]:
         found: list[Backlog] = []

@@ -6,7 +6,6 @@ from contextlib import aclosing, suppress
 from typing import NamedTuple
 
 from agentmesh.bus.bus import Bus
-from agentmesh.bus.mail.mailboxes import Owner
 from agentmesh.bus.nats.bulk import read_on
 from agentmesh.bus.records.codec import Unreadable
 from agentmesh.envelope import Envelope
@@ -26,8 +25,7 @@ class Letter(NamedTuple):
 async def letters(bus: Bus) -> list[Letter]:
     """Each chain's oldest message that may still wait for an agent, the newest first."""
     mail = bus.layout.mail
-    floors = {Owner("agent", name): 0 for name in bus.roster.directory.agents}
-    floors |= {one.owner: one.floor for one in await bus.mailboxes.backlogs() if one.owner.role == "agent"}
+    floors = await bus.mailboxes.agents_floors(bus.roster.directory.agents)
     end, found = (await bus.streams.state(mail))["last_seq"], []
     for owner, after in floors.items():
         subject = mail.subject(f"{owner.key}.*")

@@ -6,8 +6,11 @@ import logging
 import os
 import re
 import ssl
-from collections.abc import AsyncIterator, Callable, Iterator
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
+from datetime import UTC
+from email.utils import parsedate_to_datetime
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -21,10 +24,11 @@ from agentmesh.connector import ConnectorError, Unavailable, redact
 from agentmesh.kit.delivery import Unanswered
 from agentmesh.kit.proxies import a_proxy, proxy_for
 
-__all__ = ["NOT_SENT", "a_proxy", "a_url", "cause", "open_client", "proxy_for", "reaching"]
+__all__ = ["NOT_SENT", "a_proxy", "a_url", "cause", "open_client", "proxy_for", "reaching", "retry_after"]
 
 #: The errors of a request that never left. httpx lets through that of a proxy which speaks no SOCKS.
 NOT_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError, SOCKSError)
+_YEAR = 365 * 86400.0
 
 
 @asynccontextmanager
@@ -70,6 +74,25 @@ def cause(error: Exception) -> str:
     if isinstance(error, SOCKSError):
         return "the proxy does not speak SOCKS5"
     return redact(str(error)) or type(error).__name__
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """The seconds that a response's ``Retry-After`` asks for, whether as a number or as a date."""
+    value = headers.get("retry-after", "").strip()
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", value):
+        return min(float(value), _YEAR)
+    if (then := _moment(value)) is None:
+        return None
+    # By the server's clock, since ours may differ.
+    return min(max(0.0, then - (_moment(headers.get("date", "")) or time.time())), _YEAR)
+
+
+def _moment(text: str) -> float | None:
+    try:
+        date = parsedate_to_datetime(text)
+    except (ValueError, OverflowError):
+        return None
+    return date.replace(tzinfo=date.tzinfo or UTC).timestamp()
 
 
 def a_url(value: str) -> str:

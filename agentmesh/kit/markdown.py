@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 from markdown_it.rules_inline import StateInline, emphasis, strikethrough
 from markdown_it.token import Token
 
-from agentmesh.kit import backslashes
+from agentmesh.kit import _backslashes
 from agentmesh.kit.styled import Span, Style, Styled, printable
 
 __all__ = ["parse"]
@@ -62,7 +62,7 @@ _PARSER.inline.ruler.before("strikethrough", "east_asian_emphasis", _emphasis)
 
 def parse(markdown: str) -> Styled:
     """Loses no word. Lists keep their marks as text, a heading is bold, and a table is fixed-width text."""
-    source = backslashes.hide(printable(markdown))
+    source = _backslashes.hide(printable(markdown))
     lines, tokens = source.split("\n"), _PARSER.parse(source)
     starts = [(at, token.map[0]) for at, token in enumerate(tokens) if token.level == 0 and token.map]
     whole = Styled()
@@ -72,8 +72,8 @@ def parse(markdown: str) -> Styled:
         if not block.text.strip() or _letters(written) - _letters(_everything_in(block)):
             block = Styled(written)
         whole += Styled("\n\n") + block if whole.text else block
-    spans = (attrs.evolve(span, url=backslashes.restore(span.url)) for span in whole.spans)
-    return Styled(backslashes.restore(whole.text), tuple(spans))
+    spans = (attrs.evolve(span, url=_backslashes.restore(span.url)) for span in whole.spans)
+    return Styled(_backslashes.restore(whole.text), tuple(spans))
 
 
 def _letters(text: str) -> Counter[str]:

@@ -7,7 +7,7 @@ import pytest
 from agentmesh.kit import markdown
 from agentmesh.kit.styled import Styled, split
 from agentmesh_feishu import frames, markup
-from agentmesh_feishu.messages import Message
+from agentmesh_feishu.content import Message
 from tests.feishu.fake_socket import Frame, frame_of
 
 

@@ -10,7 +10,6 @@ from agentmesh.connector import Approval, ConnectorError, Inbound, Origin, Progr
 from agentmesh.kit.delivery import Unanswered, deliver
 from agentmesh.kit.downloads import Downloads, File, TooLarge, naming
 from agentmesh.kit.drafts import Drafts
-from agentmesh.kit.fingerprints import Fingerprints
 from agentmesh.kit.gate import Gate
 from agentmesh.kit.pacing import Budget, Pace, Rate
 from agentmesh.kit.questions import Questions, buttons_of, choice_of, rows_of
@@ -221,11 +220,3 @@ async def test_each_option_has_a_label_of_its_own_and_a_value_that_names_it(opti
 async def test_short_labels_share_a_row():
     rows = rows_of([*"abcde", "a much longer one", "f"], width=32, most=4)
     assert rows == [[*"abcd"], ["e"], ["a much longer one"], ["f"]]
-
-
-async def test_two_bots_agree_on_fingerprints_and_the_same_words_twice_are_two_messages():
-    first, second = Fingerprints(), Fingerprints()
-    seen = [first.of(id, "ann", 5, "/stop") for id in ("1", "2", "1")]
-    assert [second.of(id, "ann", 5, "/stop") for id in ("71", "72")] == seen[:2]
-    assert seen[0] == seen[2] != seen[1]
-    assert second.of("73", "bob", 5, "/stop") not in seen

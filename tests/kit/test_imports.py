@@ -14,7 +14,11 @@ from agentmesh import kit
 
 ROOT = Path(__file__).parents[2]
 MODULES = pkgutil.walk_packages(kit.__path__, "agentmesh.kit.")
-PARTS = [module.name.removeprefix("agentmesh.kit.") for module in MODULES if not module.ispkg]
+PARTS = [
+    module.name.removeprefix("agentmesh.kit.")
+    for module in MODULES
+    if not module.ispkg and "._" not in module.name
+]
 PUBLIC = {
     *(f"agentmesh.{name}" for name in ("connector", "values", "process", "link", "hosts", "builtin.acp")),
     *(f"agentmesh.kit.{part}" for part in PARTS),
@@ -111,7 +115,9 @@ def test_the_manual_names_all_of_hosts():
 def test_a_part_knows_no_platform_and_only_what_a_connector_may(part):
     source = (ROOT / f"agentmesh/kit/{part.replace('.', '/')}.py").read_text()
     assert "telegram" not in source.lower()
-    assert [name for name in uses(source) if not is_documented(name)] == []
+    assert [
+        name for name in uses(source) if not (is_documented(name) or name.startswith("agentmesh.kit."))
+    ] == []
 
 
 def test_the_package_loads_no_part_and_a_part_no_library_of_another():

@@ -84,7 +84,7 @@ async def test_a_draft_does_not_wait_out_the_pause_of_another_chats(slack, clock
 
     async def edit(person):
         with pytest.raises(Unavailable):
-            await api.draft(EDIT, channel=direct(person))
+            await api.try_briefly(EDIT, channel=direct(person))
 
     slack.before = refuse
     clock.freeze()

@@ -1,6 +1,7 @@
 import pytest
 
 from agentmesh_telegram.content import text_of
+from agentmesh_telegram.fingerprints import Fingerprints
 
 BETA = {"id": 7, "is_bot": True, "first_name": "Beta", "username": "beta_bot"}
 
@@ -53,3 +54,11 @@ def test_rich_blocks_are_flattened_whatever_their_type():
         *["A plan", "[site](https://example.org)", "👍x^2", "1. first", "a | b", "c | "],
         *["More", "inside", "a cat", "still read"],
     ]
+
+
+def test_two_bots_agree_on_fingerprints_and_the_same_words_twice_are_two_messages():
+    first, second = Fingerprints(), Fingerprints()
+    seen = [first.of(id, "ann", 5, "/stop") for id in ("1", "2", "1")]
+    assert [second.of(id, "ann", 5, "/stop") for id in ("71", "72")] == seen[:2]
+    assert seen[0] == seen[2] != seen[1]
+    assert second.of("73", "bob", 5, "/stop") not in seen

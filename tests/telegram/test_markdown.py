@@ -5,7 +5,7 @@ import pytest
 
 from agentmesh.kit.markdown import parse
 from agentmesh.kit.styled import Span, Styled, split
-from agentmesh_telegram.entities import ROOM, text_parameters
+from agentmesh_telegram.markup import ROOM, text_parameters
 from tests.telegram.fake_rules import check_text, covered
 
 

@@ -14,9 +14,9 @@ from agentmesh import values
 from agentmesh.builtin.openai.conversation import Conversation, Model
 from agentmesh.builtin.openai.endpoint import Endpoint
 from agentmesh.builtin.openai.history import History
+from agentmesh.builtin.openai.patience import Patience
 from agentmesh.connector import AgentConnector, AgentTraits, Context, Finding, Turn, register_secret
 from agentmesh.kit.http import a_proxy, open_client
-from agentmesh.kit.patience import Patience
 from agentmesh.kit.proxies import proxy_variable
 
 # Below the store's limit for one value.

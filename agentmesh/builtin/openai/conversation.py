@@ -14,10 +14,10 @@ from agentmesh.builtin.openai.completion import Completion, ToolCall
 from agentmesh.builtin.openai.endpoint import Endpoint
 from agentmesh.builtin.openai.failures import Invalid, Overflow
 from agentmesh.builtin.openai.history import History
+from agentmesh.builtin.openai.patience import Patience
 from agentmesh.builtin.openai.thinking import without_thinking
 from agentmesh.builtin.openai.usage import figures
 from agentmesh.connector import AgentError, Refused, Turn, Unavailable
-from agentmesh.kit.patience import Patience
 
 _STANDARD = frozenset({"role", "content", "tool_calls", "tool_call_id", "id", "type", "function"})
 _AT_ITS_LIMIT = ("length", "model_length", "max_tokens", "model_context_window_exceeded")

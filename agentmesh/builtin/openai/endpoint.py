@@ -14,8 +14,7 @@ import httpx
 from agentmesh.builtin.openai.completion import Completion
 from agentmesh.builtin.openai.failures import KEY_CURE, Invalid, Reported, answered, failure
 from agentmesh.connector import AgentError, Finding, Unavailable
-from agentmesh.kit.http import NOT_SENT, cause
-from agentmesh.kit.patience import retry_after
+from agentmesh.kit.http import NOT_SENT, cause, retry_after
 
 _MAX_ERROR_BYTES = 64 * 1024
 _CHECK_TIMEOUT = 30.0

@@ -6,8 +6,8 @@ import json
 import re
 from typing import Any
 
+from agentmesh.builtin.openai.patience import TryLater
 from agentmesh.connector import AgentError, Unavailable, redact
-from agentmesh.kit.patience import TryLater
 
 KEY_CURE = "Check `api_key`."
 

@@ -37,8 +37,8 @@ from agentmesh.kit.http import a_proxy, a_url, open_client
 from agentmesh.kit.pacing import Clock
 from agentmesh.kit.parts import Part, label
 from agentmesh_dingtalk.api import SCOPE_CURE, SECRET_CURE, Api, Refusal, WrongSecret
+from agentmesh_dingtalk.connection import Connection
 from agentmesh_dingtalk.markup import parts_for, post_of
-from agentmesh_dingtalk.stream import Stream
 
 _ROBOT_CURE = "Give the app a robot in Stream mode, and publish a new version."
 
@@ -94,7 +94,7 @@ class DingTalk(ChannelConnector):
 
     _clock: Clock = attrs.field(init=False, factory=Clock)
     _choices: Choices = attrs.field(init=False, factory=Choices)
-    _running: tuple[Api, Context] | None = attrs.field(init=False, default=None)
+    _session: tuple[Api, Context] | None = attrs.field(init=False, default=None)
 
     @asynccontextmanager
     async def running(self, context: Context) -> AsyncIterator[None]:
@@ -102,22 +102,22 @@ class DingTalk(ChannelConnector):
             # So that a wrong secret or an outage shows at the start.
             await api.sign_in()
             self._choices.connect(self.send, tasks, context.log)
-            self._running = api, context
+            self._session = api, context
             try:
                 yield
             finally:
-                self._running = None
+                self._session = None
                 tasks.cancel_scope.cancel()
 
     async def listen(self, inbox: Inbox) -> None:
-        api, context = self._started()
+        api, context = self._signed_in()
         await inbox.announce(self_id=self.client_id, groups=self.groups)
         log, recent = context.log, RecentFiles(context.store)
         files = Downloads(
             platform="DingTalk", max_bytes=MAX_FILE_BYTES, fetch=api.download, clock=self._clock, log=log
         )
         async with anyio.create_task_group() as tasks:
-            stream = Stream(
+            connection = Connection(
                 api=api,
                 self_id=self.client_id,
                 groups=self.groups,
@@ -128,10 +128,10 @@ class DingTalk(ChannelConnector):
                 choices=self._choices,
                 log=log,
             )
-            await stay_connected(stream.attend, context, inbox, self._clock)
+            await stay_connected(connection.attend, context, inbox, self._clock)
 
     async def send(self, message: Outbound) -> None:
-        api, context = self._started()
+        api, context = self._signed_in()
 
         async def post(number: int, part: Part, buttons: Mapping[str, str]) -> None:
             if isinstance(part, Attachment):
@@ -143,7 +143,7 @@ class DingTalk(ChannelConnector):
         await send_parts(context, message, parts, post, probe=api.probe)
 
     async def ask_approval(self, approval: Approval) -> Verdict:
-        self._started()
+        self._signed_in()
         return await self._choices.ask(approval)
 
     async def check(self, context: Context) -> list[Finding]:
@@ -165,10 +165,10 @@ class DingTalk(ChannelConnector):
         async with open_client(self.base_url, proxy=self.proxy, base_url=self.base_url, timeout=30) as client:
             yield Api(client, self.client_id, self.client_secret, self._clock, context.log)
 
-    def _started(self) -> tuple[Api, Context]:
-        if self._running is None:
-            raise Unavailable("The DingTalk robot has not started.")
-        return self._running
+    def _signed_in(self) -> tuple[Api, Context]:
+        if self._session is None:
+            raise Unavailable("The DingTalk bot is not signed in.")
+        return self._session
 
 
 def _verdict_on(probed: Refusal | None) -> Finding:

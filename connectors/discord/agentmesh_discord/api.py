@@ -15,9 +15,8 @@ from agentmesh.connector import MAX_FILE_BYTES, Attachment, ConnectorError, Unav
 from agentmesh.kit.bots.calls import Calls, TooMany
 from agentmesh.kit.delivery import Unanswered
 from agentmesh.kit.downloads import LeftOut, read_at_most
-from agentmesh.kit.http import reaching
+from agentmesh.kit.http import reaching, retry_after
 from agentmesh.kit.pacing import Budget, Clock, Pace, Rate
-from agentmesh.kit.patience import retry_after
 
 Json = dict[str, Any]
 

@@ -38,8 +38,8 @@ from agentmesh.kit.pacing import Clock
 from agentmesh.kit.questions import Questions
 from agentmesh_discord.api import TOKEN_CURE, WRONG_TOKEN, Api, Json, Refusal
 from agentmesh_discord.bot import Bot
+from agentmesh_discord.connection import Connection
 from agentmesh_discord.doctor import NO_CONTENT, examine
-from agentmesh_discord.gateway import Gateway
 from agentmesh_discord.history import History
 from agentmesh_discord.intake import Intake
 from agentmesh_discord.markup import ROOM
@@ -74,7 +74,7 @@ def _base_url(value: str) -> str:
     return a_url(value).rstrip("/").removesuffix("/v10")
 
 
-class _Voice(NamedTuple):
+class _Session(NamedTuple):
     """What lives while the bot is signed in."""
 
     bot: Bot
@@ -103,17 +103,17 @@ class Discord(ChannelConnector):
 
     _clock: Clock = attrs.field(init=False, factory=Clock)
     _questions: Questions = attrs.field(init=False, factory=lambda: Questions(ROOM))
-    _voice: _Voice | None = attrs.field(init=False, default=None)
+    _session: _Session | None = attrs.field(init=False, default=None)
 
     @asynccontextmanager
-    async def _signed_in(self, context: Context) -> AsyncIterator[Bot]:
+    async def _open_bot(self, context: Context) -> AsyncIterator[Bot]:
         async with open_client(self.base_url, proxy=self.proxy) as client:
             api = Api(client, self.base_url, self.token, self._clock, context.log)
             yield await Bot.sign_in(api, context, self._clock)
 
     @asynccontextmanager
     async def running(self, context: Context) -> AsyncIterator[None]:
-        async with self._signed_in(context) as bot, anyio.create_task_group() as tasks:
+        async with self._open_bot(context) as bot, anyio.create_task_group() as tasks:
             if self.groups and not bot.reads_content:
                 context.log.warning("%s %s", NO_CONTENT.message, NO_CONTENT.cure)
             poster = Poster(bot)
@@ -121,15 +121,15 @@ class Discord(ChannelConnector):
             await previews.clean_up()
             self._questions.connect(poster, tasks, context.log)
             tasks.start_soon(_offer_commands, bot)
-            self._voice = _Voice(bot, poster, previews)
+            self._session = _Session(bot, poster, previews)
             try:
                 yield
             finally:
-                self._voice = None
+                self._session = None
                 tasks.cancel_scope.cancel()
 
     async def listen(self, inbox: Inbox) -> None:
-        bot, poster, _ = self._speaking()
+        bot, poster, _ = self._signed_in()
         context, clock, history = bot.context, self._clock, History(bot)
         await inbox.announce(self_id=bot.id, username=bot.handle, groups=self.groups)
         await history.load()
@@ -151,11 +151,11 @@ class Discord(ChannelConnector):
                 poster=poster,
             )
             await stay_connected(
-                Gateway(bot, self.token, self.proxy, intake.handle).attend, context, inbox, clock
+                Connection(bot, self.token, self.proxy, intake.handle).attend, context, inbox, clock
             )
 
     async def send(self, message: Outbound) -> None:
-        _, poster, previews = self._speaking()
+        _, poster, previews = self._signed_in()
         draft = await previews.take(message)
         try:
             # As a new message, since an edit would notify nobody.
@@ -164,16 +164,16 @@ class Discord(ChannelConnector):
             previews.discard(message.origin, draft)
 
     async def show_progress(self, progress: Progress) -> None:
-        if self._voice:
-            self._voice.previews.show(progress)
+        if self._session:
+            self._session.previews.show(progress)
 
     async def ask_approval(self, approval: Approval) -> Verdict:
-        self._speaking()
+        self._signed_in()
         return await self._questions.ask(approval)
 
     async def check(self, context: Context) -> list[Finding]:
         try:
-            async with self._signed_in(context) as bot:
+            async with self._open_bot(context) as bot:
                 findings = await examine(bot, self.groups)
         except Refusal as refusal:
             if refusal.status == 401:
@@ -183,10 +183,10 @@ class Discord(ChannelConnector):
             return [Finding("error", str(error), "If Discord is blocked on this network, set `proxy`.")]
         return findings if self.allow else [*findings, NOBODY]
 
-    def _speaking(self) -> _Voice:
-        if self._voice is None:
+    def _signed_in(self) -> _Session:
+        if self._session is None:
             raise Unavailable("The Discord bot is not signed in.")
-        return self._voice
+        return self._session
 
 
 async def _offer_commands(bot: Bot) -> None:

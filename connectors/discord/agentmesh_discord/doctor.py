@@ -9,7 +9,7 @@ from operator import or_
 from agentmesh.connector import Finding
 from agentmesh_discord.api import Json, Refusal
 from agentmesh_discord.bot import Bot
-from agentmesh_discord.gateway import INTENT_CURE
+from agentmesh_discord.connection import INTENT_CURE
 
 NO_CONTENT = Finding(
     "warning",

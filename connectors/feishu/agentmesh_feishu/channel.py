@@ -122,7 +122,7 @@ class Feishu(ChannelConnector):
 
     @asynccontextmanager
     async def running(self, context: Context) -> AsyncIterator[None]:
-        async with self._api(context) as api:
+        async with self._open_api(context) as api:
             try:
                 bot = await _bot_of(api)
             except Refusal as refusal:
@@ -140,7 +140,7 @@ class Feishu(ChannelConnector):
                     tasks.cancel_scope.cancel()
 
     async def listen(self, inbox: Inbox) -> None:
-        api, bot, context, _, _ = self._current()
+        api, bot, context, _, _ = self._signed_in()
         clock, log = self._clock, context.log
         # Unlike its open id, a bot's app id is the same for every app that reads its messages.
         await inbox.announce(self_id=self.app_id, username=handle_of(bot["app_name"]), groups=self.groups)
@@ -166,7 +166,7 @@ class Feishu(ChannelConnector):
             await stay_connected(connection.attend, context, inbox, clock)
 
     async def send(self, message: Outbound) -> None:
-        session = self._current()
+        session = self._signed_in()
         draft = await session.previews.take(message)
         await session.poster.deliver(message, draft, partial(session.previews.discard, message.origin, draft))
 
@@ -175,12 +175,12 @@ class Feishu(ChannelConnector):
             self._session.previews.show(progress)
 
     async def ask_approval(self, approval: Approval) -> Verdict:
-        self._current()
+        self._signed_in()
         return await self._questions.ask(approval)
 
     async def check(self, context: Context) -> list[Finding]:
         try:
-            async with self._api(context) as api:
+            async with self._open_api(context) as api:
                 found = await examine(api, await _bot_of(api), self.groups, hears_bots=bool(self.allow_bots))
         except WrongSecret as error:
             return [Finding("error", error.problem, SECRET_CURE)]
@@ -191,13 +191,13 @@ class Feishu(ChannelConnector):
         return found + [NOBODY] * (not self.allow)
 
     @asynccontextmanager
-    async def _api(self, context: Context) -> AsyncIterator[Api]:
+    async def _open_api(self, context: Context) -> AsyncIterator[Api]:
         async with open_client(self.base_url, proxy=self.proxy, base_url=self.base_url, timeout=30) as client:
             yield Api(client, self.app_id, self.app_secret, self._clock, context.log)
 
-    def _current(self) -> _Session:
+    def _signed_in(self) -> _Session:
         if self._session is None:
-            raise Unavailable("The Feishu app is not signed in.")
+            raise Unavailable("The Feishu bot is not signed in.")
         return self._session
 
 

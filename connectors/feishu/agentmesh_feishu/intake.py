@@ -16,7 +16,7 @@ from agentmesh.kit.bots.lanes import Lanes, is_credible, skipping
 from agentmesh.kit.gate import Gate
 from agentmesh.kit.questions import Questions, choice_of
 from agentmesh_feishu.api import MESSAGES, Api, Json, Refusal, an_id
-from agentmesh_feishu.messages import Message
+from agentmesh_feishu.content import Message
 from agentmesh_feishu.posting import Card
 from agentmesh_feishu.reader import Reader
 

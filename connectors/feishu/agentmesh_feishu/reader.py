@@ -12,7 +12,7 @@ from agentmesh.kit.bots.lanes import skipping
 from agentmesh.kit.downloads import File
 from agentmesh.kit.parts import author
 from agentmesh_feishu.api import MESSAGES, Api, Json, Refusal
-from agentmesh_feishu.messages import Mention, Message
+from agentmesh_feishu.content import Mention, Message
 
 
 def handle_of(name: str) -> str:

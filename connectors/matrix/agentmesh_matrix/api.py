@@ -14,8 +14,7 @@ import httpx
 from agentmesh.connector import MAX_FILE_BYTES, Attachment, ConnectorError, Unavailable, redact
 from agentmesh.kit.bots.calls import TooMany
 from agentmesh.kit.downloads import LeftOut, TooLarge, read_at_most
-from agentmesh.kit.http import open_client, reaching
-from agentmesh.kit.patience import retry_after
+from agentmesh.kit.http import open_client, reaching, retry_after
 
 Json = dict[str, Any]
 

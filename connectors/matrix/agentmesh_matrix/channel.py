@@ -37,14 +37,14 @@ from agentmesh.kit.http import a_proxy
 from agentmesh.kit.pacing import Budget, Clock, Pace, Rate
 from agentmesh_matrix import keys
 from agentmesh_matrix.api import SignedOut, open_api
+from agentmesh_matrix.bot import Bot
 from agentmesh_matrix.content import handle
-from agentmesh_matrix.delivery import Delivery
 from agentmesh_matrix.doctor import examine
 from agentmesh_matrix.markup import ROOM
+from agentmesh_matrix.posting import Delivery
 from agentmesh_matrix.presence import Presence
 from agentmesh_matrix.profiles import Profiles
 from agentmesh_matrix.reader import Reader
-from agentmesh_matrix.rooms import Rooms
 from agentmesh_matrix.sync import Sync
 from agentmesh_matrix.visits import Visits
 
@@ -56,7 +56,7 @@ _PACE, _OVERALL = Pace(limits=(), spare=[Rate(1, 1.5)]), Rate(50, 1)
 class _Session:
     """What lives while the bot is signed in."""
 
-    rooms: Rooms
+    bot: Bot
     sync: Sync
     presence: Presence
     previews: Previews
@@ -97,14 +97,14 @@ class Matrix(ChannelConnector):
         async with open_api(self.base_url, self.token, self.proxy) as api, background() as tasks:
             me = (await api.get("account", "whoami"))["user_id"]
             calls = Calls(Budget(self._clock, lambda room: _PACE, _OVERALL), context.log)
-            rooms = Rooms(me=me, groups=self.groups, api=api, calls=calls, context=context)
-            sync, presence = Sync(rooms), Presence(rooms, self.stream)
+            bot = Bot(id=me, groups=self.groups, api=api, calls=calls, context=context)
+            sync, presence = Sync(bot), Presence(bot, self.stream)
             previews = Previews(presence, ROOM, context, tasks, self._clock)
             await sync.begin()
             await previews.clean_up()
             self._choices.connect(self.send, tasks, context.log)
-            profiles = Profiles(rooms, self.proxy, self._clock)
-            self._session = _Session(rooms, sync, presence, previews, profiles, tasks)
+            profiles = Profiles(bot, self.proxy, self._clock)
+            self._session = _Session(bot, sync, presence, previews, profiles, tasks)
             try:
                 yield
             finally:
@@ -112,22 +112,22 @@ class Matrix(ChannelConnector):
 
     async def listen(self, inbox: Inbox) -> None:
         session = self._signed_in()
-        rooms, context, tasks = session.rooms, session.rooms.context, session.tasks
-        await inbox.announce(self_id=rooms.me, username=handle(rooms.me), groups=self.groups)
+        bot, context, tasks = session.bot, session.bot.context, session.tasks
+        await inbox.announce(self_id=bot.id, username=handle(bot.id), groups=self.groups)
         downloads = Downloads(
             platform="Matrix",
             max_bytes=MAX_FILE_BYTES,
-            fetch=rooms.api.download,
+            fetch=bot.api.download,
             clock=self._clock,
             log=context.log,
         )
         recent = RecentFiles(context.store)
         reader = Reader(
-            rooms=rooms,
+            bot=bot,
             inbox=inbox,
             gate=Gate(context.log, inbox, self.allow, self.allow_bots),
-            visits=Visits(rooms, inbox),
-            bots=self.allow_bots,
+            visits=Visits(bot, inbox),
+            allow_bots=self.allow_bots,
             choices=self._choices,
             hearing=Hearing(inbox=inbox, downloads=downloads, recent=recent, tell=self.send, tasks=tasks),
             tasks=tasks,
@@ -138,9 +138,9 @@ class Matrix(ChannelConnector):
     async def send(self, message: Outbound) -> None:
         session = self._signed_in()
         profile = await session.profiles.of(message)
-        delivery = Delivery(session.rooms, message, profile, await session.previews.take(message))
+        delivery = Delivery(session.bot, message, profile, await session.previews.take(message))
         try:
-            await delivery.run(await session.rooms.find_or_open(message.origin))
+            await delivery.run(await session.bot.open_room(message.origin))
         except SignedOut as error:
             # The message can wait for a new token.
             raise Unavailable(str(error)) from None

@@ -12,7 +12,7 @@ from agentmesh.kit.http import open_client, reaching
 from agentmesh.kit.pacing import Clock
 from agentmesh.kit.styled import printable
 from agentmesh_matrix.api import Json
-from agentmesh_matrix.rooms import Rooms
+from agentmesh_matrix.bot import Bot
 
 _KEY = "com.beeper.per_message_profile"
 _MAX_NAME_BYTES = 255
@@ -25,8 +25,8 @@ _SECONDS_TO_THE_NEXT_TRY = 600
 class Profiles:
     """Clients show only pictures that a homeserver has, so each is copied there, once in a run."""
 
-    def __init__(self, rooms: Rooms, proxy: str | None, clock: Clock) -> None:
-        self._rooms = rooms
+    def __init__(self, bot: Bot, proxy: str | None, clock: Clock) -> None:
+        self._bot = bot
         self._proxy = proxy
         self._clock = clock
         #: For each URL, the copy's address if there is one, and until when that holds.
@@ -50,9 +50,9 @@ class Profiles:
                     reaching("No answer came ({}).".format),
                     anyio.fail_after(_PATIENCE_SECONDS),
                 ):
-                    copy, until = await self._rooms.api.upload(await self._fetch(url)), math.inf
+                    copy, until = await self._bot.api.upload(await self._fetch(url)), math.inf
             except (ConnectorError, Unavailable) as error:
-                self._rooms.context.log.warning("%s speaks without its `avatar`. %s", agent, error)
+                self._bot.context.log.warning("%s speaks without its `avatar`. %s", agent, error)
                 until = self._clock.now() + _SECONDS_TO_THE_NEXT_TRY
             self._copies[url] = copy, until
         return copy

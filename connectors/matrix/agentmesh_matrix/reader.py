@@ -17,9 +17,9 @@ from agentmesh.kit.downloads import File
 from agentmesh.kit.gate import Gate
 from agentmesh.kit.parts import author
 from agentmesh_matrix.api import Json, Refusal
+from agentmesh_matrix.bot import Bot, message_id
 from agentmesh_matrix.content import as_edited, files_of, request_in, thread_of, without_nulls, words_of
-from agentmesh_matrix.delivery import Delivery
-from agentmesh_matrix.rooms import Rooms, message_id
+from agentmesh_matrix.posting import Delivery
 from agentmesh_matrix.visits import Visits
 
 ENCRYPTED = "is encrypted, so the bot can't read it."
@@ -32,10 +32,10 @@ _EVENT_ID = re.compile(r"\$[!-~]{1,254}")
 class Reader:
     """The reader of a bot's events, which also decides whose are heard."""
 
-    _rooms: Rooms
+    _bot: Bot
     _inbox: Inbox
     _gate: Gate
-    _bots: Collection[str]
+    _allow_bots: Collection[str]
     _choices: Choices
     _hearing: Hearing
     _tasks: TaskGroup
@@ -44,29 +44,29 @@ class Reader:
     async def consider(self, room: str, invitation: Json) -> None:
         """Accepts an invitation to one of the groups, from someone who is heard, or who may have a code."""
         events = invitation["invite_state"]["events"]
-        ours = [e for e in events if (e["type"], e["state_key"]) == ("m.room.member", self._rooms.me)]
+        ours = [e for e in events if (e["type"], e["state_key"]) == ("m.room.member", self._bot.id)]
         inviter = ours[-1]["sender"]
-        if room not in self._rooms.groups and self._may_have_code(inviter):
+        if room not in self._bot.groups and self._may_have_code(inviter):
             await self.visits.begin(inviter, room)
-        elif room in self._rooms.groups or self._admits(inviter):
-            await self._rooms.join(room)
+        elif room in self._bot.groups or self._admits(inviter):
+            await self._bot.join(room)
 
     def senders(self) -> Json:
         """The part of a filter that leaves out those whose messages can't matter."""
-        heard = [self._rooms.me, *self._gate.people, *self._bots]
+        heard = [self._bot.id, *self._gate.people, *self._allow_bots]
         return {} if self._inbox.expects_guests() else {"senders": heard}
 
     async def read(self, room: str, event: Json) -> None:
         """Returns once the mesh has the message, if it is one to be heard."""
-        sender, is_group = event["sender"], room in self._rooms.groups
-        if is_group and sender != self._rooms.me and sender in self._inbox.own_ids():
+        sender, is_group = event["sender"], room in self._bot.groups
+        if is_group and sender != self._bot.id and sender in self._inbox.own_ids():
             self._choices.overhear(event["content"].get("body", ""), room, thread_of(event["content"]))
         if event["type"] not in ("m.room.message", "m.room.encrypted"):
             return
         may_have_code = self._may_have_code(sender)
         if not (may_have_code or self._admits(sender)):
             return
-        if not is_group and await self._rooms.others_in(room) - {sender}:
+        if not is_group and await self._bot.others_in(room) - {sender}:
             self._gate.refuse(
                 f"Ignored room {room!r}, which is a group. To hear it, add that id to `groups`."
             )
@@ -76,7 +76,7 @@ class Reader:
         elif may_have_code:
             # A notice is a bot's.
             text = "" if event["content"].get("msgtype") == "m.notice" else event["content"].get("body", "")
-            asked, name = message_id(room, event["event_id"]), await self._rooms.name_of(sender, room)
+            asked, name = message_id(room, event["event_id"]), await self._bot.name_of(sender, room)
             await self._gate.hears(
                 sender, text, name=name, group=room if is_group else None, message_id=asked
             )
@@ -84,15 +84,15 @@ class Reader:
             await self._submit(room, event, is_group)
 
     def _may_have_code(self, sender: str) -> bool:
-        known = (self._rooms.me, *self._gate.people, *self._bots, *self._inbox.own_ids())
+        known = (self._bot.id, *self._gate.people, *self._allow_bots, *self._inbox.own_ids())
         return self._inbox.expects_guests() and sender not in known
 
     def _admits(self, sender: str) -> bool:
-        return sender != self._rooms.me and self._gate.admits(sender, bot=sender in self._bots)
+        return sender != self._bot.id and self._gate.admits(sender, bot=sender in self._allow_bots)
 
     async def _submit(self, room: str, event: Json, is_group: bool) -> None:
         sender, content, our_bots = event["sender"], without_nulls(event["content"]), self._inbox.own_ids()
-        relation, is_bot = content.get("m.relates_to", {}), sender in self._bots
+        relation, is_bot = content.get("m.relates_to", {}), sender in self._allow_bots
         # The protocol forbids answering a notice.
         if content.get("msgtype") in (None, "m.notice") or relation.get("rel_type") == "m.replace":
             return
@@ -102,7 +102,7 @@ class Reader:
             text=request_in(content, our_bots, replied_peer),
             quoted=quoted,
             peer=sender,
-            name=await self._rooms.name_of(sender, room),
+            name=await self._bot.name_of(sender, room),
             group=room if is_group else None,
             thread=thread_of(content),
             id=event["event_id"],
@@ -114,14 +114,14 @@ class Reader:
             replied_peer=replied_peer,
         )
         if not is_group:
-            await self._rooms.note_direct(sender, room)
+            await self._bot.note_direct(sender, room)
         if not self._choices.take(inbound):
             await self._hearing.submit(inbound, files_of(content), quoted_files)
 
     def _quotation(self, replied: Json) -> tuple[str, list[File]]:
         """Anyone may have written it, so a malformed one must not cost the reply."""
         if replied:
-            with skipping(self._rooms.context.log):
+            with skipping(self._bot.context.log):
                 content = as_edited(replied)
                 return words_of(content), files_of(content)
         return "", []
@@ -132,7 +132,7 @@ class Reader:
         is_real = not relation.get("is_falling_back") or target == relation.get("event_id")
         if is_real and _EVENT_ID.fullmatch(target):
             with suppress(Refusal):
-                return await self._rooms.api.get("rooms", room, "event", target)
+                return await self._bot.api.get("rooms", room, "event", target)
         return {}
 
     async def _tell_of_encryption(self, room: str) -> None:
@@ -142,6 +142,6 @@ class Reader:
             id=f"encrypted:{room}", chain="", kind=Kind.NOTICE, sender="mesh", text=text, origin=origin
         )
         try:
-            await Delivery(self._rooms, notice).run(room)
+            await Delivery(self._bot, notice).run(room)
         except (BusError, ConnectorError, Unavailable) as error:
-            self._rooms.context.log.warning("Could not tell room %r that it is encrypted. %s", room, error)
+            self._bot.context.log.warning("Could not tell room %r that it is encrypted. %s", room, error)

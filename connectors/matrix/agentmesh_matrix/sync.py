@@ -11,8 +11,8 @@ from itertools import takewhile
 from agentmesh.connector import Unavailable
 from agentmesh.kit.bots.lanes import Lanes, skipping
 from agentmesh_matrix.api import Json, Refusal, path
+from agentmesh_matrix.bot import Bot
 from agentmesh_matrix.reader import Reader
-from agentmesh_matrix.rooms import Rooms
 
 _POLL_SECONDS = 30
 _PAGE = 100
@@ -31,10 +31,10 @@ class Sync:
     _since: str
     _invitations: Json
 
-    def __init__(self, rooms: Rooms) -> None:
-        self._rooms = rooms
-        self._store, self._log = rooms.context.store, rooms.context.log
-        self._key = f"since:{rooms.me}"
+    def __init__(self, bot: Bot) -> None:
+        self._bot = bot
+        self._store, self._log = bot.context.store, bot.context.log
+        self._key = f"since:{bot.id}"
 
     async def begin(self, *, afresh: bool = False) -> None:
         """The first start begins at the present. Each looks at all invitations: `allow` may have grown."""
@@ -45,7 +45,7 @@ class Sync:
 
     async def _look_at_invitations(self) -> Json:
         # For two minutes Synapse repeats its answer to a request, so no two may be alike.
-        now = await self._rooms.api.get("sync", filter=_filter({"not_types": ["*", secrets.token_hex(8)]}))
+        now = await self._bot.api.get("sync", filter=_filter({"not_types": ["*", secrets.token_hex(8)]}))
         self._invitations = now.get("rooms", {}).get("invite", {})
         return now
 
@@ -79,7 +79,7 @@ class Sync:
             "filter": _filter({"types": _TYPES, "limit": 20}),
         }
         try:
-            return await self._rooms.api.call("GET", path("sync"), params=query, patience=seconds + 60)
+            return await self._bot.api.call("GET", path("sync"), params=query, patience=seconds + 60)
         except Refusal as refusal:
             if refusal.status != 400:
                 raise
@@ -104,7 +104,7 @@ class Sync:
         wanted = json.dumps({"types": _TYPES, **senders})
         while True:
             query: Json = {"dir": "f", "from": start, "to": end, "limit": _PAGE, "filter": wanted}
-            page = await self._rooms.api.get("rooms", room, "messages", **query)
+            page = await self._bot.api.get("rooms", room, "messages", **query)
             events += page["chunk"]
             if page.get("end", start) == start:
                 return events
@@ -120,7 +120,7 @@ class Sync:
         if joining.get("unsigned", {}).get("prev_content", {}).get("membership") != "invite":
             return later
         # Half of the limit is for earlier events, which come newest first.
-        around = await self._rooms.api.get("rooms", room, "context", joining["event_id"], limit=2 * _PAGE)
+        around = await self._bot.api.get("rooms", room, "context", joining["event_id"], limit=2 * _PAGE)
         earlier = around.get("events_before", [])
         since_invited = [*takewhile(lambda event: self._change_in(event) != "invite", earlier)]
         return [*reversed(since_invited), *later]
@@ -128,7 +128,7 @@ class Sync:
     def _change_in(self, event: Json) -> object:
         """The bot's new membership, if the event changes it. A new display name is a "join" too."""
         match event:
-            case {"state_key": self._rooms.me, "type": "m.room.member", "content": {"membership": new}}:
+            case {"state_key": self._bot.id, "type": "m.room.member", "content": {"membership": new}}:
                 before = event.get("unsigned", {}).get("prev_content", {})
                 return new if new != before.get("membership") else None
         return None

@@ -8,20 +8,20 @@ import attrs
 
 from agentmesh.connector import Inbox, Unavailable
 from agentmesh_matrix.api import Refusal, path
-from agentmesh_matrix.rooms import Rooms
+from agentmesh_matrix.bot import Bot
 
 
 @attrs.define
 class Visits:
     """One room for each stranger. The bot leaves it again unless they turn out to have a code."""
 
-    _rooms: Rooms
+    _bot: Bot
     _inbox: Inbox
     _by_inviter: dict[str, str] = attrs.Factory(dict)
     _was_expecting: bool = False
 
     async def begin(self, inviter: str, room: str) -> None:
-        await self._rooms.join(room)
+        await self._bot.join(room)
         earlier, self._by_inviter[inviter] = self._by_inviter.get(inviter, room), room
         if earlier != room:
             await self._leave(inviter, earlier)
@@ -36,4 +36,4 @@ class Visits:
     async def _leave(self, inviter: str, room: str) -> None:
         if inviter not in self._inbox.guests():
             with suppress(Refusal, Unavailable):
-                await self._rooms.api.call("POST", path("rooms", room, "leave"), json={})
+                await self._bot.api.call("POST", path("rooms", room, "leave"), json={})

@@ -15,9 +15,8 @@ from agentmesh.connector import MAX_FILE_BYTES, Attachment, ConnectorError, Unav
 from agentmesh.kit.bots.calls import Calls, TooMany
 from agentmesh.kit.delivery import Unanswered
 from agentmesh.kit.downloads import LeftOut, read_at_most
-from agentmesh.kit.http import reaching
+from agentmesh.kit.http import reaching, retry_after
 from agentmesh.kit.pacing import Budget, Clock, Pace, Rate
-from agentmesh.kit.patience import retry_after
 
 Json = dict[str, Any]
 
@@ -68,7 +67,7 @@ class Api:
         chat = arguments.get("channel") or arguments.get("users") or arguments.get("channel_id")
         return await self._calls.patiently(f"{method} {chat}", lambda: self.request(method, arguments))
 
-    async def draft(self, method: str, **arguments: Any) -> Json:
+    async def try_briefly(self, method: str, **arguments: Any) -> Json:
         """One short try. The drafts of all chats share one allowance of edits."""
         key = EDIT if method == EDIT else f"{POST} {arguments['channel']}"
         if not self._calls.budget.has_spare(key):

@@ -37,10 +37,10 @@ from agentmesh.kit.pacing import Clock
 from agentmesh.kit.questions import Questions
 from agentmesh_slack.api import Api, Refusal
 from agentmesh_slack.bot import Bot
+from agentmesh_slack.connection import Connection
 from agentmesh_slack.doctor import examine, missing_scopes
 from agentmesh_slack.history import History
 from agentmesh_slack.intake import Intake
-from agentmesh_slack.link import Link
 from agentmesh_slack.markup import ROOM
 from agentmesh_slack.posting import Poster
 
@@ -103,27 +103,27 @@ class Slack(ChannelConnector):
 
     _clock: Clock = attrs.field(init=False, factory=Clock)
     _questions: Questions = attrs.field(init=False, factory=lambda: Questions(ROOM))
-    _live: tuple[Bot, Previews] | None = attrs.field(init=False, default=None)
+    _session: tuple[Bot, Previews] | None = attrs.field(init=False, default=None)
 
     @asynccontextmanager
-    async def _bot(self, context: Context) -> AsyncIterator[Bot]:
+    async def _open_bot(self, context: Context) -> AsyncIterator[Bot]:
         async with open_client(self.base_url, proxy=self.proxy) as client:
             api = Api(client, self.base_url.rstrip("/"), self.token, self._clock, context.log)
             yield await Bot.sign_in(api, context)
 
     @asynccontextmanager
     async def running(self, context: Context) -> AsyncIterator[None]:
-        async with self._bot(context) as bot, anyio.create_task_group() as tasks:
+        async with self._open_bot(context) as bot, anyio.create_task_group() as tasks:
             for finding in missing_scopes(bot):
                 context.log.warning("%s %s", finding.message, finding.cure)
             previews = Previews(Poster(bot), ROOM, context, tasks, self._clock)
             await previews.clean_up()
             self._questions.connect(Poster(bot), tasks, context.log)
-            self._live = bot, previews
+            self._session = bot, previews
             try:
                 yield
             finally:
-                self._live = None
+                self._session = None
                 tasks.cancel_scope.cancel()
 
     async def listen(self, inbox: Inbox) -> None:
@@ -153,8 +153,10 @@ class Slack(ChannelConnector):
                 questions=self._questions,
                 poster=Poster(bot),
             )
-            link = Link(bot=bot, app_token=self.app_token, proxy=self.proxy, intake=intake, tasks=tasks)
-            await stay_connected(link.attend, context, inbox, self._clock)
+            connection = Connection(
+                bot=bot, app_token=self.app_token, proxy=self.proxy, intake=intake, tasks=tasks
+            )
+            await stay_connected(connection.attend, context, inbox, self._clock)
 
     async def send(self, message: Outbound) -> None:
         bot, previews = self._signed_in()
@@ -164,8 +166,8 @@ class Slack(ChannelConnector):
             await Poster(bot).tell(message)
 
     async def show_progress(self, progress: Progress) -> None:
-        if self._live:
-            self._live[1].show(progress)
+        if self._session:
+            self._session[1].show(progress)
 
     async def ask_approval(self, approval: Approval) -> Verdict:
         self._signed_in()
@@ -173,7 +175,7 @@ class Slack(ChannelConnector):
 
     async def check(self, context: Context) -> list[Finding]:
         try:
-            async with self._bot(context) as bot:
+            async with self._open_bot(context) as bot:
                 return await examine(bot, self.app_token, self.groups) + ([] if self.allow else [NOBODY])
         except Refusal as refusal:
             return [Finding("error", refusal.problem, refusal.cure)]
@@ -181,6 +183,6 @@ class Slack(ChannelConnector):
             return [Finding("error", str(error), "If Slack is blocked on this network, set `proxy`.")]
 
     def _signed_in(self) -> tuple[Bot, Previews]:
-        if self._live is None:
-            raise Unavailable("The Slack app is not signed in.")
-        return self._live
+        if self._session is None:
+            raise Unavailable("The Slack bot is not signed in.")
+        return self._session

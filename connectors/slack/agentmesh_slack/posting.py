@@ -94,8 +94,8 @@ class Poster:
         where, body = await self._to(progress.origin), content(text + _MORE_TO_COME)
         if posted is None:
             looks = self._looks(progress.display_name, progress.avatar)
-            return (await self._bot.api.draft(POST, **where, **body, **looks))["ts"]
-        await self._bot.api.draft(EDIT, channel=where["channel"], ts=posted, **body)
+            return (await self._bot.api.try_briefly(POST, **where, **body, **looks))["ts"]
+        await self._bot.api.try_briefly(EDIT, channel=where["channel"], ts=posted, **body)
         return posted
 
     async def remove(self, origin: Origin, posted: Any) -> None:

@@ -10,8 +10,8 @@ import attrs
 from agentmesh.connector import Origin, Outbound
 from agentmesh_telegram.api import Json
 from agentmesh_telegram.bot import Bot
-from agentmesh_telegram.delivery import send
-from agentmesh_telegram.entities import NO_PREVIEW, keyboard
+from agentmesh_telegram.markup import NO_PREVIEW, keyboard
+from agentmesh_telegram.posting import send
 
 
 @attrs.frozen

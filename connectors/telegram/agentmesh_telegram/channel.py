@@ -31,14 +31,14 @@ from agentmesh.kit.gate import NOBODY, Gate
 from agentmesh.kit.http import a_proxy
 from agentmesh.kit.pacing import Clock
 from agentmesh.kit.questions import Questions
-from agentmesh_telegram import delivery, keys
+from agentmesh_telegram import keys, posting
 from agentmesh_telegram.api import TELEGRAMS_SERVER, Api, Refusal, open_api
 from agentmesh_telegram.bot import Bot, new_budget
 from agentmesh_telegram.buttons import Buttons
 from agentmesh_telegram.doctor import examine
-from agentmesh_telegram.entities import ROOM
 from agentmesh_telegram.groups import Groups
 from agentmesh_telegram.intake import Intake
+from agentmesh_telegram.markup import ROOM
 from agentmesh_telegram.polling import poll
 from agentmesh_telegram.presence import Presence
 from agentmesh_telegram.reader import Reader
@@ -48,7 +48,7 @@ _MENUS = ("default", "all_private_chats", "all_group_chats", "all_chat_administr
 
 
 @attrs.frozen
-class _Connection:
+class _Session:
     """What lives while the bot is signed in."""
 
     bot: Bot
@@ -80,7 +80,7 @@ class Telegram(ChannelConnector):
 
     _clock: Clock = attrs.field(init=False, factory=Clock)
     _questions: Questions = attrs.field(init=False, factory=lambda: Questions(ROOM))
-    _connection: _Connection | None = attrs.field(init=False, default=None)
+    _session: _Session | None = attrs.field(init=False, default=None)
 
     @asynccontextmanager
     async def running(self, context: Context) -> AsyncIterator[None]:
@@ -89,12 +89,12 @@ class Telegram(ChannelConnector):
             async with anyio.create_task_group() as tasks:
                 drafts = Drafts(Presence(bot), tasks, bot.clock, context.log)
                 self._questions.connect(Buttons(bot), tasks, context.log)
-                self._connection = _Connection(bot, tasks, drafts)
+                self._session = _Session(bot, tasks, drafts)
                 tasks.start_soon(_register_commands, bot)
                 try:
                     yield
                 finally:
-                    self._connection = None
+                    self._session = None
                     tasks.cancel_scope.cancel()
 
     async def _sign_in(self, api: Api, context: Context) -> Bot:
@@ -112,12 +112,10 @@ class Telegram(ChannelConnector):
         )
 
     async def listen(self, inbox: Inbox) -> None:
-        connection = self._connected()
-        bot = connection.bot
+        session = self._signed_in()
+        bot = session.bot
         await inbox.announce(self_id=str(bot.id), username=bot.username, groups=self.groups)
-        reader = Reader(
-            bot, inbox, Gate(bot.context.log, inbox, self.allow, self.allow_bots), connection.tasks
-        )
+        reader = Reader(bot, inbox, Gate(bot.context.log, inbox, self.allow, self.allow_bots), session.tasks)
         async with anyio.create_task_group() as downloads:
             intake = Intake(bot, inbox, reader, self._questions, downloads)
             await intake.load()
@@ -132,16 +130,16 @@ class Telegram(ChannelConnector):
                 await webhook.serve(bot, intake, self.webhook_url, self.webhook_listen, secret)
 
     async def send(self, message: Outbound) -> None:
-        connection = self._connected()
-        connection.drafts.clear(message.origin)
-        await delivery.send(connection.bot, message)
+        session = self._signed_in()
+        session.drafts.clear(message.origin)
+        await posting.send(session.bot, message)
 
     async def show_progress(self, progress: Progress) -> None:
-        if self._connection:
-            self._connection.drafts.show(progress)
+        if self._session:
+            self._session.drafts.show(progress)
 
     async def ask_approval(self, approval: Approval) -> Verdict:
-        self._connected()
+        self._signed_in()
         return await self._questions.ask(approval)
 
     async def check(self, context: Context) -> list[Finding]:
@@ -158,10 +156,10 @@ class Telegram(ChannelConnector):
             ]
         return findings if self.allow else [*findings, NOBODY]
 
-    def _connected(self) -> _Connection:
-        if self._connection is None:
+    def _signed_in(self) -> _Session:
+        if self._session is None:
             raise Unavailable("The Telegram bot is not signed in.")
-        return self._connection
+        return self._session
 
 
 async def _register_commands(bot: Bot) -> None:

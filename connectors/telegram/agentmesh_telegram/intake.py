@@ -11,11 +11,11 @@ import anyio
 from anyio.abc import TaskGroup
 
 from agentmesh.connector import BusError, ExpiringKey, Inbound, Inbox
-from agentmesh.kit.bundles import Bundle, Piece, bundle
 from agentmesh.kit.downloads import File
 from agentmesh.kit.questions import Questions, choice_of
 from agentmesh_telegram.api import Json
 from agentmesh_telegram.bot import Bot
+from agentmesh_telegram.bundles import Bundle, Piece, bundle
 from agentmesh_telegram.reader import Reader
 
 #: Telegram remembers the last choice that any program made, so every request states it.

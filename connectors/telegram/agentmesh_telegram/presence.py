@@ -11,7 +11,7 @@ from agentmesh.kit import markdown
 from agentmesh.kit.styled import split
 from agentmesh_telegram.api import Json, Refusal
 from agentmesh_telegram.bot import Bot
-from agentmesh_telegram.entities import ROOM, text_parameters
+from agentmesh_telegram.markup import ROOM, text_parameters
 
 # Bounds the work of rendering the whole text for each draft.
 _DRAFT_LENGTH = 4 * ROOM.length

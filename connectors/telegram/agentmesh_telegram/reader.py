@@ -17,18 +17,18 @@ from agentmesh.connector import (
     Outbound,
     Unavailable,
 )
-from agentmesh.kit.bundles import Bundle, Piece
 from agentmesh.kit.downloads import Downloads, File, RecentFiles, naming
-from agentmesh.kit.fingerprints import Fingerprints
 from agentmesh.kit.gate import Gate
 from agentmesh.kit.parts import author
 from agentmesh.kit.questions import choice_of
 from agentmesh.kit.styled import encodable
 from agentmesh_telegram.api import Json
 from agentmesh_telegram.bot import Bot
+from agentmesh_telegram.bundles import Bundle, Piece
 from agentmesh_telegram.content import command_of, credited, file_of, name_of, text_of
-from agentmesh_telegram.delivery import send
-from agentmesh_telegram.entities import ROOM, units
+from agentmesh_telegram.fingerprints import Fingerprints
+from agentmesh_telegram.markup import ROOM, units
+from agentmesh_telegram.posting import send
 
 _PLACE = ("chat", "date", "message_thread_id", "is_topic_message")
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from agentmesh.builtin.openai.failures import Overflow, Reported, failure
-from agentmesh.kit.patience import TryLater
+from agentmesh.builtin.openai.patience import TryLater
 
 OVERFLOWS = {
     "by its code": (400, {"message": "No.", "code": "context_length_exceeded"}),

@@ -8,9 +8,8 @@ from threading import Thread
 import pytest
 
 from agentmesh.agents.running import RunningTurn
-from agentmesh.builtin.openai import OpenAI, endpoint
+from agentmesh.builtin.openai import OpenAI, endpoint, patience
 from agentmesh.connector import ConnectorError
-from agentmesh.kit import patience
 from tests.builtin.openai.provider import calls, fails, provider, said, says
 from tests.kit.socks import socks_proxy
 from tests.real.model import ScriptedModel

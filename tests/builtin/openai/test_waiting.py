@@ -9,8 +9,7 @@ from threading import Thread
 import pytest
 
 from agentmesh.agents.running import RunningTurn
-from agentmesh.builtin.openai import OpenAI
-from agentmesh.kit import patience
+from agentmesh.builtin.openai import OpenAI, patience
 from tests.scripted import reasons, script
 from tests.waiting import until_blocking
 

@@ -13,8 +13,8 @@ from agentmesh.kit.bots.sending import send_parts
 from agentmesh.kit.parts import Part, label, parts_of
 from agentmesh.kit.styled import Styled
 from agentmesh_matrix.api import Api, Json, path
+from agentmesh_matrix.bot import Bot, asked_in
 from agentmesh_matrix.markup import ROOM, contents_of, edit_of, quiet
-from agentmesh_matrix.rooms import Rooms, asked_in
 
 
 async def put_event(api: Api, room: str, key: str, content: Json, patience: float = 30) -> str:
@@ -39,7 +39,7 @@ def placed(origin: Origin, room: str, *, as_reply: bool) -> Json:
 class Delivery:
     """One message on its way into a room."""
 
-    _rooms: Rooms
+    _bot: Bot
     _message: Outbound
     _profile: Json = attrs.Factory(dict)
     #: The room and the id of a draft, until the first part has taken its place.
@@ -48,11 +48,11 @@ class Delivery:
     async def run(self, room: str) -> None:
         parts = await to_thread.run_sync(parts_of, self._message, ROOM)
         await send_parts(
-            self._rooms.context, self._message, parts, lambda number, part, _: self._post(room, number, part)
+            self._bot.context, self._message, parts, lambda number, part, _: self._post(room, number, part)
         )
 
     async def _post(self, room: str, number: int, part: Part) -> None:
-        rooms, message = self._rooms, self._message
+        bot, message = self._bot, self._message
         is_answer = number == 0 and message.kind in (Kind.REPLY, Kind.NOTICE)
         contents = contents_of(part) if isinstance(part, Styled) else [await self._upload(room, part)]
         for index, content in enumerate(contents):
@@ -62,14 +62,14 @@ class Delivery:
             if self.draft and self.draft[0] == room and isinstance(part, Styled) and not (number or index):
                 # If no answer comes, the draft is removed. The next try must not pass for this edit.
                 key, edit = f"{key} {self.draft[1]}", edit_of(self.draft[1], content)
-                await rooms.calls.patiently(room, partial(put_event, rooms.api, room, key, edit))
+                await bot.calls.patiently(room, partial(put_event, bot.api, room, key, edit))
                 self.draft = None
             else:
                 content |= placed(message.origin, room, as_reply=is_answer)
-                await rooms.calls.patiently(room, partial(put_event, rooms.api, room, key, content))
+                await bot.calls.patiently(room, partial(put_event, bot.api, room, key, content))
 
     async def _upload(self, room: str, file: Attachment) -> Json:
-        url = await self._rooms.calls.patiently(room, partial(self._rooms.api.upload, file))
+        url = await self._bot.calls.patiently(room, partial(self._bot.api.upload, file))
         family = file.media_type.partition("/")[0]
         is_played = file.is_image or family in ("audio", "video")
         return {

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import re
 import time
-from collections.abc import Awaitable, Callable, Mapping
-from datetime import UTC
-from email.utils import parsedate_to_datetime
+from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 import anyio
@@ -15,8 +12,6 @@ import attrs
 from agentmesh.connector import AgentError, Turn, Unavailable
 from agentmesh.values import duration_text
 
-__all__ = ["Patience", "TryLater", "retry_after"]
-
 _T = TypeVar("_T")
 
 _KEY = "put_off"
@@ -24,7 +19,6 @@ _KEY = "put_off"
 _SHORT = 10.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
 _SIGN_EVERY = 0.2
-_YEAR = 365 * 86400.0
 
 
 class TryLater(Exception):
@@ -37,25 +31,6 @@ class TryLater(Exception):
         super().__init__(message)
         self.delay = delay
         self.retries = retries
-
-
-def retry_after(headers: Mapping[str, str]) -> float | None:
-    """The seconds that a response's ``Retry-After`` asks for, whether as a number or as a date."""
-    value = headers.get("retry-after", "").strip()
-    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", value):
-        return min(float(value), _YEAR)
-    if (then := _moment(value)) is None:
-        return None
-    # By the server's clock, since ours may differ.
-    return min(max(0.0, then - (_moment(headers.get("date", "")) or time.time())), _YEAR)
-
-
-def _moment(text: str) -> float | None:
-    try:
-        date = parsedate_to_datetime(text)
-    except (ValueError, OverflowError):
-        return None
-    return date.replace(tzinfo=date.tzinfo or UTC).timestamp()
 
 
 @attrs.define

@@ -45,7 +45,7 @@ class _Session:
 
 
 @attrs.define
-class Gateway:
+class Connection:
     """A bot's connections, one after another. ``READY`` tells ``handle`` that events may have been lost."""
 
     _bot: Bot

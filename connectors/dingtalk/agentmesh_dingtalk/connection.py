@@ -26,7 +26,7 @@ _NO_USER_ID = (
 
 
 @attrs.frozen(kw_only=True)
-class Stream:
+class Connection:
     """One robot's messages on their way in. It outlives each connection."""
 
     _api: Api

@@ -15,7 +15,7 @@ from agentmesh.kit.questions import buttons_of
 from agentmesh.kit.styled import Styled, printable, split
 from agentmesh_telegram.api import Json, Refusal
 from agentmesh_telegram.bot import Bot
-from agentmesh_telegram.entities import NO_PREVIEW, ROOM, keyboard, text_parameters
+from agentmesh_telegram.markup import NO_PREVIEW, ROOM, keyboard, text_parameters
 
 _MAX_PHOTO_BYTES = 10_000_000
 

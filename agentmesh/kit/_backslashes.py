@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import re
 
-__all__ = ["hide", "restore"]
-
 _MARKS, _STAND_INS = "\\*_~|", "\x01\x02\x03\x04\x05"
 _HIDDEN, _RESTORED = str.maketrans(_MARKS, _STAND_INS), str.maketrans(_STAND_INS, _MARKS)
 

@@ -22,7 +22,7 @@ _LAST_SECONDS = 15
 
 
 @attrs.frozen(kw_only=True)
-class Link:
+class Connection:
     """An app's connections. One that Slack is about to end is read on while the next is opened."""
 
     _bot: Bot

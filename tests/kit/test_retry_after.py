@@ -4,7 +4,7 @@ from email.utils import formatdate
 import httpx
 import pytest
 
-from agentmesh.kit.patience import retry_after
+from agentmesh.kit.http import retry_after
 
 NOON = "Sun, 06 Nov 1994 12:00:00 GMT"
 

@@ -1,4 +1,4 @@
-"""The bot's rooms. Matrix has no direct chats as such: one is a room with only the bot and one person."""
+"""A bot that is signed in, and its rooms. A direct chat is a room with only the bot and one person."""
 
 from __future__ import annotations
 
@@ -26,10 +26,10 @@ def asked_in(origin: Origin) -> tuple[str, str]:
 
 
 @attrs.frozen(kw_only=True)
-class Rooms:
+class Bot:
     """A bot that is signed in, and where it is."""
 
-    me: str
+    id: str
     groups: Sequence[str]
     api: Api
     calls: Calls
@@ -41,7 +41,7 @@ class Rooms:
         present = {
             each["state_key"] for each in members if each["content"]["membership"] in ("join", "invite")
         }
-        return present - {self.me}
+        return present - {self.id}
 
     async def name_of(self, user: str, room: str) -> str:
         name = (await self.api.get("rooms", room, "state", "m.room.member", user)).get("displayname")
@@ -58,7 +58,7 @@ class Rooms:
         if await self.context.store.get(self._key(peer)) != room:
             await self.context.store.put(self._key(peer), room)
 
-    async def find(self, origin: Origin) -> str | None:
+    async def room_of(self, origin: Origin) -> str | None:
         """A direct chat that someone else has entered since is none any more."""
         if origin.group is not None:
             return origin.group
@@ -69,8 +69,8 @@ class Rooms:
                     return str(room)
         return None
 
-    async def find_or_open(self, origin: Origin) -> str:
-        if room := await self.find(origin):
+    async def open_room(self, origin: Origin) -> str:
+        if room := await self.room_of(origin):
             return room
         if not USER_ID.fullmatch(origin.peer):
             raise ConnectorError(f"{origin.peer!r} is neither a user's id nor a room that is in `groups`.")
@@ -81,4 +81,4 @@ class Rooms:
         return room
 
     def _key(self, peer: str) -> str:
-        return f"direct:{self.me} {peer}"
+        return f"direct:{self.id} {peer}"

@@ -7,9 +7,7 @@ from typing import Any
 
 import attrs
 
-__all__ = ["MAX_PIECES", "Bundle", "Piece", "bundle"]
-
-MAX_PIECES = 32
+_MAX_PIECES = 32
 _GAP_SECONDS = 2
 
 
@@ -97,5 +95,5 @@ def bundle(pieces: Iterable[Piece], settled: Mapping[str, str]) -> list[Bundle]:
         current = latest[piece.chat, piece.source] = bundles.setdefault(key, Bundle(key, [], open=False))
         if all(piece.key != other.key for other in current.pieces):
             current.pieces.append(piece)
-        current.open = piece.patience > 0 and piece.key not in settled and len(current.pieces) < MAX_PIECES
+        current.open = piece.patience > 0 and piece.key not in settled and len(current.pieces) < _MAX_PIECES
     return list(bundles.values())

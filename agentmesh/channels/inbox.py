@@ -161,22 +161,28 @@ class ChannelInbox:
         return None
 
     async def begin(
-        self, message: Inbound, *, allowance: Allowance | None = None, watched: bool = True
+        self,
+        message: Inbound,
+        *,
+        allowance: Allowance | None = None,
+        watched: bool = True,
+        admitted: bool = False,
     ) -> str:
         """For an API, whose message is neither a command nor an answer, and whose refusal is raised.
 
         ``allowance`` can only lower the limits. Unless ``watched``, the caller is shown no interim words.
+        One that is ``admitted`` has been counted already.
         """
         message = _fit_for_agents(message)
         origin = self._origin(message)
         id = secrets.token_hex(16) if message.id is None else _request_id(message, origin)
-        chain = await self._route(message, origin, id, allowance, watched)
+        chain = await self._route(message, origin, id, allowance, watched, admitted)
         if chain is None:
             raise Refused("No hops are left for a message from a bot.", reason=Reason.MAX_HOPS)
         return chain
 
     async def admit(self, message: Inbound) -> Origin:
-        """For an API that runs a command itself: counts it against ``max_per_minute``."""
+        """For an API that runs a command or fetches files itself: counts it against ``max_per_minute``."""
         await self._count(message)
         return self._origin(message)
 
@@ -235,6 +241,7 @@ class ChannelInbox:
         id: str,
         allowance: Allowance | None = None,
         watched: bool = True,
+        admitted: bool = False,
     ) -> str | None:
         desk, addressed = self._desks.of(origin), self._address(message, origin)
         line = await self._note(message, origin, id, addressed.agents) if message.group is not None else None
@@ -252,7 +259,8 @@ class ChannelInbox:
             return None
         if self.closed:
             raise Refused(self.closed, reason=Reason.BUSY)
-        await self._count(message)
+        if not admitted:
+            await self._count(message)
         cards = [await self._services.intake.find(agent) for agent in agents]
         chain = chain_id(origin, id, *agents) if message.shared_id else chain_id(origin, id)
         if not message.bot:

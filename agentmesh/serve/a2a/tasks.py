@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 import attrs
 from a2a.types import Message, Task
 from a2a.utils.errors import (
+    InternalError,
     InvalidParamsError,
     TaskNotCancelableError,
     TaskNotFoundError,
@@ -61,11 +62,12 @@ class Tasks:
         )
         id = self._inbox.chain_of(inbound)
         if not (await self._records.get(self._key(id)) and await self.client.state_of(id)):
-            content = await read(message)
             try:
+                await self._inbox.admit(inbound)
+                content = await read(message)
                 allowance = await self._allowances.of(message, self._partner, self._agent)
                 inbound = attrs.evolve(inbound, text=content.text, attachments=content.files)
-                await self._inbox.begin(inbound, allowance=allowance, watched=False)
+                await self._inbox.begin(inbound, allowance=allowance, watched=False, admitted=True)
             except Refused as refusal:
                 return view.rejected(context, refusal)
             await self._records.replace(self._key(id), Record(context=context), 0)
@@ -82,6 +84,8 @@ class Tasks:
                 return await self.get(id)
         elif not waiting:
             raise _takes_no_message(chain)
+        if any(part.url for part in message.parts):
+            await self._admit_a_fetch()
         content = await read(message)
         answered = earlier or Answered(question=waiting[0], message_id=message.message_id)
 
@@ -119,6 +123,13 @@ class Tasks:
         records = {key: record async for key, record in self._records.items(self._key("*"))}
         ids = [key.partition(".")[2] for key, record in records.items() if context in ("", record.context)]
         return [chain for id in ids if (chain := await self.client.state_of(id))]
+
+    async def _admit_a_fetch(self) -> None:
+        """An answer is otherwise not counted, but one whose fetch fails could be sent without end."""
+        try:
+            await self._inbox.admit(Inbound(text="", peer=self._partner))
+        except Refused as refusal:
+            raise InternalError(str(refusal)) from None
 
     async def _find(self, id: str) -> tuple[Record, Chain]:
         record = await self._records.get(self._key(id)) if _TASK_ID.fullmatch(id) else None

@@ -224,6 +224,26 @@ async def test_a_file_by_url_comes_only_from_where_the_owner_allows(mesh, turns)
     assert asked == ["/shared/a", "/shared/moved"]
 
 
+async def test_nothing_is_fetched_past_the_rate_limit(mesh, turns, monkeypatch):
+    fetched = []
+
+    async def fetch(url, allowed):
+        fetched.append(url)
+        return b"figures"
+
+    monkeypatch.setattr("agentmesh.builtin.a2a.links.fetch", fetch)
+    monkeypatch.setattr("agentmesh.channels.inbox.current_minute", lambda: 1)
+    server, file = serve(mesh, {"max_per_minute": 2}), Part(url="http://127.0.0.1:1/a", filename="a.csv")
+    async with mesh, partner(server, "desk") as acme:
+        asking = await acme.send("ask")
+        states = [state(await acme.send(file)) for _ in range(2)]
+        with pytest.raises(InternalError, match="max_per_minute"):
+            await acme.send(file, task_id=asking.id)
+        assert "Which size?" in said(await acme.send("red", task_id=asking.id))
+    assert states == ["completed", "rejected"]
+    assert len(fetched) == 1
+
+
 async def test_tasks_are_listed_newest_first_in_pages(mesh, turns):
     server = serve(mesh)
     async with mesh, partner(server, "desk") as acme:

@@ -214,7 +214,7 @@ class ChannelTraits:
 
 @attrs.frozen(kw_only=True)
 class Setup:
-    """What ``agentmesh init`` needs to write a channel's table. Each key comes with what it is."""
+    """What ``agentmesh init`` and ``invite`` need to know of a platform. Each key comes with what it is."""
 
     #: The platform's name.
     title: str
@@ -224,6 +224,10 @@ class Setup:
     keys: Mapping[str, str] = attrs.field(factory=dict)
     #: What ``allow`` holds, as in "your user id, such as 42".
     allow: str
+    #: How people find the bot. The fields are what the channel has announced: ``username`` and ``self_id``.
+    bot: str = "{username}"
+    #: A URL that sends an invitation's ``code`` to that ``bot``, if the platform has one.
+    link: str = ""
 
 
 class ChannelConnector(Connector):

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import time
 from collections.abc import Awaitable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from agentmesh.cli import options, output, reach
+from agentmesh.errors import ConfigError
 
 if TYPE_CHECKING:
     from agentmesh.control.people import Person
+    from agentmesh.routing.directory import ChannelCard
 
 Channel = Annotated[str, typer.Argument(metavar="CHANNEL", help="The NAME of [channels.NAME].")]
 
@@ -40,15 +43,12 @@ async def invite(
         code, until = await client.people.invite(channel, name=name, expires=expires), time.time() + expires
         card = reach.services_of(client).engine.directory.channels[channel]
         shared = [agent.name for agent in client.agents if agent.session == "main"]
-    link = (
-        f"https://t.me/{card.username}?start={code}" if card.channel == "telegram" and card.username else None
-    )
+    bot, link = _way_in(card, code)
     if as_json:
         output.say_json({"channel": channel, "code": code, "expires": until, "link": link})
     else:
         # The code alone is the output, so that a script can take it.
         output.say((code, "bold"))
-        bot = (card.self_id if card.channel == "matrix" else card.username) or "the bot"
         output.note(
             f"The first person who sends this to {bot} before {output.clock(until)} is allowed on {channel}."
         )
@@ -57,6 +57,18 @@ async def invite(
     if shared:
         warning = f'{", ".join(shared)}: with session = "main", each person can learn what the others said.'
         output.note((warning, "yellow"))
+
+
+def _way_in(card: ChannelCard, code: str) -> tuple[str, str | None]:
+    """Whom to send the code to, and a link that does so."""
+    from agentmesh.config.discovery import load_connector
+
+    bot, link = card.username, ""
+    # Its connector need not be installed here.
+    with suppress(ConfigError):
+        if setup := getattr(load_connector(card.channel), "setup", None):
+            bot, link = setup.bot.format(username=card.username, self_id=card.self_id), setup.link
+    return bot or "the bot", link.format(bot=bot, code=code) if bot and link else None
 
 
 def people(

@@ -4,6 +4,8 @@ import anyio
 import pytest
 from anyio import to_thread
 
+from agentmesh.cli import people
+from agentmesh.routing.directory import ChannelCard
 from tests.cli.meshes import agent
 from tests.cli.rig import Rig
 from tests.telegram.conftest import telegram  # noqa: F401
@@ -11,6 +13,15 @@ from tests.telegram.fake_world import STRANGER
 from tests.waiting import until
 
 pytestmark = [pytest.mark.slow, pytest.mark.anyio]
+
+
+@pytest.mark.parametrize(
+    ("channel", "username", "expected"),
+    [("matrix", "bot", "@bot:example.org"), ("telegram", "", "the bot"), ("not-installed", "bot", "bot")],
+)
+def test_an_invitation_names_the_bot_as_its_platform_does(channel, username, expected):
+    card = ChannelCard(name="chat", channel=channel, username=username, self_id="@bot:example.org")
+    assert people._way_in(card, "CODE") == (expected, None)
 
 
 async def test_a_person_is_invited_listed_and_removed(tmp_path, telegram):  # noqa: F811

@@ -74,6 +74,7 @@ class Matrix(ChannelConnector):
         secrets={"token": "the access token of the bot's account"},
         keys={"base_url": "the homeserver's URL, such as https://matrix.example.org"},
         allow="your user id, such as @ann:example.org",
+        bot="{self_id}",
     )
 
     base_url: str = attrs.field(converter=keys.homeserver)

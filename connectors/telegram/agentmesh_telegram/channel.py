@@ -62,7 +62,10 @@ class Telegram(ChannelConnector):
 
     traits: ClassVar[ChannelTraits] = ChannelTraits(files=True, invitations=True)
     setup: ClassVar[Setup | None] = Setup(
-        title="Telegram", secrets={"token": "the bot's token, from @BotFather"}, allow="your numeric user id"
+        title="Telegram",
+        secrets={"token": "the bot's token, from @BotFather"},
+        allow="your numeric user id",
+        link="https://t.me/{bot}?start={code}",
     )
 
     token: str = attrs.field(converter=keys.token, repr=False)

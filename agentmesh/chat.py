@@ -89,6 +89,8 @@ class Outbound:
     avatar: str = ""
     #: For a channel that shows buttons. The text already holds the question and its numbered options.
     question: Question | None = None
+    #: True only if no earlier call of ``send`` can have posted any of it.
+    first_try: bool = attrs.field(default=False, eq=False)
 
     @property
     def author(self) -> str:

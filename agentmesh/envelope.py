@@ -212,6 +212,8 @@ class Envelope:
     question: Question | None = None
     #: When a request was sent, if its channel says so.
     sent: float | None = None
+    #: Whether it was set aside on its way to a chat, so that ``time`` is that of its retry.
+    retried: bool = False
 
     @property
     def format(self) -> int:

@@ -264,7 +264,9 @@ class ChannelInbox:
         cards = [await self._services.intake.find(agent) for agent in agents]
         chain = chain_id(origin, id, *agents) if message.shared_id else chain_id(origin, id)
         if not message.bot:
-            await self._conversations.start_afresh(origin, chain, cards[0])
+            # On a platform an account is a person's or a bot's, so no bot writes in this direct chat.
+            if message.group is not None or not self.card.self_id:
+                await self._conversations.start_afresh(origin, chain, cards[0])
         elif not (
             allowance := await self._conversations.inherit(
                 origin, chain, cards[0], self._config.mesh.cooldown

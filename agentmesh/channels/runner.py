@@ -45,6 +45,18 @@ _TIME_FOR_THE_OTHER_BOT = 10.0
 _TIME_FOR_LAST_WORDS = 0.5
 
 
+def _note_offer(claim: Claim, message: Envelope) -> bool:
+    """True only if the chat was never offered this message. Then nothing need be read about it.
+
+    A chain's message keeps its time however often it is posted, so one that is later than all before is new.
+    """
+    until = claim.offered_until
+    claim.offered_until = max(until or time.time(), message.time)
+    keeps_its_time = bool(message.chain) and not message.retried
+    # In a group, another bot's mailbox may have had it.
+    return keeps_its_time and message.origin.group is None and claim.attempt == 1 and 0 < until < message.time
+
+
 class ChannelRunner(Runner):
     """Runs a channel while this node holds its lease, and stands by while another does."""
 
@@ -190,14 +202,15 @@ class ChannelRunner(Runner):
         message = None
         try:
             message = await bus.files.unpack(Envelope, claim.data)
-            if await self._shown.get(digest(message.id)):
+            is_new = _note_offer(claim, message)
+            if not is_new and await self._shown.get(digest(message.id)):
                 return
             if claim.attempt > _MOST_ATTEMPTS:
                 raise Unreadable("Its delivery was cut off again and again.", reason=Reason.CUT_OFF)
             if time.time() - message.time > self._context.config.mesh.retention:
                 raise Unreadable("It waited for longer than `retention`.", reason=Reason.EXPIRED)
             with claim.scope:
-                await self._send(message)
+                await self._send(message, is_new=is_new)
             if claim.scope.cancelled_caught:
                 raise CutOff
         except Unreadable as error:
@@ -219,7 +232,7 @@ class ChannelRunner(Runner):
                 line = Line(id=message.id, speaker=message.sender, text=message.text, known_to=known_to)
                 await self._conversations.note(message.origin, line)
 
-    async def _send(self, message: Envelope) -> None:
+    async def _send(self, message: Envelope, *, is_new: bool) -> None:
         try:
             self.supervisor.require_running()
         except (ConnectorError, Unavailable) as error:
@@ -232,7 +245,7 @@ class ChannelRunner(Runner):
         await self._desks.before_showing(message, self._follow_up)
         for tries in range(1, _MOST_TRIES + 1):
             try:
-                await self.connector.send(outbound)
+                await self.connector.send(attrs.evolve(outbound, first_try=is_new and tries == 1))
                 return
             except (Exception, anyio.get_cancelled_exc_class()) as raised:
                 if is_cancellation(raised):

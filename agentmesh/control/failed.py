@@ -69,7 +69,7 @@ class Failed:
         elif record.owner.role == "channel":
             await bus.mailboxes.post_bytes(
                 record.mailbox,
-                await bus.files.pack(attrs.evolve(message, time=time.time())),
+                await bus.files.pack(attrs.evolve(message, time=time.time(), retried=True)),
                 id=secrets.token_hex(16),
             )
         else:

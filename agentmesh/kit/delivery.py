@@ -33,13 +33,17 @@ async def deliver(
     the platform is away. With it, an ``Unanswered`` part is sent only once more.
     """
     key = _key(message.id)
-    record = await context.store.get(key) or {"parts": 0, "doubts": 0}
+    stored = None if message.first_try else await context.store.get(key)
+    record = stored or {"parts": 0, "doubts": 0}
     while (done := record["parts"]) < len(parts):
         if record["doubts"] and probe:
             # The last try must not be spent on an outage.
             await probe()
         try:
             await post(done, parts[done])
+            if done + 1 == len(parts):
+                # The mesh notes that the whole message was shown.
+                return
             record = {"parts": done + 1, "doubts": 0}
         except Unanswered:
             if probe is None:

@@ -115,4 +115,6 @@ def renumbered(cursor: Cursor, end: int, moves: dict[int, int]) -> Cursor:
         attempts=cursor.attempts if moves else 0,
         stopped=moved(cursor.stopped),
         resets=tuple({moved(mark) for mark in cursor.resets}),
+        # The chat's marks may be newer than this cursor.
+        offered_until=0.0,
     )

@@ -101,10 +101,10 @@ async def test_the_requests_of_an_ask(mesh, counter, form, has_id, count):
 @pytest.mark.parametrize(
     ("form", "in_group", "count"),
     [
-        ("answer", False, 15),
-        ("mention", False, 39),
-        ("answer", True, 19),
-        ("mention", True, 45),
+        ("answer", False, 11),
+        ("mention", False, 29),
+        ("answer", True, 18),
+        ("mention", True, 42),
     ],
 )
 async def test_the_requests_of_a_telegram_message(nats_url, mesh_name, counter, form, in_group, count):

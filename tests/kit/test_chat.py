@@ -67,7 +67,10 @@ async def test_a_budget_keeps_to_a_chats_rates_and_pauses_and_remembers_them_whi
     [(Unavailable, True, "abbbbc"), (Unanswered, False, "abbbbc"), (Unanswered, True, "ab?bc")],
 )
 async def test_delivery_goes_on_at_the_part_that_failed(error, probing, expected):
-    context, message = SimpleNamespace(store=Store(), log=LOG), SimpleNamespace(id="m", chain="c")
+    context, message = (
+        SimpleNamespace(store=Store(), log=LOG),
+        SimpleNamespace(id="m", chain="c", first_try=False),
+    )
     calls = []
 
     async def post(number, part):
@@ -83,6 +86,7 @@ async def test_delivery_goes_on_at_the_part_that_failed(error, probing, expected
             await deliver(context, message, "abc", post, probe=probe if probing else None)
         except Unavailable:
             continue
+        break
     assert "".join(calls) == expected
 
 

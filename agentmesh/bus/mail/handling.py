@@ -89,6 +89,8 @@ class Claim:
     #: What the handler leaves here is stored together with the mailbox's progress.
     session: SessionState | None
     slot: Slot
+    #: The cursor's. What the handler leaves here is stored even if it postpones the message.
+    offered_until: float = 0.0
     #: Cancelled when the lock is lost or the process stops. For the part that may be cut off.
     scope: anyio.CancelScope = attrs.Factory(anyio.CancelScope)
     is_cut_off: bool = False

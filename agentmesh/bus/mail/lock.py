@@ -142,6 +142,7 @@ class MailboxLock:
             maybe_stopped=not at_hand or message.seq <= cursor.stopped or self._mailboxes.may_hold_repeats,
             session=session,
             slot=slot,
+            offered_until=cursor.offered_until,
         )
         return self._claim
 
@@ -155,21 +156,33 @@ class MailboxLock:
         session = claim.session if claim and claim.session and claim.session.key else self.cursor.session
         # A message that was skipped ran no turn, and leaves a reset for the next one.
         entered = session != self.cursor.session
+        offered = (claim or self.cursor).offered_until
 
         def advanced(cursor: Cursor) -> Cursor:
             resets = tuple(mark for mark in cursor.resets if mark >= done or not entered)
             if done >= cursor.want:
-                return Cursor(done=done, want=done, stopped=cursor.stopped, resets=resets, session=session)
+                return Cursor(
+                    done=done,
+                    want=done,
+                    stopped=cursor.stopped,
+                    resets=resets,
+                    session=session,
+                    offered_until=offered,
+                )
             starts = slot.held or (not self._interrupted and slot.try_take())
-            return attrs.evolve(cursor, done=done, attempts=int(starts), resets=resets, session=session)
+            return attrs.evolve(
+                cursor, done=done, attempts=int(starts), resets=resets, session=session, offered_until=offered
+            )
 
         return await self._update(advanced)
 
     async def release(self, *, attempted: bool) -> Bell:
         """Lets go with work left, and returns the bell to hand back."""
-        self._claim = None
+        offered, self._claim = (self._claim or self.cursor).offered_until, None
         bell = await self._update(
-            lambda cursor: attrs.evolve(cursor, holder="", attempts=cursor.attempts - (not attempted))
+            lambda cursor: attrs.evolve(
+                cursor, holder="", attempts=cursor.attempts - (not attempted), offered_until=offered
+            )
         )
         assert bell is not None
         return bell

@@ -67,6 +67,8 @@ class Cursor:
     #: The first message after each of these starts the session afresh.
     resets: tuple[int, ...] = ()
     session: SessionState | None = None
+    #: In Unix time: no message that a chat has been offered was made later. 0 if that is not known.
+    offered_until: float = 0.0
 
 
 @attrs.frozen

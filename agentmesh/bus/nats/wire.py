@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import itertools
-import math
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
@@ -46,7 +45,7 @@ class Wire:
         #: By the subject of the answer: its future, its deadline, and whether the server itself owes it.
         self._open: dict[str, tuple[asyncio.Future[Msg | None], float, bool]] = {}
         #: One timer serves all requests, which is cheaper than one each.
-        self._next_expiry = math.inf
+        self._timer: asyncio.TimerHandle | None = None
         self._loop = asyncio.get_running_loop()
         #: Called after each reconnect.
         self.on_reconnect: list[Callable[[], None]] = []
@@ -120,12 +119,15 @@ class Wire:
             _settle(request[0], message)
 
     def _expire_by(self, deadline: float) -> None:
-        if deadline < self._next_expiry:
-            self._next_expiry = deadline
-            self._loop.call_at(deadline, self._expire)
+        if self._timer:
+            if self._timer.when() <= deadline:
+                return
+            # Left to fire, it would set timers of its own, and under load they would multiply.
+            self._timer.cancel()
+        self._timer = self._loop.call_at(deadline, self._expire)
 
     def _expire(self) -> None:
-        now, self._next_expiry = self._loop.time(), math.inf
+        now, self._timer = self._loop.time(), None
         for answer, deadline, _ in self._open.values():
             if deadline <= now:
                 _settle(answer, None)

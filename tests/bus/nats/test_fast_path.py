@@ -1,6 +1,7 @@
 import asyncio
 import contextvars
 import sys
+from functools import partial
 
 import anyio
 import pytest
@@ -9,6 +10,7 @@ from nats.aio.client import Client
 from agentmesh.bus.nats.connection import open_connection
 from agentmesh.bus.nats.wire import NoAnswer, NoResponders, Wire
 from agentmesh.settings import NatsSettings
+from agentmesh.tasks import background
 from tests.waiting import until
 
 pytestmark = pytest.mark.anyio
@@ -160,3 +162,17 @@ async def test_each_request_to_the_server_has_its_own_deadline(wire):
         assert not patient.done()
         wire.reconnected()
         await patient
+
+
+async def test_one_timer_serves_all_requests_however_their_deadlines_fall(wire):
+    def timers():
+        scheduled = asyncio.get_running_loop()._scheduled
+        return [timer for timer in scheduled if timer._callback == wire._expire and not timer.cancelled()]
+
+    async with wire.subscription(silent := wire.client.new_inbox(), lambda _: None), background() as tasks:
+        for timeout in (3600, 1800, 900):
+            tasks.start_soon(partial(wire.request, silent, timeout=timeout))
+        for _ in range(3):
+            with pytest.raises(NoAnswer, match="in time"):
+                await wire.request(silent, timeout=0.01)
+        assert len(timers()) == 1

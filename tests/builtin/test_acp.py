@@ -140,7 +140,7 @@ async def methods_after(talk, *peers):
 
 
 async def test_idle_sessions_are_closed_when_too_many_and_loaded_when_needed():
-    async with talking_to(puppet("closes", max_idle_sessions=2)) as talk:
+    async with talking_to(puppet("closes", max_idle=2)) as talk:
         assert "session/close" not in await methods_after(talk, "ann", "bob", "ann")
         await methods_after(talk, "cy")
         await until(lambda: "session/close" in Path("methods").read_text())

@@ -183,7 +183,7 @@ class Pool:
                 await worker.idled.wait()
                 continue
             key, (session, due) = next(iter(worker.idle.items()))
-            if len(worker.idle) <= self._agent.max_idle_sessions and anyio.current_time() < due:
+            if len(worker.idle) <= self._agent.max_idle and anyio.current_time() < due:
                 with anyio.CancelScope(deadline=due):
                     await worker.idled.wait()
                 continue

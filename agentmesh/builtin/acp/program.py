@@ -31,7 +31,7 @@ class AcpProgram(AgentConnector):
     #: How long a session, or a process other than the first, may be idle.
     idle_close: float = attrs.field(default=300.0, converter=values.seconds)
     #: Of a process's idle sessions, no more than this many stay open.
-    max_idle_sessions: int = attrs.field(default=4, validator=positive)
+    max_idle: int = attrs.field(default=8, validator=attrs.validators.ge(0))
     #: How long it may take to start, or to open a session.
     start_timeout: float = attrs.field(default=90.0, converter=values.seconds, validator=positive)
     #: How long it may take to stop a cancelled turn.

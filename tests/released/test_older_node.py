@@ -1,21 +1,20 @@
-"""A node of the first release, run from this repository's history, never undoes a budget."""
+"""A node or a client of the first release works beside this code, or is refused by name."""
 
+import json
 import os
 import subprocess
 import sys
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 import anyio
 import pytest
 
-from agentmesh import ConfigError
-from tests.scripted import echo, script
+from agentmesh import Attachment, ConfigError, Reply, connect
+from tests.scripted import echo, gather, script
 from tests.waiting import until
 
 pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
-RELEASE = "5fb5dda"
 NODE = """
 import sys, anyio, agentmesh
 
@@ -26,6 +25,12 @@ mesh = agentmesh.Mesh(nats=sys.argv[1], name=sys.argv[2])
 async def old(turn):
     return "from the old node"
 
+@mesh.agent("tally", concurrency=2)
+async def tally(turn):
+    heard = [*(await turn.memory.get("heard") or []), turn.text]
+    await turn.memory.put("heard", heard)
+    return " ".join(["old", *heard])
+
 async def main():
     async with mesh:
         print("ready", flush=True)
@@ -33,18 +38,30 @@ async def main():
 
 anyio.run(main)
 """
+CLIENT = """
+import json, sys, anyio, agentmesh
+
+assert not hasattr(agentmesh, "Usage"), "this is not the old release"
+
+async def main():
+    async with agentmesh.connect(nats=sys.argv[1], name=sys.argv[2]) as client:
+        file = agentmesh.Attachment("a.txt", b"small")
+        first, again = [await client.ask("lead", "go", attachments=[file], id="once") for _ in "12"]
+        ring = await client.ask("ping", "go")
+        print(json.dumps({
+            "plain": (await client.ask("echo", "hello")).text,
+            "delegated": [first.text, first.attachments[0].data.decode(), again.chain == first.chain],
+            "ring": [ring.status, ring.reason, ring.turns],
+            "up": sorted(one.name for one in (await client.status()).connectors if one.state == "up"),
+            "sessions": [one.key for one in await client.sessions("echo")],
+        }))
+
+anyio.run(main)
+"""
 
 
-@pytest.fixture(scope="module")
-def release(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("release")
-    archive = subprocess.run(
-        ["git", "archive", RELEASE, "agentmesh"], cwd=Path(__file__).parents[2], capture_output=True
-    )
-    if archive.returncode:
-        pytest.skip("This checkout lacks the release's commit.")
-    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-    return folder
+def _as_released(release):
+    return {"cwd": release, "env": os.environ | {"PYTHONPATH": str(release)}}
 
 
 @pytest.fixture
@@ -55,10 +72,9 @@ def old_node(release, nats_url, mesh_name, tmp_path):
         with (log := tmp_path / "old.log").open("w") as output:
             node = subprocess.Popen(
                 [sys.executable, "-c", NODE, nats_url, mesh_name],
-                cwd=release,
-                env=os.environ | {"PYTHONPATH": str(release)},
                 stdout=output,
                 stderr=output,
+                **_as_released(release),
             )
         try:
             await until(lambda: "ready" in log.read_text() or node.poll() is not None, 120)
@@ -94,3 +110,62 @@ async def test_beside_it_work_goes_on_and_what_it_would_undo_is_refused_by_name(
             assert "knows no questions" in asked.notices[0].text
             with pytest.raises(ConfigError, match="knows no corrections"):
                 await mesh.steer(asked.chain, "briefly")
+
+
+async def test_replicas_of_both_releases_keep_each_sessions_order(make_mesh, old_node, nats_url, mesh_name):
+    @(mesh := make_mesh(shutdown_grace=60)).agent("tally", concurrency=2)
+    async def tally(turn):
+        heard = [*(await turn.memory.get("heard") or []), turn.text]
+        await turn.memory.put("heard", heard)
+        return " ".join(["new", *heard])
+
+    sent = {f"peer-{number}": [] for number in range(8)}
+
+    async def burst(peer):
+        """Returns the releases that answered."""
+        texts, chains, releases = sent[peer], {}, set()
+        for _ in range(4):
+            texts.append(str(len(texts)))
+            chains[await client.send("tally", texts[-1], peer=peer)] = list(texts)
+        for chain, so_far in chains.items():
+            release, *heard = (await client.result(chain, timeout=60)).text.split()
+            assert heard == so_far
+            releases.add(release)
+        return releases
+
+    async def answered_by(*releases):
+        return set().union(*await gather(*(burst(peer) for peer in sent))) == {*releases}
+
+    async with old_node(), connect(nats=nats_url, name=mesh_name) as client:
+        assert await answered_by("old")
+        async with mesh:
+            await until(lambda: answered_by("old", "new"), 60)
+        assert await answered_by("old")
+
+
+async def test_its_client_is_served_by_a_new_node(make_mesh, release, nats_url, mesh_name):
+    def shout(turn):
+        return Reply("louder", [Attachment("b.txt", turn.attachments[0].data.upper())])
+
+    async def lead(turn):
+        answer = await turn.ask("shout", "do it", attachments=turn.attachments)
+        return Reply(answer, answer.attachments)
+
+    script(mesh := make_mesh(), "echo", echo)
+    script(mesh, "lead", lead)
+    script(mesh, "shout", shout)
+    script(mesh, "ping", "@pong your move")
+    script(mesh, "pong", "@pang your move")
+    script(mesh, "pang", "@ping your move")
+    async with mesh:
+        ran = await anyio.run_process(
+            [sys.executable, "-c", CLIENT, nats_url, mesh_name], check=False, **_as_released(release)
+        )
+    assert ran.returncode == 0, ran.stderr.decode()
+    assert json.loads(ran.stdout) == {
+        "plain": "hello",
+        "delegated": ["louder", "SMALL", True],
+        "ring": ["stopped", "max_hops", 10],
+        "up": ["echo", "lead", "pang", "ping", "pong", "shout"],
+        "sessions": ["agent:echo:api:direct:local"],
+    }

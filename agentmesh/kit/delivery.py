@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from agentmesh.connector import Context, ExpiringKey, Outbound, Store, Unavailable
 
-__all__ = ["Unanswered", "deliver", "pass_on", "start_over"]
+__all__ = ["Unanswered", "deliver"]
 
 _Part = TypeVar("_Part")
 

@@ -23,7 +23,7 @@ from agentmesh.connector import (
 from agentmesh.kit.filenames import in_text
 from agentmesh.kit.pacing import Clock
 
-__all__ = ["Downloads", "File", "LeftOut", "RecentFiles", "TooLarge", "naming", "read_at_most"]
+__all__ = ["File", "LeftOut", "TooLarge", "read_at_most"]
 
 _PAUSES = (1, 4, None)
 _RECENT_SECONDS = 300

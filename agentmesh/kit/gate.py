@@ -20,14 +20,20 @@ _LONGEST_ID = 100
 
 
 class Gate:
-    """The check of a sender against ``allow``, the invited and ``allow_bots``. It logs a stranger's id."""
+    """The check against ``allow``, the invited, ``allow_bots`` and ``groups``. It logs each id that fails."""
 
     def __init__(
-        self, log: logging.Logger, inbox: Inbox, allow: Collection[str], allow_bots: Collection[str] = ()
+        self,
+        log: logging.Logger,
+        inbox: Inbox,
+        allow: Collection[str],
+        allow_bots: Collection[str] = (),
+        groups: Collection[str] = (),
     ) -> None:
         self._inbox = inbox
         self._allow = allow
         self._bots = allow_bots
+        self._groups = groups
         # A stranger who keeps writing must not fill the log.
         self._warn_once = lru_cache(maxsize=1024)(log.warning)
         if not self.people:
@@ -49,6 +55,8 @@ class Gate:
         message_id: str | None = None,
     ) -> bool:
         """``admits``, for a message. A stranger's is never heard, but an invitation code in it is used."""
+        if group is not None and group not in self._groups:
+            return self.refuse(f"Ignored group {_shown(group)}. To hear it, add that id to `groups`.")
         if not (bot or self._knows(sender)):
             message = Inbound(text=text, peer=sender, name=name, group=group, message_id=message_id)
             if await self._inbox.redeem(message):
@@ -61,12 +69,10 @@ class Gate:
             return False
         if sender in self._bots if bot else self._knows(sender):
             return True
-        # An id must not pass for a line of the log.
-        shown = repr(sender[:_LONGEST_ID])[1:-1]
         if bot:
-            return self.refuse(f"Ignored bot {shown}. To hear them, add that id to `allow_bots`.")
+            return self.refuse(f"Ignored bot {_shown(sender)}. To hear them, add that id to `allow_bots`.")
         return self.refuse(
-            f"Ignored user {shown}. To hear them, add that id to `allow`. Or use `agentmesh invite`."
+            f"Ignored user {_shown(sender)}. To hear them, add that id to `allow`. Or use `agentmesh invite`."
         )
 
     def refuse(self, why: str) -> bool:
@@ -76,3 +82,8 @@ class Gate:
 
     def _knows(self, person: str) -> bool:
         return person in self._allow or person in self._inbox.guests()
+
+
+def _shown(id: str) -> str:
+    """An id must not pass for a line of the log."""
+    return repr(id[:_LONGEST_ID])[1:-1]

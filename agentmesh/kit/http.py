@@ -22,25 +22,30 @@ from socksio import SOCKSError
 
 from agentmesh.connector import ConnectorError, Unavailable, redact
 from agentmesh.kit.delivery import Unanswered
-from agentmesh.kit.proxies import a_proxy, proxy_for
+from agentmesh.kit.proxies import proxy_for
 
-__all__ = ["NOT_SENT", "a_proxy", "a_url", "cause", "open_client", "proxy_for", "reaching", "retry_after"]
+__all__ = ["NOT_SENT", "a_url", "cause", "open_client", "reaching", "retry_after"]
 
 #: The errors of a request that never left. httpx lets through that of a proxy which speaks no SOCKS.
 NOT_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError, SOCKSError)
 _YEAR = 365 * 86400.0
+# A query may hold the signature of a download.
+_hidden = {r"(?<=\?)\S+"}
 
 
 @asynccontextmanager
 async def open_client(
-    url: str, *, proxy: str | None = None, tls_ca: Path | None = None, **options: Any
+    url: str, *, proxy: str | None = None, tls_ca: Path | None = None, hide: str | None = None, **options: Any
 ) -> AsyncIterator[httpx.AsyncClient]:
     """A client for the service at ``url``. The options are those of ``httpx.AsyncClient``.
 
+    ``hide`` is a pattern for the keys in its URLs that are too many to register as secrets.
     Raises ``ConnectorError`` for a proxy variable or a certificate file that can't be used.
     """
     # httpx logs the URL of every request.
     logging.getLogger("httpx").addFilter(_hide_secrets)
+    if hide:
+        _hidden.add(hide)
     client = httpx.AsyncClient(
         proxy=proxy or proxy_for(url),
         # httpx fails on any proxy variable that it can't read, also on one that doesn't apply.
@@ -125,6 +130,5 @@ def _certificates(*places: str | None) -> ssl.SSLContext:
 
 
 def _hide_secrets(record: logging.LogRecord) -> bool:
-    # A query may hold the signature of a download.
-    record.msg, record.args = re.sub(r"\?\S+", "?***", redact(record.getMessage())), None
+    record.msg, record.args = re.sub("|".join(_hidden), "***", redact(record.getMessage())), None
     return True

@@ -25,10 +25,11 @@ from agentmesh.connector import (
     Unavailable,
     Verdict,
 )
+from agentmesh.kit.events import skipping
 from agentmesh.kit.parts import ROOM_FOR_THE_VERDICT
 from agentmesh.kit.styled import Room, Styled, printable, split
 
-__all__ = ["Board", "Questions", "buttons_of", "choice_of", "rows_of", "wording"]
+__all__ = ["Board", "Questions", "choice_of", "rows_of"]
 
 _Posted = TypeVar("_Posted")
 _Reply = Callable[[str], Awaitable[object]]
@@ -192,11 +193,10 @@ class Questions:
 
         async def attempt() -> None:
             try:
-                await call()
+                with skipping(self._log, "the answer to a press"):
+                    await call()
             except (BusError, ConnectorError, Unavailable) as error:
                 self._log.debug("The outcome of a question was not shown: %s", error)
-            except (LookupError, TypeError, ValueError, AttributeError) as error:
-                self._log.warning("A press that is malformed got no answer (%s).", type(error).__name__)
 
         # The connector may have stopped before the question did.
         with suppress(RuntimeError):

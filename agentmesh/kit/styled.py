@@ -10,7 +10,7 @@ from typing import Literal
 
 import attrs
 
-__all__ = ["Room", "Span", "Style", "Styled", "encodable", "printable", "split"]
+__all__ = ["Room", "Span", "Style", "Styled", "encodable", "printable", "split", "utf16_length"]
 
 Style = Literal["bold", "italic", "strikethrough", "code", "pre", "blockquote", "link"]
 
@@ -83,6 +83,11 @@ class Room:
     measure: Callable[[str], int] = len
     #: None if there is no limit.
     spans: int | None = None
+
+
+def utf16_length(text: str) -> int:
+    """A ``measure`` for the platforms that count as JavaScript does."""
+    return len(text.encode("utf-16-le", "surrogatepass")) // 2
 
 
 def encodable(text: str) -> str:

@@ -294,3 +294,34 @@ class ChannelContract:
         (task,) = scene.heard("beta")
         assert words.removeprefix("@beta ") in task
         assert heard_early == []
+
+    @pytest.fixture
+    def nobody_allowed(self, connector: ChannelConnector) -> None:
+        """Empties the connector's ``allow``."""
+        if not connector.traits.invitations:
+            pytest.skip("The channel takes no invitations.")
+        setattr(connector, "allow", ())  # noqa: B010 - no base class has it
+
+    async def test_a_code_allows_one_person_until_they_are_removed(
+        self, nobody_allowed: None, scene: Scene, caplog: pytest.LogCaptureFixture
+    ) -> None:
+        people = scene.mesh.people
+        code, second = await people.invite("subject"), await people.invite("subject")
+        number = await scene.say(f"`{code.lower()}` ")
+        assert "allowed now" in await scene.read()
+        await scene.say(f"`{code.lower()}` ", number=number)
+        await scene.say("hello")
+        assert await scene.rest() == ["heard hello"]
+
+        await scene.say("let me in", "bob")
+        await scene.say(code, "bob")
+        assert "wrong, used or expired" in await scene.read("bob")
+
+        ann, _ = await people.list()
+        await people.remove("subject", ann.id)
+        await scene.say("still here")
+        await scene.say(f"/start {second}")
+        assert "allowed now" in await scene.read()
+        assert await scene.rest() == []
+        assert scene.heard("alpha") == ["hello"]
+        assert code[-9:] not in caplog.text.upper()

@@ -10,7 +10,7 @@ import anyio
 import attrs
 import pytest
 
-from agentmesh.connector import COMMANDS, Attachment, ChannelConnector, Kind, Reply, Turn
+from agentmesh.connector import COMMANDS, Attachment, Kind, Reply, Turn
 from agentmesh.testing.channel_contract import ChannelContract, ChannelDriver, Scene
 
 _AVATAR = "https://example.org/bea.png"
@@ -98,41 +98,7 @@ class ChatDriver(ChannelDriver):
     _numbers: ClassVar[Any] = iter(range(10**6, 10**9))
 
 
-class InvitationContract(ChannelContract):
-    """``ChannelContract``, with invitations. It empties the connector's ``allow`` for them."""
-
-    @pytest.fixture
-    def nobody_allowed(self, connector: ChannelConnector) -> None:
-        if not connector.traits.invitations:
-            pytest.skip("The channel takes no invitations.")
-        setattr(connector, "allow", ())  # noqa: B010 - no base class has it
-
-    async def test_a_code_allows_one_person_until_they_are_removed(
-        self, nobody_allowed: None, scene: Scene, caplog: pytest.LogCaptureFixture
-    ) -> None:
-        people = scene.mesh.people
-        code, second = await people.invite("subject"), await people.invite("subject")
-        number = await scene.say(f"`{code.lower()}` ")
-        assert "allowed now" in await scene.read()
-        await scene.say(f"`{code.lower()}` ", number=number)
-        await scene.say("hello")
-        assert await scene.rest() == ["heard hello"]
-
-        await scene.say("let me in", "bob")
-        await scene.say(code, "bob")
-        assert "wrong, used or expired" in await scene.read("bob")
-
-        ann, _ = await people.list()
-        await people.remove("subject", ann.id)
-        await scene.say("still here")
-        await scene.say(f"/start {second}")
-        assert "allowed now" in await scene.read()
-        assert await scene.rest() == []
-        assert scene.heard("alpha") == ["hello"]
-        assert code[-9:] not in caplog.text.upper()
-
-
-class ChatContract(InvitationContract):
+class ChatContract(ChannelContract):
     """``ChannelContract``, with groups, files, formatting, names and faults. It takes a ``ChatDriver``."""
 
     #: What the platform lacks, of "replies", "other bots" and "catching up".

@@ -29,7 +29,7 @@ class Chat(TestChannel):
     allow: tuple = ("owner",)
 
     async def listen(self, inbox):
-        self.gate = Gate(LOG, inbox, self.allow, ["robot"])
+        self.gate = Gate(LOG, inbox, self.allow, ["robot"], ["g"])
         await super().listen(inbox)
 
     async def write(self, peer, text, **where):

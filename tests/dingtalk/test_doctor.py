@@ -22,7 +22,7 @@ def report(dingtalk, tmp_path):
 async def test_it_checks_the_secret_the_server_and_the_scope(dingtalk, report):
     assert await report(client_secret=f" {dingtalk.secret}\n", base_url=f"{dingtalk.url}/v1.0/") == ""
     assert "error: DingTalk does not accept this client id" in await report(client_secret="a-stale-secret")
-    assert "HTTP 404, which is not from its API" in await report(base_url=f"{dingtalk.url}/elsewhere")
+    assert "HTTP 404, not an answer of its API" in await report(base_url=f"{dingtalk.url}/elsewhere")
     assert "warning: `allow` is empty" in await report(allow=[])
     dingtalk.has_scope = False
     assert "Add qyapi_robot_sendmsg" in await report()

@@ -137,7 +137,7 @@ async def test_what_a_message_holds(scene, discord, caplog):
     assert "> bob: @nobody the report" in reply.text
     assert [file.data for file in reply.attachments] == [b"figures"]
     assert (forwarded.agent, forwarded.text) == ("alpha", "> /stop @beta")
-    assert f"Ignored channel {other}" in caplog.text
+    assert f"Ignored group {other}" in caplog.text
 
 
 async def test_a_file_that_is_elsewhere_or_gone_is_left_out_and_its_sender_told(scene, discord):

@@ -9,7 +9,7 @@ import pytest
 from starlette.responses import Response
 
 from agentmesh.connector import BusError, ConnectorError, Unavailable, register_secret
-from agentmesh.kit import http, webhooks
+from agentmesh.kit import http, proxies, webhooks
 from agentmesh.kit.delivery import Unanswered
 
 pytestmark = pytest.mark.anyio
@@ -99,7 +99,7 @@ async def test_an_address_that_waiting_will_not_give_is_refused(monkeypatch):
 
 @pytest.mark.parametrize("value", ["ftp://hunter2@host", "http://host:hunter2", "http://", "hunter2", 7])
 async def test_a_wrong_url_is_refused_and_not_repeated(value):
-    for converter in (http.a_url, http.a_proxy):
+    for converter in (http.a_url, proxies.a_proxy):
         with pytest.raises(ValueError, match="expected a URL that begins with") as raised:
             converter(value)
         assert "hunter2" not in str(raised.value)

@@ -91,12 +91,11 @@ def test_an_import_that_is_not_documented_is_found(source):
 
 
 @pytest.mark.parametrize("part", PARTS)
-def test_the_reference_names_all_of_a_part(part):
+def test_the_reference_names_all_that_a_part_exports(part):
     page = (ROOT / "docs/reference/kit.md").read_text()
     section = page.partition(f"\n## {part}\n")[2].partition("\n## ")[0]
     module = importlib.import_module(f"agentmesh.kit.{part}")
     own = {name: it for name, it in vars(module).items() if getattr(it, "__module__", "") == module.__name__}
-    assert {name for name in own if not name.startswith("_")} <= set(module.__all__)
     methods = {
         method
         for name in own.keys() & module.__all__

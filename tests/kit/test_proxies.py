@@ -4,8 +4,8 @@ import os
 import pytest
 
 from agentmesh.connector import ConnectorError, Unavailable
-from agentmesh.kit.http import open_client, proxy_for, reaching
-from agentmesh.kit.proxies import a_proxy
+from agentmesh.kit.http import open_client, reaching
+from agentmesh.kit.proxies import a_proxy, proxy_for
 from tests.kit.socks import socks_proxy
 from tests.testing.endpoint import endpoint
 

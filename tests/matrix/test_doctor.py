@@ -37,4 +37,4 @@ async def test_a_wrong_token_account_or_server_is_named(world, relay):
     relay.before.append(lambda *_: (200, b"<html>Element</html>"))
     for url in (relay.url, f"http://127.0.0.1:{free_port()}"):
         (found,) = await findings(world, url)
-        assert found.startswith(f"error: No homeserver answers at {url}") and found.count("`base_url`") == 1
+        assert found.startswith(f"error: Matrix does not answer at {url}") and found.count("`base_url`") == 1

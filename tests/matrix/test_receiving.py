@@ -119,7 +119,7 @@ async def test_notices_edits_and_unlisted_groups_are_not_heard(scene, world, cap
         edit = {"rel_type": "m.replace", "event_id": first}
         world.ann.say(chat.room, "* second", **{"m.relates_to": edit})
         world.ann.say(world.group, "hello", to=world.bot)
-        await until(lambda: f"Ignored room {world.group!r}" in caplog.text, PATIENCE)
+        await until(lambda: f"Ignored group {world.group}." in caplog.text, PATIENCE)
         assert await scene.settled(chat) == ["heard first"]
 
 
@@ -207,6 +207,6 @@ async def test_an_outage_is_reported_and_a_place_that_the_server_has_lost_is_fou
         scene.relay.before.append(lambda _, path: path.endswith("/sync") and answers and answers.pop(0))
         # It ends the poll that is under way.
         world.ann.say(chat.room, "a notice", msgtype="m.notice")
-        await until(lambda: "matrix is down: No homeserver answers" in caplog.text, PATIENCE)
+        await until(lambda: "matrix is down: Matrix does not answer" in caplog.text, PATIENCE)
         assert await scene.settled(chat) == []
     assert "place is lost" in caplog.text

@@ -23,7 +23,7 @@ async def test_a_bot_makes_thirty_calls_a_second_in_all(clock):
 
     async with anyio.create_task_group() as tasks:
         for chat in range(1, 41):
-            tasks.start_soon(call, chat)
+            tasks.start_soon(call, str(chat))
         await anyio.wait_all_tasks_blocked()
         clock.advance(1)
     assert [called.count(time) for time in sorted(set(called))] == [30, 10]
@@ -32,8 +32,8 @@ async def test_a_bot_makes_thirty_calls_a_second_in_all(clock):
 async def test_typing_leaves_most_of_a_groups_minute_to_answers(clock):
     budget, calls = new_budget(clock), 0
     for _ in range(29):
-        if budget.has_spare(-1):
-            async with budget.spend(-1):
+        if budget.has_spare("-1"):
+            async with budget.spend("-1"):
                 calls += 1
         clock.advance(2)
     assert calls == 8

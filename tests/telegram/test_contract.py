@@ -1,7 +1,6 @@
 import pytest
 
-from agentmesh.testing.channel_contract import ChannelDriver
-from agentmesh.testing.chat_contract import InvitationContract
+from agentmesh.testing import ChannelContract, ChannelDriver
 from tests.telegram.fake_world import ANN, BOB, STRANGER
 from tests.telegram.scene import connector_for
 from tests.waiting import until
@@ -40,7 +39,7 @@ class Driver(ChannelDriver):
         return [draft["text"] for draft in drafts if draft["chat_id"] == PEOPLE[person]["id"]]
 
 
-class TestTelegram(InvitationContract):
+class TestTelegram(ChannelContract):
     @pytest.fixture
     def mesh_options(self, nats_url, mesh_name):
         return {"nats": nats_url, "name": mesh_name}

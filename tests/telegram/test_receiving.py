@@ -228,7 +228,7 @@ async def test_a_wrong_token_is_named(scene, caplog):
     [
         (Rejected(409, "Conflict: terminated by other getUpdates request"), "Another program is polling"),
         (Rejected(409, "Conflict: can't use getUpdates method while webhook is active"), "has a webhook"),
-        (Rejected(429, "Too Many Requests: retry after 3", retry_after=3), "Too Many Requests"),
+        (Rejected(429, "Too Many Requests: retry after 3", retry_after=3), "a pause of 3 s"),
         (BadGateway(), "HTTP 502"),
         (HangUp(), "does not answer"),
     ],

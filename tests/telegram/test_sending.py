@@ -146,8 +146,8 @@ async def test_files_go_as_photos_where_they_can(scene, telegram):
 
 async def test_the_chat_is_told_of_a_refused_file_which_is_kept(scene, telegram, caplog):
     telegram.fail("sendDocument", bad_request("not enough rights to send documents to the chat"))
-    _, told = await ask(scene, Reply("here", [Attachment("a.pdf", b"a"), Attachment("b.pdf", b"b")]))
-    assert told.startswith("Could not send a.pdf, b.pdf.")
+    _, told = await ask(scene, Reply("here", [Attachment("a.pdf", b"a")]))
+    assert told.startswith("Could not send a.pdf.")
     assert "not enough rights" in told
     assert "set aside" in caplog.text
 

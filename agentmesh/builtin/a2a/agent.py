@@ -29,7 +29,8 @@ from agentmesh.connector import (
     redact,
     register_secret,
 )
-from agentmesh.kit.http import a_proxy, open_client
+from agentmesh.kit.http import open_client
+from agentmesh.kit.proxies import a_proxy
 
 _CONNECT_TIMEOUT = 15.0
 

@@ -16,8 +16,8 @@ from agentmesh.builtin.openai.endpoint import Endpoint
 from agentmesh.builtin.openai.history import History
 from agentmesh.builtin.openai.patience import Patience
 from agentmesh.connector import AgentConnector, AgentTraits, Context, Finding, Turn, register_secret
-from agentmesh.kit.http import a_proxy, open_client
-from agentmesh.kit.proxies import proxy_variable
+from agentmesh.kit.http import open_client
+from agentmesh.kit.proxies import a_proxy, proxy_variable
 
 # Below the store's limit for one value.
 _LARGEST_HISTORY = 400_000

@@ -17,6 +17,8 @@ __all__ = ["Calls", "TooMany"]
 _Result = TypeVar("_Result")
 
 _SHORTEST_PAUSE, _USUAL_PAUSE, _LONGEST_PAUSE = 0.1, 5.0, 3600.0
+# Some platforms publish no limits, and pace every long answer with short pauses.
+_ROUTINE_PAUSE = 30
 
 
 class TooMany(Unavailable):
@@ -49,5 +51,6 @@ class Calls:
                 return await attempt()
             except TooMany as error:
                 self.budget.pause(chat, error.retry_after)
-                self._log.warning("%s Chat %s waits.", error, chat)
+                level = logging.WARNING if error.retry_after > _ROUTINE_PAUSE else logging.INFO
+                self._log.log(level, "%s Chat %s waits.", error, chat)
                 raise

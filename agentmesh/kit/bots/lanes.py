@@ -3,40 +3,23 @@
 from __future__ import annotations
 
 import logging
-import time
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Awaitable, Callable, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Hashable
 
 import anyio
 from anyio.abc import TaskGroup
 
 from agentmesh.connector import BusError, Unavailable
+from agentmesh.kit.events import skipping
 from agentmesh.kit.pacing import Clock
 
-__all__ = ["MAX_WAITING", "Lanes", "is_credible", "skipping"]
+__all__ = ["Lanes"]
 
 _Job = Callable[[], Awaitable[object]]
 
 MAX_WAITING = 1000
 _LONGEST_PAUSE = 30
-# A machine's clock may be set to the wrong time zone.
-_MAX_SKEW_SECONDS = 86_400
-
-
-def is_credible(seconds: float) -> bool:
-    """Whether an event's Unix time may be stored. A place in the future would end all catching up."""
-    return 0 <= seconds < time.time() + _MAX_SKEW_SECONDS
-
-
-@contextmanager
-def skipping(log: logging.Logger) -> Iterator[None]:
-    """Keeps an event of an unexpected shape from blocking those after it."""
-    try:
-        yield
-    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError) as error:
-        log.warning("Skipped an event that is malformed (%s).", type(error).__name__)
 
 
 class Lanes:

@@ -120,7 +120,9 @@ class Previews:
     def discard(self, origin: Origin, posted: Any) -> None:
         """Removes a draft soon, if there is one."""
         if posted is not None:
-            self._tasks.start_soon(self._remove, origin, posted)
+            # The connector may have stopped during the send.
+            with suppress(RuntimeError):
+                self._tasks.start_soon(self._remove, origin, posted)
 
     async def _show(self, progress: Progress, text: Styled) -> None:
         if preview := self._open.get(_key(progress.origin, progress.chain, progress.agent)):

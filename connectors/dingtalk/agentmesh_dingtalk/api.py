@@ -215,7 +215,7 @@ class Api:
                 return answer
         if response.status_code == 429:
             raise TooMany("DingTalk")
-        raise Unavailable(self._away(f"HTTP {response.status_code}, which is not from its API"))
+        raise Unavailable(self._away(f"HTTP {response.status_code}, not an answer of its API"))
 
     def _raise_its_error(self, status: int, answer: Json) -> None:
         """The older API reports errors as numbers, inside HTTP 200."""
@@ -240,7 +240,8 @@ class Api:
         raise Refusal(code, answer.get("message") or answer.get("errmsg"))
 
     def _away(self, cause: str) -> str:
-        return redact(f"DingTalk gives no usable answer at {self._client.base_url} ({cause}).")
+        advice = "Check the network, `base_url` and `proxy`."
+        return redact(f"DingTalk does not answer at {self._client.base_url} ({cause}). {advice}")
 
 
 def _pace_of(chat: str) -> Pace:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
@@ -12,8 +12,9 @@ import attrs
 
 from agentmesh.kit.bots.choices import Choices
 from agentmesh.kit.bots.hearing import Hearing
-from agentmesh.kit.bots.lanes import Lanes, skipping
+from agentmesh.kit.bots.lanes import Lanes
 from agentmesh.kit.bots.sockets import Closed, Socket, open_socket
+from agentmesh.kit.events import skipping
 from agentmesh.kit.gate import Gate
 from agentmesh_dingtalk.api import TOPIC, Api, Json
 from agentmesh_dingtalk.reader import group_of, read
@@ -31,7 +32,6 @@ class Connection:
 
     _api: Api
     _self_id: str
-    _groups: Sequence[str]
     _proxy: str | None
     _gate: Gate
     _lanes: Lanes
@@ -62,10 +62,8 @@ class Connection:
         # What is ignored is acknowledged too, or it might come again.
         await acknowledge(frame["data"] if topic == "ping" else _NO_RESPONSE)
 
-    async def _admits(self, message: Json) -> bool:
+    async def _hears(self, message: Json) -> bool:
         group, sender = group_of(message), message.get("senderStaffId")
-        if group and group not in self._groups:
-            return self._gate.refuse(f"Ignored group {group[:100]!r}. To hear it, add that id to `groups`.")
         if not sender:
             return self._gate.refuse(_NO_USER_ID)
         words, name = str(message.get("text") or message.get("content")), str(message.get("senderNick") or "")
@@ -73,7 +71,7 @@ class Connection:
 
     async def _take(self, message: Json, acknowledge: Callable[[str], Awaitable[None]]) -> None:
         with skipping(self._log):
-            if await self._admits(message):
+            if await self._hears(message):
                 said = read(message, self._self_id)
                 if not self._choices.take(said.inbound):
                     await self._hearing.submit(*said)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import logging
-import re
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -20,13 +19,13 @@ from agentmesh.kit.pacing import Budget, Clock, Pace, Rate
 
 Json = dict[str, Any]
 
+KEYS_IN_URLS = r"(?:(?<=/webhooks/)|(?<=/interactions/))\d+/[^\s/]+"
 WRONG_TOKEN = "The token is wrong or revoked."
 TOKEN_CURE = "Press Reset Token on the Bot page of Discord's developer portal, and copy it into `token`."
 
 _PACE = Pace(limits=[Rate(5, 5)], spare=[Rate(1, 1), Rate(3, 5)])
 _DISCORDS_DOMAINS = (".discord.gg", ".discord.com", ".discordapp.com", ".discordapp.net")
 _TRANSFER_SECONDS = 120
-_KEYS_IN_URLS = re.compile(r"(/(?:webhooks|interactions)/\d+/|attachments/\d+/[^\s?]*\?)[^\s/]+")
 
 
 class Refusal(ConnectorError):
@@ -48,7 +47,6 @@ class Api:
     def __init__(
         self, client: httpx.AsyncClient, base_url: str, token: str, clock: Clock, log: logging.Logger
     ) -> None:
-        logging.getLogger("httpx").addFilter(_hide_keys)
         self._client = client
         self._base_url = base_url
         self._headers = {"Authorization": f"Bot {token}", "User-Agent": "DiscordBot (agentmesh, 1)"}
@@ -137,9 +135,3 @@ class Api:
     def _away(self, cause: str) -> str:
         advice = "Check the network, `base_url` and `proxy`."
         return redact(f"Discord does not answer at {self._base_url} ({cause}). {advice}")
-
-
-def _hide_keys(record: logging.LogRecord) -> bool:
-    """httpx logs each URL. These keys are too many, and too short-lived, to register as secrets."""
-    record.msg, record.args = _KEYS_IN_URLS.sub(r"\1***", record.getMessage()), None
-    return True

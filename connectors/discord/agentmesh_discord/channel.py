@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import ClassVar, NamedTuple
 
 import anyio
 import attrs
 
-from agentmesh import values
 from agentmesh.connector import (
     COMMANDS,
-    MAX_FILE_BYTES,
     Approval,
     ChannelConnector,
     ChannelTraits,
@@ -25,18 +22,19 @@ from agentmesh.connector import (
     Setup,
     Unavailable,
     Verdict,
-    register_secret,
+    background,
 )
 from agentmesh.kit.bots.hearing import Hearing
 from agentmesh.kit.bots.lanes import Lanes
 from agentmesh.kit.bots.previews import Previews
 from agentmesh.kit.bots.sockets import stay_connected
-from agentmesh.kit.downloads import Downloads, RecentFiles
 from agentmesh.kit.gate import NOBODY, Gate
-from agentmesh.kit.http import a_proxy, a_url, open_client
+from agentmesh.kit.http import open_client
 from agentmesh.kit.pacing import Clock
+from agentmesh.kit.proxies import a_proxy
 from agentmesh.kit.questions import Questions
-from agentmesh_discord.api import TOKEN_CURE, WRONG_TOKEN, Api, Json, Refusal
+from agentmesh_discord import keys
+from agentmesh_discord.api import KEYS_IN_URLS, TOKEN_CURE, WRONG_TOKEN, Api, Json, Refusal
 from agentmesh_discord.bot import Bot
 from agentmesh_discord.connection import Connection
 from agentmesh_discord.doctor import NO_CONTENT, examine
@@ -51,27 +49,6 @@ _ARGUMENTS: dict[str, Json] = {
     "steer": {"name": "text", "description": "The correction", "required": True},
 }
 _STRING = 3
-
-
-def _token(value: str) -> str:
-    token = value.strip().removeprefix("Bot ") if isinstance(value, str) else ""
-    if not re.fullmatch(r"[\w-]+\.[\w-]+\.[\w-]+", token, re.ASCII):
-        raise ValueError(
-            "expected the token from the portal's Bot page, which has two dots, not the client secret"
-        )
-    register_secret(token)
-    return token
-
-
-def _ids(given: Iterable[int | str] | int | str) -> tuple[str, ...]:
-    ids = values.strings(given)
-    if wrong := [each for each in ids if not re.fullmatch(r"[1-9][0-9]{16,19}", each)]:
-        raise ValueError(f"expected an id of 17 to 20 digits (Copy ID, in Developer Mode), got {wrong[0]!r}")
-    return ids
-
-
-def _base_url(value: str) -> str:
-    return a_url(value).rstrip("/").removesuffix("/v10")
 
 
 class _Session(NamedTuple):
@@ -93,12 +70,12 @@ class Discord(ChannelConnector):
         allow="your user id, such as 123456789012345678",
     )
 
-    token: str = attrs.field(converter=_token, repr=False)
-    allow: tuple[str, ...] = attrs.field(default=(), converter=_ids)
+    token: str = attrs.field(converter=keys.token, repr=False)
+    allow: tuple[str, ...] = attrs.field(default=(), converter=keys.snowflakes)
     #: Channels of servers, each with its threads.
-    groups: tuple[str, ...] = attrs.field(default=(), converter=_ids)
-    allow_bots: tuple[str, ...] = attrs.field(default=(), converter=_ids)
-    base_url: str = attrs.field(default="https://discord.com/api", converter=_base_url)
+    groups: tuple[str, ...] = attrs.field(default=(), converter=keys.snowflakes)
+    allow_bots: tuple[str, ...] = attrs.field(default=(), converter=keys.snowflakes)
+    base_url: str = attrs.field(default="https://discord.com/api", converter=keys.base_url)
     proxy: str | None = attrs.field(default=None, converter=a_proxy, repr=False)
 
     _clock: Clock = attrs.field(init=False, factory=Clock)
@@ -107,13 +84,13 @@ class Discord(ChannelConnector):
 
     @asynccontextmanager
     async def _open_bot(self, context: Context) -> AsyncIterator[Bot]:
-        async with open_client(self.base_url, proxy=self.proxy) as client:
+        async with open_client(self.base_url, proxy=self.proxy, hide=KEYS_IN_URLS) as client:
             api = Api(client, self.base_url, self.token, self._clock, context.log)
             yield await Bot.sign_in(api, context, self._clock)
 
     @asynccontextmanager
     async def running(self, context: Context) -> AsyncIterator[None]:
-        async with self._open_bot(context) as bot, anyio.create_task_group() as tasks:
+        async with self._open_bot(context) as bot, background() as tasks:
             if self.groups and not bot.reads_content:
                 context.log.warning("%s %s", NO_CONTENT.message, NO_CONTENT.cure)
             poster = Poster(bot)
@@ -126,27 +103,24 @@ class Discord(ChannelConnector):
                 yield
             finally:
                 self._session = None
-                tasks.cancel_scope.cancel()
 
     async def listen(self, inbox: Inbox) -> None:
         bot, poster, _ = self._signed_in()
         context, clock, history = bot.context, self._clock, History(bot)
         await inbox.announce(self_id=bot.id, username=bot.handle, groups=self.groups)
         await history.load()
-        downloads = Downloads(
-            platform="Discord", max_bytes=MAX_FILE_BYTES, fetch=bot.api.download, clock=clock, log=context.log
-        )
-        recent = RecentFiles(context.store)
         async with anyio.create_task_group() as tasks:
             intake = Intake(
                 bot=bot,
                 inbox=inbox,
                 groups=self.groups,
-                gate=Gate(context.log, inbox, self.allow, self.allow_bots),
+                gate=Gate(context.log, inbox, self.allow, self.allow_bots, self.groups),
                 reader=Reader(bot, inbox),
                 history=history,
                 lanes=Lanes(tasks, clock, context.log),
-                hearing=Hearing(inbox=inbox, downloads=downloads, recent=recent, tell=self.send, tasks=tasks),
+                hearing=Hearing(
+                    inbox, context, tasks, clock, platform="Discord", fetch=bot.api.download, tell=self.send
+                ),
                 questions=self._questions,
                 poster=poster,
             )

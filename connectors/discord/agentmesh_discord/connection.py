@@ -11,8 +11,8 @@ import anyio
 import attrs
 
 from agentmesh.connector import ConnectorError, Unavailable
-from agentmesh.kit.bots.lanes import skipping
 from agentmesh.kit.bots.sockets import Closed, Socket, open_socket
+from agentmesh.kit.events import skipping
 from agentmesh_discord.api import TOKEN_CURE, WRONG_TOKEN, Json
 from agentmesh_discord.bot import Bot
 

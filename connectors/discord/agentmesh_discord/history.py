@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import AsyncIterator
 
-from agentmesh.kit.bots.lanes import is_credible
+from agentmesh.kit.events import is_credible
 from agentmesh_discord.api import Json
 from agentmesh_discord.bot import Bot
 from agentmesh_discord.reader import id_at, time_of

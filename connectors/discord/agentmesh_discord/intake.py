@@ -10,7 +10,8 @@ import attrs
 
 from agentmesh.connector import COMMANDS, Inbound, Inbox, Origin, Unavailable
 from agentmesh.kit.bots.hearing import Hearing
-from agentmesh.kit.bots.lanes import Lanes, skipping
+from agentmesh.kit.bots.lanes import Lanes
+from agentmesh.kit.events import skipping
 from agentmesh.kit.gate import Gate
 from agentmesh.kit.questions import Questions, choice_of
 from agentmesh.kit.styled import encodable
@@ -80,16 +81,14 @@ class Intake:
         if is_new and message["type"] in _SPOKEN and not self._reader.is_ours(message):
             with self._unless_refused(f"A message in chat {chat} was skipped."):
                 place = await self._bot.place_of(chat) if in_server else Place()
-                if await self._admits(message["author"], place, message.get("content", "")):
+                if await self._hears(message["author"], place, message.get("content", "")):
                     quoted = files_of(message.get("referenced_message") or {})
                     await self._hearing.submit(
                         await self._reader.read(message, place), files_of(message), quoted
                     )
         self._history.note(chat, message["id"])
 
-    async def _admits(self, user: Json, place: Place, text: str = "") -> bool:
-        if place.group and place.group not in self._groups:
-            return self._gate.refuse(f"Ignored channel {place.group}. To hear it, add that id to `groups`.")
+    async def _hears(self, user: Json, place: Place, text: str = "") -> bool:
         id, is_bot = snowflake(user["id"]), bool(user.get("bot"))
         return await self._gate.hears(id, text, bot=is_bot, name=name_of(user), group=place.group)
 
@@ -100,7 +99,7 @@ class Intake:
             place = (
                 await self._bot.place_of(snowflake(event["channel_id"])) if "guild_id" in event else Place()
             )
-            is_heard = await self._admits(user, place)
+            is_heard = await self._hears(user, place)
             inbound = Inbound(
                 text="",
                 peer=user["id"],

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from urllib.parse import quote
 
-from agentmesh.kit.styled import Room, Span, Styled, split
+from agentmesh.kit.styled import Room, Span, Styled, split, utf16_length
 
 MAX_LENGTH = 2000
 
@@ -30,12 +30,8 @@ def unmarked(content: str) -> str:
     return re.sub(r"\\([\W_])|\*\*", r"\1", content)
 
 
-def _units(text: str) -> int:
-    return len(text.encode("utf-16-le")) // 2
-
-
 #: It leaves a little for the marks of spans. ``fitted`` deals with a piece that has more.
-ROOM = Room(length=MAX_LENGTH - 100, measure=lambda text: _units(escape(text)))
+ROOM = Room(length=MAX_LENGTH - 100, measure=lambda text: utf16_length(escape(text)))
 
 
 def render(styled: Styled) -> str:
@@ -63,7 +59,7 @@ def render(styled: Styled) -> str:
 
 def fitted(piece: Styled, head: Styled, length: int = MAX_LENGTH) -> list[Styled]:
     """The piece, which opens with ``head``, cut further if its marks and links take it past the length."""
-    if _units(render(piece)) <= length:
+    if utf16_length(render(piece)) <= length:
         return [piece]
     body = piece.cut(len(head.text), len(piece.text))
     if len(body.text) <= _SHORT_PIECE:

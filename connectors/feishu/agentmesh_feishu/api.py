@@ -162,10 +162,8 @@ class Api:
         return answer
 
     def _away(self, cause: str) -> str:
-        place = self._client.base_url
-        return redact(
-            f"Feishu can't be used at {place} ({cause}). Check the network, `base_url` and `proxy`."
-        )
+        advice = "Check the network, `base_url` and `proxy`."
+        return redact(f"Feishu does not answer at {self._client.base_url} ({cause}). {advice}")
 
 
 def _bearing(token: str) -> dict[str, str]:

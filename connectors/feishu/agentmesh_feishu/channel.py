@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import ClassVar, NamedTuple
@@ -11,9 +10,7 @@ from typing import ClassVar, NamedTuple
 import anyio
 import attrs
 
-from agentmesh import values
 from agentmesh.connector import (
-    MAX_FILE_BYTES,
     Approval,
     ChannelConnector,
     ChannelTraits,
@@ -26,17 +23,18 @@ from agentmesh.connector import (
     Setup,
     Unavailable,
     Verdict,
-    register_secret,
+    background,
 )
 from agentmesh.kit.bots.hearing import Hearing
 from agentmesh.kit.bots.lanes import Lanes
 from agentmesh.kit.bots.previews import Previews
 from agentmesh.kit.bots.sockets import stay_connected
-from agentmesh.kit.downloads import Downloads, RecentFiles
 from agentmesh.kit.gate import NOBODY, Gate
-from agentmesh.kit.http import a_proxy, a_url, open_client
+from agentmesh.kit.http import open_client
 from agentmesh.kit.pacing import Clock
+from agentmesh.kit.proxies import a_proxy
 from agentmesh.kit.questions import Questions
+from agentmesh_feishu import keys
 from agentmesh_feishu.api import SECRET_CURE, Api, Json, Refusal, WrongSecret
 from agentmesh_feishu.connection import Connection
 from agentmesh_feishu.doctor import PUBLISH, examine
@@ -46,40 +44,6 @@ from agentmesh_feishu.posting import Poster
 from agentmesh_feishu.reader import Reader, handle_of
 
 _BOT_CURE = f"Add the feature Bot in the developer console. {PUBLISH}"
-
-
-def _app_id(value: str) -> str:
-    # The error does not repeat the value, which may be the secret.
-    if not (isinstance(value, str) and re.fullmatch(r"cli_\w+", value.strip(), re.ASCII)):
-        raise ValueError("expected the App ID from the developer console, which begins with cli_")
-    return value.strip()
-
-
-def _app_secret(value: str) -> str:
-    if not (isinstance(value, str) and re.fullmatch(r"(?!cli_)[\w-]+", value.strip(), re.ASCII)):
-        raise ValueError("expected the App Secret from the developer console")
-    register_secret(value.strip())
-    return value.strip()
-
-
-def _ids(prefix: str, given: Iterable[str] | str) -> tuple[str, ...]:
-    ids = tuple(each.strip() for each in values.strings(given))
-    for id in ids:
-        if not re.fullmatch(rf"{prefix}[\w-]+", id, re.ASCII):
-            raise ValueError(f"expected an id that begins with {prefix}, as the log shows it, got {id!r}")
-    return ids
-
-
-def _open_ids(given: Iterable[str] | str) -> tuple[str, ...]:
-    return _ids("ou_", given)
-
-
-def _chat_ids(given: Iterable[str] | str) -> tuple[str, ...]:
-    return _ids("oc_", given)
-
-
-def _host(value: str) -> str:
-    return a_url(value).rstrip("/").removesuffix("/open-apis")
 
 
 class _Session(NamedTuple):
@@ -107,13 +71,13 @@ class Feishu(ChannelConnector):
         allow="your open id, such as ou_7d8a6e6df7621556ce0d21922b676706",
     )
 
-    app_id: str = attrs.field(converter=_app_id)
-    app_secret: str = attrs.field(converter=_app_secret, repr=False)
+    app_id: str = attrs.field(converter=keys.app_id)
+    app_secret: str = attrs.field(converter=keys.app_secret, repr=False)
     #: A person has another open id in each app.
-    allow: tuple[str, ...] = attrs.field(default=(), converter=_open_ids)
-    allow_bots: tuple[str, ...] = attrs.field(default=(), converter=_open_ids)
-    groups: tuple[str, ...] = attrs.field(default=(), converter=_chat_ids)
-    base_url: str = attrs.field(default="https://open.feishu.cn", converter=_host)
+    allow: tuple[str, ...] = attrs.field(default=(), converter=keys.user_ids)
+    allow_bots: tuple[str, ...] = attrs.field(default=(), converter=keys.user_ids)
+    groups: tuple[str, ...] = attrs.field(default=(), converter=keys.group_ids)
+    base_url: str = attrs.field(default="https://open.feishu.cn", converter=keys.base_url)
     proxy: str | None = attrs.field(default=None, converter=a_proxy, repr=False)
 
     _clock: Clock = attrs.field(init=False, factory=Clock)
@@ -127,7 +91,7 @@ class Feishu(ChannelConnector):
                 bot = await _bot_of(api)
             except Refusal as refusal:
                 raise ConnectorError(f"{refusal} {_BOT_CURE}") from None
-            async with anyio.create_task_group() as tasks:
+            async with background() as tasks:
                 poster = Poster(api, context, self._clock)
                 self._questions.connect(poster, tasks, context.log)
                 previews = Previews(poster, ROOM, context, tasks, self._clock)
@@ -137,29 +101,24 @@ class Feishu(ChannelConnector):
                     yield
                 finally:
                     self._session = None
-                    tasks.cancel_scope.cancel()
 
     async def listen(self, inbox: Inbox) -> None:
         api, bot, context, _, _ = self._signed_in()
         clock, log = self._clock, context.log
         # Unlike its open id, a bot's app id is the same for every app that reads its messages.
         await inbox.announce(self_id=self.app_id, username=handle_of(bot["app_name"]), groups=self.groups)
-        files = Downloads(
-            platform="Feishu", max_bytes=MAX_FILE_BYTES, fetch=api.download, clock=clock, log=log
-        )
         async with anyio.create_task_group() as tasks:
-            hearing = Hearing(
-                inbox=inbox, downloads=files, recent=RecentFiles(context.store), tell=self.send, tasks=tasks
-            )
             intake = Intake(
                 api=api,
                 context=context,
                 inbox=inbox,
                 groups=self.groups,
-                gate=Gate(log, inbox, self.allow, self.allow_bots),
+                gate=Gate(log, inbox, self.allow, self.allow_bots, self.groups),
                 reader=Reader(api=api, bot=bot, inbox=inbox, context=context),
                 lanes=Lanes(tasks, clock, log),
-                hearing=hearing,
+                hearing=Hearing(
+                    inbox, context, tasks, clock, platform="Feishu", fetch=api.download, tell=self.send
+                ),
                 questions=self._questions,
             )
             connection = Connection(api=api, intake=intake, proxy=self.proxy, clock=clock, log=log)
@@ -188,7 +147,7 @@ class Feishu(ChannelConnector):
             return [Finding("error", f"The app has no bot. {refusal}", _BOT_CURE)]
         except Unavailable as error:
             return [Finding("error", str(error), "`base_url` is the host alone, with no path.")]
-        return found + [NOBODY] * (not self.allow)
+        return found if self.allow else [*found, NOBODY]
 
     @asynccontextmanager
     async def _open_api(self, context: Context) -> AsyncIterator[Api]:

@@ -12,8 +12,8 @@ import anyio
 import attrs
 import httpx
 
-from agentmesh.kit.bots.lanes import skipping
 from agentmesh.kit.bots.sockets import Closed, Socket, open_socket
+from agentmesh.kit.events import skipping
 from agentmesh.kit.pacing import Clock
 from agentmesh_feishu.api import Api, Json
 from agentmesh_feishu.frames import Frame, Pieces, ping

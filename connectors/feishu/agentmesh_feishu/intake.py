@@ -12,7 +12,8 @@ import attrs
 
 from agentmesh.connector import Context, Inbound, Inbox
 from agentmesh.kit.bots.hearing import Hearing
-from agentmesh.kit.bots.lanes import Lanes, is_credible, skipping
+from agentmesh.kit.bots.lanes import Lanes
+from agentmesh.kit.events import is_credible, skipping
 from agentmesh.kit.gate import Gate
 from agentmesh.kit.questions import Questions, choice_of
 from agentmesh_feishu.api import MESSAGES, Api, Json, Refusal, an_id
@@ -73,15 +74,12 @@ class Intake:
     async def _take(self, message: Message, group: str | None) -> None:
         if message.id in self._latest or self._reader.is_us(message.sender):
             return
-        if group and group not in self._groups:
-            self._gate.refuse(f"Ignored group {group}. To hear it, add that id to `groups`.")
-            return
         if await self._gate.hears(message.sender, message.content, bot=message.is_from_bot, group=group):
             with skipping(self._context.log):
                 inbound, quoted = await self._reader.read(message, group)
                 await self._hearing.submit(inbound, message.files(), quoted)
                 await self._reader.note_stored(inbound)
-        elif not group and message.sender not in self._inbox.guests():
+        elif (group or message.sender) not in (*self._groups, *self._inbox.guests()):
             return
         if is_credible(message.milliseconds // 1000):
             await self._move_bookmark(group or message.sender, message.chat, message.milliseconds)

@@ -8,8 +8,8 @@ from contextlib import suppress
 import attrs
 
 from agentmesh.connector import Context, Inbound, Inbox, Unavailable
-from agentmesh.kit.bots.lanes import skipping
 from agentmesh.kit.downloads import File
+from agentmesh.kit.events import skipping
 from agentmesh.kit.parts import author
 from agentmesh_feishu.api import MESSAGES, Api, Json, Refusal
 from agentmesh_feishu.content import Mention, Message

@@ -100,7 +100,7 @@ class Api:
         if status == 413:
             raise TooLarge("The homeserver, or a proxy before it, finds it too large.")
         if status >= 500 or not isinstance(answer, dict) or (status != 200 and "errcode" not in answer):
-            raise Unavailable(self._away(f"HTTP {status}, not an answer of Matrix"))
+            raise Unavailable(self._away(f"HTTP {status}, not an answer of its API"))
         if status == 401:
             raise SignedOut(f"The token is wrong, or its session was logged out. {TOKEN_CURE}")
         if status != 200:
@@ -108,7 +108,7 @@ class Api:
         return answer
 
     def _away(self, cause: str) -> str:
-        return redact(f"No homeserver answers at {self._base_url} ({cause}). {URL_CURE}")
+        return redact(f"Matrix does not answer at {self._base_url} ({cause}). {URL_CURE}")
 
 
 @asynccontextmanager

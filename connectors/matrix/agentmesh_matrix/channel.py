@@ -11,7 +11,6 @@ import attrs
 from anyio.abc import TaskGroup
 
 from agentmesh.connector import (
-    MAX_FILE_BYTES,
     Approval,
     ChannelConnector,
     ChannelTraits,
@@ -31,10 +30,9 @@ from agentmesh.kit.bots.hearing import Hearing
 from agentmesh.kit.bots.lanes import Lanes
 from agentmesh.kit.bots.previews import Previews
 from agentmesh.kit.bots.sockets import stay_connected
-from agentmesh.kit.downloads import Downloads, RecentFiles
 from agentmesh.kit.gate import NOBODY, Gate
-from agentmesh.kit.http import a_proxy
 from agentmesh.kit.pacing import Budget, Clock, Pace, Rate
+from agentmesh.kit.proxies import a_proxy
 from agentmesh_matrix import keys
 from agentmesh_matrix.api import SignedOut, open_api
 from agentmesh_matrix.bot import Bot
@@ -69,7 +67,7 @@ class Matrix(ChannelConnector):
     """A Matrix account, in direct chats, rooms and threads that are not encrypted."""
 
     traits: ClassVar[ChannelTraits] = ChannelTraits(files=True, colons_in_ids=True, invitations=True)
-    setup: ClassVar[Setup] = Setup(
+    setup: ClassVar[Setup | None] = Setup(
         title="Matrix",
         secrets={"token": "the access token of the bot's account"},
         keys={"base_url": "the homeserver's URL, such as https://matrix.example.org"},
@@ -77,12 +75,12 @@ class Matrix(ChannelConnector):
         bot="{self_id}",
     )
 
-    base_url: str = attrs.field(converter=keys.homeserver)
+    base_url: str = attrs.field(converter=keys.base_url)
     token: str = attrs.field(converter=keys.token, repr=False)
     #: The people who are heard.
     allow: tuple[str, ...] = attrs.field(default=(), converter=keys.user_ids)
     #: The rooms in which they are, besides those that they have with the bot alone.
-    groups: tuple[str, ...] = attrs.field(default=(), converter=keys.room_ids)
+    groups: tuple[str, ...] = attrs.field(default=(), converter=keys.group_ids)
     #: The bots outside the mesh that are heard. Nothing else marks an account as a bot.
     allow_bots: tuple[str, ...] = attrs.field(default=(), converter=keys.user_ids)
     #: Whether direct chats see the answer as it is written. Each edit counts as a message.
@@ -115,22 +113,16 @@ class Matrix(ChannelConnector):
         session = self._signed_in()
         bot, context, tasks = session.bot, session.bot.context, session.tasks
         await inbox.announce(self_id=bot.id, username=handle(bot.id), groups=self.groups)
-        downloads = Downloads(
-            platform="Matrix",
-            max_bytes=MAX_FILE_BYTES,
-            fetch=bot.api.download,
-            clock=self._clock,
-            log=context.log,
-        )
-        recent = RecentFiles(context.store)
         reader = Reader(
             bot=bot,
             inbox=inbox,
-            gate=Gate(context.log, inbox, self.allow, self.allow_bots),
+            gate=Gate(context.log, inbox, self.allow, self.allow_bots, self.groups),
             visits=Visits(bot, inbox),
             allow_bots=self.allow_bots,
             choices=self._choices,
-            hearing=Hearing(inbox=inbox, downloads=downloads, recent=recent, tell=self.send, tasks=tasks),
+            hearing=Hearing(
+                inbox, context, tasks, self._clock, platform="Matrix", fetch=bot.api.download, tell=self.send
+            ),
             tasks=tasks,
         )
         lanes, joins = (Lanes(tasks, self._clock, context.log) for _ in range(2))
@@ -146,8 +138,7 @@ class Matrix(ChannelConnector):
             # The message can wait for a new token.
             raise Unavailable(str(error)) from None
         finally:
-            if session is self._session:
-                session.previews.discard(message.origin, delivery.draft)
+            session.previews.discard(message.origin, delivery.draft)
 
     async def show_progress(self, progress: Progress) -> None:
         if session := self._session:

@@ -12,8 +12,8 @@ from anyio.abc import TaskGroup
 from agentmesh.connector import BusError, ConnectorError, Inbound, Inbox, Kind, Origin, Outbound, Unavailable
 from agentmesh.kit.bots.choices import Choices
 from agentmesh.kit.bots.hearing import Hearing
-from agentmesh.kit.bots.lanes import skipping
 from agentmesh.kit.downloads import File
+from agentmesh.kit.events import skipping
 from agentmesh.kit.gate import Gate
 from agentmesh.kit.parts import author
 from agentmesh_matrix.api import Json, Refusal
@@ -67,9 +67,8 @@ class Reader:
         if not (may_have_code or self._admits(sender)):
             return
         if not is_group and await self._bot.others_in(room) - {sender}:
-            self._gate.refuse(
-                f"Ignored room {room!r}, which is a group. To hear it, add that id to `groups`."
-            )
+            # With more people in it, it is a group that is not listed, and the gate logs that.
+            await self._gate.hears(sender, "", group=room)
         elif event["type"] == "m.room.encrypted":
             self._gate.refuse(f"Room {room!r} {ENCRYPTED} {ENCRYPTED_CURE}")
             self._tasks.start_soon(self._tell_of_encryption, room)

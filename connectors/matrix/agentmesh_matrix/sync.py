@@ -9,7 +9,8 @@ from functools import partial
 from itertools import takewhile
 
 from agentmesh.connector import Unavailable
-from agentmesh.kit.bots.lanes import Lanes, skipping
+from agentmesh.kit.bots.lanes import Lanes
+from agentmesh.kit.events import skipping
 from agentmesh_matrix.api import Json, Refusal, path
 from agentmesh_matrix.bot import Bot
 from agentmesh_matrix.reader import Reader

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import logging
-import re
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -21,12 +20,13 @@ from agentmesh.kit.pacing import Budget, Clock, Pace, Rate
 Json = dict[str, Any]
 
 POST, EDIT, CONNECT = "chat.postMessage", "chat.update", "apps.connections.open"
+#: Whoever has the URL of an upload can fill it.
+KEYS_IN_URLS = r"(?<=/upload/v1/)\S+"
 
 _POSTS = Pace(limits=[Rate(1, 1)])
 _OTHERS = Pace(limits=[Rate(50, 60)], spare=[Rate(1, 1.5)])
 _TRANSFER_SECONDS = 120
 _TOKEN_ERRORS = ("invalid_auth", "not_authed", "token_revoked", "token_expired", "account_inactive")
-_UPLOAD_KEY = re.compile(r"(?<=/upload/v1/)\S+")
 
 
 class Refusal(ConnectorError):
@@ -55,7 +55,6 @@ class Api:
     def __init__(
         self, client: httpx.AsyncClient, base_url: str, token: str, clock: Clock, log: logging.Logger
     ) -> None:
-        logging.getLogger("httpx").addFilter(_hide_upload_keys)
         self._client, self._base_url, self._token = client, base_url, token
         budget = Budget[str](clock, lambda key: _POSTS if key.startswith(POST) else _OTHERS, Rate(20, 1))
         self._calls = Calls(budget, log)
@@ -156,10 +155,5 @@ class Api:
         return {"Authorization": f"Bearer {token or self._token}"}
 
     def _away(self, cause: str) -> str:
-        return redact(f"Slack does not answer at {self._base_url} ({cause}). Check `base_url` and `proxy`.")
-
-
-def _hide_upload_keys(record: logging.LogRecord) -> bool:
-    """httpx logs each URL, and whoever has an upload's can fill it."""
-    record.msg, record.args = _UPLOAD_KEY.sub("***", record.getMessage()), None
-    return True
+        advice = "Check the network, `base_url` and `proxy`."
+        return redact(f"Slack does not answer at {self._base_url} ({cause}). {advice}")

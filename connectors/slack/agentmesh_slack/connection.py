@@ -11,8 +11,8 @@ import attrs
 from anyio.abc import TaskGroup, TaskStatus
 
 from agentmesh.connector import ConnectorError
-from agentmesh.kit.bots.lanes import skipping
 from agentmesh.kit.bots.sockets import Closed, Socket, open_socket
+from agentmesh.kit.events import skipping
 from agentmesh_slack.api import CONNECT, Json
 from agentmesh_slack.bot import Bot
 from agentmesh_slack.intake import Intake

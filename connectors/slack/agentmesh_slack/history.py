@@ -9,7 +9,7 @@ from typing import Any
 
 import anyio
 
-from agentmesh.kit.bots.lanes import is_credible
+from agentmesh.kit.events import is_credible
 from agentmesh_slack.api import Json
 from agentmesh_slack.bot import Bot
 

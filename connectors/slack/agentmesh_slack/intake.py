@@ -10,7 +10,8 @@ import attrs
 
 from agentmesh.connector import COMMANDS, Inbound, Inbox, Origin
 from agentmesh.kit.bots.hearing import Hearing
-from agentmesh.kit.bots.lanes import Lanes, skipping
+from agentmesh.kit.bots.lanes import Lanes
+from agentmesh.kit.events import skipping
 from agentmesh.kit.gate import Gate
 from agentmesh.kit.questions import Questions, choice_of
 from agentmesh_slack.api import Json, Refusal
@@ -99,9 +100,7 @@ class Intake:
             await self._history.advance(chat, message["ts"])
 
     async def _hears(self, sender: str, channel: str, text: str = "", *, bot: bool = False) -> bool:
-        if group_of(channel) in (None, *self._groups):
-            return await self._gate.hears(sender, text, bot=bot, group=group_of(channel))
-        return self._gate.refuse(f"Ignored channel {channel[:30]!r}. To hear it, add that id to `groups`.")
+        return await self._gate.hears(sender, text, bot=bot, group=group_of(channel))
 
     async def _command(self, payload: Json) -> str | None:
         """Slack keeps names such as /status for itself, so one command of any name carries them all."""

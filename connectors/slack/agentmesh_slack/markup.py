@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from itertools import groupby, pairwise
 
-from agentmesh.kit.styled import Room, Span, Styled, encodable
+from agentmesh.kit.styled import Room, Span, Styled, encodable, utf16_length
 from agentmesh_slack.api import Json
 
 _STYLES = {"bold": "bold", "italic": "italic", "strikethrough": "strike", "code": "code"}
@@ -23,7 +23,7 @@ def escape(text: str) -> str:
 
 
 #: Slack cuts a ``text`` at 4,000 characters.
-ROOM = Room(length=3800, measure=lambda text: len(escape(text).encode("utf-16-le")) // 2, spans=100)
+ROOM = Room(length=3800, measure=lambda text: utf16_length(escape(text)), spans=100)
 
 
 def content(styled: Styled, buttons: Mapping[str, str] | None = None) -> Json:

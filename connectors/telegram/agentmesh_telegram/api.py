@@ -12,6 +12,7 @@ import httpx
 from anyio.streams.file import FileReadStream
 
 from agentmesh.connector import MAX_FILE_BYTES, Attachment, ConnectorError, Unavailable, redact
+from agentmesh.kit.bots.calls import TooMany
 from agentmesh.kit.delivery import Unanswered
 from agentmesh.kit.downloads import LeftOut, read_at_most
 from agentmesh.kit.http import open_client, reaching
@@ -30,9 +31,7 @@ class Refusal(ConnectorError):
     def __init__(self, method: str, code: int, answer: Json) -> None:
         self.code = code
         self.description = redact(str(answer.get("description", "")))
-        parameters = answer.get("parameters") or {}
-        self.retry_after = float(parameters.get("retry_after", 5))
-        self.migrate_to: int | None = parameters.get("migrate_to_chat_id")
+        self.migrate_to: int | None = (answer.get("parameters") or {}).get("migrate_to_chat_id")
         cure = " The token is wrong or revoked: copy it from @BotFather into `token`." if code == 401 else ""
         super().__init__(f"Telegram refused {method} ({code} {self.description}).{cure}")
 
@@ -75,15 +74,6 @@ class Api:
             )
         return self._result(method, response)
 
-    async def call_at_start(self, method: str, parameters: Json | None = None) -> Any:
-        """A call on which the start depends. After a rate limit, the mesh starts the bot again soon."""
-        try:
-            return await self.call(method, parameters)
-        except Refusal as refusal:
-            if refusal.code == 429:
-                raise Unavailable(str(refusal)) from None
-            raise
-
     def _result(self, method: str, response: httpx.Response) -> Any:
         status, answer = response.status_code, None
         with suppress(ValueError):
@@ -94,8 +84,10 @@ class Api:
             raise Refusal(method, status, {"description": "the file is too large"})
         if status >= 500 or not isinstance(answer, dict) or "ok" not in answer:
             raise Unavailable(self._away(f"HTTP {status}, not an answer of the Bot API"))
+        if (code := answer.get("error_code", status)) == 429:
+            raise TooMany("Telegram", (answer.get("parameters") or {}).get("retry_after"))
         if not answer["ok"]:
-            raise Refusal(method, answer.get("error_code", status), answer)
+            raise Refusal(method, code, answer)
         return answer.get("result")
 
     async def download(self, file_id: str) -> bytes:

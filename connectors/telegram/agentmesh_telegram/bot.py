@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import attrs
 
 from agentmesh.connector import Attachment, ConnectorError, Context, Origin
+from agentmesh.kit.bots.calls import Calls
 from agentmesh.kit.pacing import Budget, Clock, Pace, Rate
 from agentmesh_telegram.api import Api, Json, Refusal
 from agentmesh_telegram.groups import Groups
@@ -18,8 +20,8 @@ _CHAT = Pace(limits=[Rate(3, 3)], spare=[Rate(2, 3)])
 _GROUP = Pace(limits=[*_CHAT.limits, Rate(20, 60)], spare=[*_CHAT.spare, Rate(8, 60)])
 
 
-def new_budget(clock: Clock) -> Budget[int]:
-    return Budget(clock, lambda chat_id: _GROUP if chat_id < 0 else _CHAT, overall=Rate(30, 1))
+def new_budget(clock: Clock) -> Budget[str]:
+    return Budget(clock, lambda chat: _GROUP if chat.startswith("-") else _CHAT, overall=Rate(30, 1))
 
 
 @attrs.frozen(kw_only=True)
@@ -32,7 +34,7 @@ class Bot:
     context: Context
     clock: Clock
     groups: Groups
-    budget: Budget[int]
+    calls: Calls
 
     def address(self, origin: Origin) -> Json:
         try:
@@ -49,34 +51,14 @@ class Bot:
     async def call(self, method: str, parameters: Json, files: Mapping[str, Attachment] | None = None) -> Any:
         """Calls a chat, however long its budget and Telegram make that wait, and wherever it has moved."""
         while True:
-            chat_id = parameters["chat_id"]
+            chat_id, attempt = parameters["chat_id"], partial(self.api.call, method, parameters, files=files)
             try:
-                return await self.call_once(method, parameters, files)
+                return await self.calls.patiently(str(chat_id), attempt)
             except Refusal as refusal:
-                if refusal.migrate_to not in (None, chat_id):
-                    await self.groups.migrate(chat_id, refusal.migrate_to)
-                    parameters = {**parameters, "chat_id": refusal.migrate_to, "reply_parameters": None}
-                elif refusal.code != 429:
+                if refusal.migrate_to in (None, chat_id):
                     raise
-
-    async def call_once(
-        self,
-        method: str,
-        parameters: Json,
-        files: Mapping[str, Attachment] | None = None,
-        patience: float = 30,
-    ) -> Any:
-        chat_id = parameters["chat_id"]
-        async with self.budget.spend(chat_id):
-            try:
-                return await self.api.call(method, parameters, files=files, patience=patience)
-            except Refusal as refusal:
-                if refusal.code == 429:
-                    self.budget.pause(chat_id, refusal.retry_after)
-                    self.context.log.warning(
-                        "Telegram asks for a pause of %g s in chat %s.", refusal.retry_after, chat_id
-                    )
-                raise
+                await self.groups.migrate(chat_id, refusal.migrate_to)
+                parameters = {**parameters, "chat_id": refusal.migrate_to, "reply_parameters": None}
 
     async def answer_press(self, query_id: str, text: str) -> None:
         """Ends the button's spinner. Only the presser sees the text."""

@@ -24,12 +24,14 @@ from agentmesh.connector import (
     Setup,
     Unavailable,
     Verdict,
+    background,
     register_secret,
 )
+from agentmesh.kit.bots.calls import Calls
 from agentmesh.kit.drafts import Drafts
 from agentmesh.kit.gate import NOBODY, Gate
-from agentmesh.kit.http import a_proxy
 from agentmesh.kit.pacing import Clock
+from agentmesh.kit.proxies import a_proxy
 from agentmesh.kit.questions import Questions
 from agentmesh_telegram import keys, posting
 from agentmesh_telegram.api import TELEGRAMS_SERVER, Api, Refusal, open_api
@@ -89,7 +91,7 @@ class Telegram(ChannelConnector):
     async def running(self, context: Context) -> AsyncIterator[None]:
         async with open_api(self.base_url, self.token, self.proxy) as api:
             bot = await self._sign_in(api, context)
-            async with anyio.create_task_group() as tasks:
+            async with background() as tasks:
                 drafts = Drafts(Presence(bot), tasks, bot.clock, context.log)
                 self._questions.connect(Buttons(bot), tasks, context.log)
                 self._session = _Session(bot, tasks, drafts)
@@ -98,10 +100,9 @@ class Telegram(ChannelConnector):
                     yield
                 finally:
                     self._session = None
-                    tasks.cancel_scope.cancel()
 
     async def _sign_in(self, api: Api, context: Context) -> Bot:
-        me = await api.call_at_start("getMe")
+        me = await api.call("getMe")
         groups = Groups(self.groups, context)
         await groups.load()
         return Bot(
@@ -111,14 +112,16 @@ class Telegram(ChannelConnector):
             context=context,
             clock=self._clock,
             groups=groups,
-            budget=new_budget(self._clock),
+            calls=Calls(new_budget(self._clock), context.log),
         )
 
     async def listen(self, inbox: Inbox) -> None:
         session = self._signed_in()
         bot = session.bot
         await inbox.announce(self_id=str(bot.id), username=bot.username, groups=self.groups)
-        reader = Reader(bot, inbox, Gate(bot.context.log, inbox, self.allow, self.allow_bots), session.tasks)
+        reader = Reader(
+            bot, inbox, Gate(bot.context.log, inbox, self.allow, self.allow_bots, self.groups), session.tasks
+        )
         async with anyio.create_task_group() as downloads:
             intake = Intake(bot, inbox, reader, self._questions, downloads)
             await intake.load()

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 
 import anyio
@@ -12,6 +12,7 @@ from anyio.abc import TaskGroup
 
 from agentmesh.connector import BusError, ExpiringKey, Inbound, Inbox
 from agentmesh.kit.downloads import File
+from agentmesh.kit.events import skipping
 from agentmesh.kit.questions import Questions, choice_of
 from agentmesh_telegram.api import Json
 from agentmesh_telegram.bot import Bot
@@ -137,7 +138,7 @@ class Intake:
     async def _download(self, joined: Bundle, inbound: Inbound, files: Sequence[File]) -> None:
         whole = None
         with self._skipping(joined.pieces[0].update):
-            whole = await self._reader.with_files(inbound, files)
+            whole = await self._reader.hearing.attach(inbound, files)
         while True:
             try:
                 await self._submit(joined, whole)
@@ -173,15 +174,8 @@ class Intake:
             for id in done:
                 del self.waiting[id]
 
-    @contextmanager
-    def _skipping(self, update: Json) -> Iterator[None]:
-        """Keeps an update of an unexpected shape from blocking those after it."""
-        try:
-            yield
-        except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
-            self._bot.context.log.warning(
-                "Skipped update %s, which is malformed (%s).", update["update_id"], type(error).__name__
-            )
+    def _skipping(self, update: Json) -> AbstractContextManager[None]:
+        return skipping(self._bot.context.log, f"update {update['update_id']}")
 
 
 def is_update(value: object) -> bool:

@@ -5,15 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from agentmesh.kit.questions import rows_of
-from agentmesh.kit.styled import Room, Styled
+from agentmesh.kit.styled import Room, Styled, utf16_length
 from agentmesh_telegram.api import Json
 
-
-def units(text: str) -> int:
-    return len(text.encode("utf-16-le")) // 2
-
-
-ROOM = Room(length=4096, spans=100, measure=units)
+ROOM = Room(length=4096, spans=100, measure=utf16_length)
 NO_PREVIEW = {"link_preview_options": {"is_disabled": True}}
 
 
@@ -21,8 +16,8 @@ def text_parameters(styled: Styled) -> Json:
     entities = [
         {
             "type": "text_link" if span.type == "link" else span.type,
-            "offset": units(styled.text[: span.start]),
-            "length": units(styled.text[span.start : span.end]),
+            "offset": utf16_length(styled.text[: span.start]),
+            "length": utf16_length(styled.text[span.start : span.end]),
             **({"url": span.url} if span.url else {}),
             **({"language": span.language} if span.language else {}),
         }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from agentmesh.connector import BusError, Inbox, Unavailable
+from agentmesh.kit.bots.calls import TooMany
 from agentmesh_telegram.api import Refusal
 from agentmesh_telegram.bot import Bot
 from agentmesh_telegram.intake import ALLOWED_UPDATES, Intake, is_update
@@ -45,15 +46,15 @@ async def poll(bot: Bot, inbox: Inbox, intake: Intake) -> None:
                 # Telegram shows nothing further until these are confirmed.
                 await intake.keep()
         except (Refusal, Unavailable, BusError) as error:
-            pause, problem = min(2**failures, _LONGEST_PAUSE), str(error)
+            pause, problem = min(2.0**failures, _LONGEST_PAUSE), str(error)
             # A short poll shows at once that the trouble is over, but it would never meet a rival.
             timeout, failures = 0, min(failures + 1, 10)
-            if isinstance(error, Refusal):
-                if error.code == 429:
-                    pause = error.retry_after
-                elif error.code != 409:
+            if isinstance(error, TooMany):
+                pause = error.retry_after
+            elif isinstance(error, Refusal):
+                if error.code != 409:
                     raise
-                elif error.says("webhook"):
+                if error.says("webhook"):
                     problem = f"{WEBHOOK} {WEBHOOK_CURE}"
                 else:
                     problem, timeout = f"{RIVAL} {RIVAL_CURE}", _POLL_SECONDS

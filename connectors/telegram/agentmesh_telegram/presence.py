@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zlib
+from functools import partial
 
 import attrs
 
@@ -30,7 +31,7 @@ class Presence:
         return self._drafts and origin.group is None
 
     def has_spare(self, origin: Origin) -> bool:
-        return self._bot.budget.has_spare(self._bot.address(origin)["chat_id"])
+        return self._bot.calls.budget.has_spare(str(self._bot.address(origin)["chat_id"]))
 
     def compose(self, progress: Progress) -> tuple[str, Json]:
         if progress.kind == "text" and (
@@ -42,10 +43,10 @@ class Presence:
 
     async def show(self, origin: Origin, request: tuple[str, Json]) -> None:
         method, parameters = request
+        address = self._bot.address(origin)
+        attempt = partial(self._bot.api.call, method, address | parameters, patience=_PATIENCE_SECONDS)
         try:
-            await self._bot.call_once(
-                method, self._bot.address(origin) | parameters, patience=_PATIENCE_SECONDS
-            )
+            await self._bot.calls.once(str(address["chat_id"]), attempt)
         except Refusal as refusal:
             if refusal.code == 404:
                 # A self-hosted server from before drafts.

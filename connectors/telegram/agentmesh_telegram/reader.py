@@ -3,31 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 import attrs
 from anyio.abc import TaskGroup
 
 from agentmesh.connector import (
-    COMMANDS,
-    MAX_FILES,
-    BusError,
-    ConnectorError,
     Inbound,
     Inbox,
-    Outbound,
-    Unavailable,
 )
-from agentmesh.kit.downloads import Downloads, File, RecentFiles, naming
+from agentmesh.kit.bots.hearing import Hearing
+from agentmesh.kit.downloads import File
 from agentmesh.kit.gate import Gate
 from agentmesh.kit.parts import author
 from agentmesh.kit.questions import choice_of
-from agentmesh.kit.styled import encodable
+from agentmesh.kit.styled import utf16_length
 from agentmesh_telegram.api import Json
 from agentmesh_telegram.bot import Bot
 from agentmesh_telegram.bundles import Bundle, Piece
 from agentmesh_telegram.content import command_of, credited, file_of, name_of, text_of
 from agentmesh_telegram.fingerprints import Fingerprints
-from agentmesh_telegram.markup import ROOM, units
+from agentmesh_telegram.markup import ROOM
 from agentmesh_telegram.posting import send
 
 _PLACE = ("chat", "date", "message_thread_id", "is_topic_message")
@@ -65,21 +61,22 @@ class Reader:
         self._bot = bot
         self._inbox = inbox
         self._gate = gate
-        self._tasks = tasks
         self._fingerprints = Fingerprints()
-        self._recent = RecentFiles(bot.context.store)
-        self._downloads = Downloads(
+        self.hearing = Hearing(
+            inbox,
+            bot.context,
+            tasks,
+            bot.clock,
             platform="Telegram",
-            max_bytes=bot.api.max_download,
             fetch=bot.api.download,
-            clock=bot.clock,
-            log=bot.context.log,
+            tell=partial(send, bot),
+            max_bytes=bot.api.max_download,
         )
 
     async def piece(self, update: Json) -> Piece | None:
         """None for a message that is not to be heard, or is a command for another bot."""
         message = _message_in(update)
-        if not await self._admits(message):
+        if not await self._hears(message):
             return None
         command = command_of(message)
         if command and command[1] not in ("", self._bot.username.lower()):
@@ -93,19 +90,20 @@ class Reader:
             album=message.get("media_group_id"),
             text=bool(message.get("text")),
             # Apps cut a paste at a line or a word, as early as half way to the limit.
-            long=units(encodable(message.get("text", ""))) >= ROOM.length // 2,
+            long=utf16_length(message.get("text", "")) >= ROOM.length // 2,
             command=command is not None,
             forward=not _is_own(message),
             reply=bool(_replied_to(message)),
             seen=self._bot.clock.now(),
         )
 
-    async def _admits(self, message: Json) -> bool:
-        chat, group = message["chat"], self._bot.groups.known_as(message["chat"]["id"])
-        if chat["type"] != "private" and group is None:
-            return self._gate.refuse(f"Ignored group {chat['id']:d}. To hear it, add that id to `groups`.")
+    async def _hears(self, message: Json) -> bool:
+        chat = message["chat"]
+        group = (
+            None if chat["type"] == "private" else self._bot.groups.known_as(chat["id"]) or f"{chat['id']:d}"
+        )
         # Its `from` is a stand-in that all such senders share.
-        if "sender_chat" in message:
+        if "sender_chat" in message and group in (None, *self._bot.groups.allowed):
             return self._gate.refuse(
                 f"Ignored an anonymous admin or a channel in {chat['id']:d}. Only people who write "
                 "under their own name can be allowed."
@@ -124,16 +122,12 @@ class Reader:
             return None, ()
         # The comment, if there is one, tells who is meant and what is replied to.
         main = next((message for message in messages if _is_own(message)), messages[0])
-        inbound, sent = self._inbound(joined.key, main, messages), joined.pieces[0].date
-        if not self._inbox.addressed(inbound):
-            if files and inbound.group:
-                await self._recent.note(inbound, files, sent)
-            return naming(inbound, [file for m in messages if _is_own(m) and (file := file_of(m))]), ()
-        # A /stop must not wait for a file that it has no use for.
-        if (command_of(main) or ("",))[0] not in COMMANDS:
-            earlier = await self._recent.take(inbound, sent) if inbound.group else []
-            files = [*earlier, *files, *filter(None, [file_of(_replied_to(main))])]
-        return inbound, [*{file.id: file for file in files}.values()][-MAX_FILES:]
+        inbound = self._inbound(joined.key, main, messages)
+        if wanted := await self.hearing.wanted(inbound, files, [*filter(None, [file_of(_replied_to(main))])]):
+            return inbound, wanted
+        # The names stand in for the files. A forward's is in its quotation already.
+        names = (credited(message, "") for message in messages if _is_own(message))
+        return attrs.evolve(inbound, quoted="\n".join(filter(None, (inbound.quoted, *names)))), ()
 
     def _inbound(self, key: str, main: Json, messages: Sequence[Json]) -> Inbound:
         own_ids, chat, sender, replied = self._inbox.own_ids(), main["chat"], main["from"], _replied_to(main)
@@ -166,17 +160,3 @@ class Reader:
             replied_agent=agent if agent and self._inbox.is_agent_name(agent) else None,
             replied_peer=replied_peer,
         )
-
-    async def with_files(self, inbound: Inbound, files: Sequence[File]) -> Inbound:
-        whole, notice = await self._downloads.attach(inbound, files)
-        if notice:
-            self._tasks.start_soon(self._tell, notice)
-        return whole
-
-    async def _tell(self, notice: Outbound) -> None:
-        try:
-            await send(self._bot, notice)
-        except (BusError, ConnectorError, Unavailable) as error:
-            self._bot.context.log.warning(
-                "Could not tell %s of a missing file. %s", notice.origin.peer, error
-            )

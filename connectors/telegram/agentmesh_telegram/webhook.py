@@ -38,7 +38,7 @@ async def serve(bot: Bot, intake: Intake, url: str, listen: str, secret: str) ->
     with await webhooks.bind(listen, "Give each bot its own `webhook_listen`.", bot.context) as listener:
         async with webhooks.serving(listener, receive, bot.context.log):
             parameters = {"url": url, "secret_token": secret, "allowed_updates": ALLOWED_UPDATES}
-            await bot.api.call_at_start("setWebhook", parameters)
+            await bot.api.call("setWebhook", parameters)
             while True:
                 await intake.rest()
                 await intake.advance()

@@ -1,1 +1,1 @@
-"""What the mesh serves to other programs: MCP, ACP, the dashboard and metrics."""
+"""What the mesh serves to other programs: MCP, ACP, OpenAI's API, A2A, the dashboard and metrics."""

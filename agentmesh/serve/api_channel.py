@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import hmac
-import socket
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import Mapping
 from functools import partial
 from typing import ClassVar
 
@@ -17,21 +15,17 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from agentmesh import values
+from agentmesh.builtin.listening import ListeningChannel
 from agentmesh.channels.inbox import ChannelInbox
 from agentmesh.client.door import UsesClient
 from agentmesh.connector import (
-    ChannelConnector,
     ChannelTraits,
-    ConfigError,
-    Context,
-    Finding,
     Inbox,
     Outbound,
     Progress,
-    Unavailable,
     register_secret,
 )
+from agentmesh.kit.http import a_url
 from agentmesh.serve import access, listener
 
 #: The largest file, in base64, with room for the rest.
@@ -53,24 +47,16 @@ def _tokens(instance: object, field: object, tokens: Mapping[str, str]) -> None:
         raise ValueError("expected a different token for each person, since it says who they are")
 
 
-def an_address(instance: object, field: object, value: str) -> None:
-    values.host_and_port(str(value))
-
-
 @attrs.define(kw_only=True, eq=False, slots=False)
-class ApiChannel(ChannelConnector, UsesClient):
+class ApiChannel(ListeningChannel, UsesClient):
     """Begins chains through its inbox, which applies the channel's keys, and follows them by a client."""
 
     # Its owner names the people, so a name means nothing outside this channel.
     traits: ClassVar[ChannelTraits] = ChannelTraits(chosen_ids=True, mirror=False)
 
-    # The key is "listen", which is also the name of a method. Each subclass has its own default.
-    _address: str = attrs.field(alias="listen", validator=an_address)
     tokens: dict[str, str] = attrs.field(repr=False, validator=_tokens)
     #: Where callers reach it, if that is not ``listen``.
-    public_url: str | None = None
-
-    _socket: socket.socket | None = attrs.field(init=False, default=None, repr=False)
+    public_url: str | None = attrs.field(default=None, converter=attrs.converters.optional(a_url))
 
     @abstractmethod
     def app(self, inbox: ChannelInbox) -> ASGIApp:
@@ -86,29 +72,8 @@ class ApiChannel(ChannelConnector, UsesClient):
 
     @property
     def url(self) -> str:
-        """While the channel runs, it has the port that was really taken."""
         own = listener.url_of(self._socket) if self._socket else f"http://{self._address}"
         return (self.public_url or own).rstrip("/")
-
-    @asynccontextmanager
-    async def running(self, context: Context) -> AsyncIterator[None]:
-        with self._bind() as self._socket:
-            context.log.info("Listening on %s", self.url)
-            try:
-                yield
-            finally:
-                self._socket = None
-
-    async def check(self, context: Context) -> list[Finding]:
-        try:
-            self._bind().close()
-            findings = [Finding("ok", f"Can listen on {self._address}")]
-        except Unavailable as error:
-            findings = [Finding("warning", str(error), "Nothing is wrong if the mesh itself is running.")]
-        if not values.is_loopback(values.host_and_port(self._address)[0]):
-            cure = "Listen on 127.0.0.1, behind a proxy that adds TLS."
-            findings.append(Finding("warning", "Tokens and messages cross the network in the clear.", cure))
-        return findings
 
     async def listen(self, inbox: Inbox) -> None:
         assert self._socket is not None and isinstance(inbox, ChannelInbox)
@@ -121,12 +86,6 @@ class ApiChannel(ChannelConnector, UsesClient):
 
     async def show_progress(self, progress: Progress) -> None:
         await self.client.show_to_followers(progress)
-
-    def _bind(self) -> socket.socket:
-        try:
-            return listener.bind(self._address, key="listen")
-        except ConfigError as error:
-            raise Unavailable(str(error)) from None
 
     async def _admit(self, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, partial(_promptly, receive))

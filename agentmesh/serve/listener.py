@@ -91,7 +91,7 @@ def _cancel(timer: asyncio.TimerHandle | None) -> None:
         timer.cancel()
 
 
-def bind(listen: str | None, key: str = "http.listen") -> socket.socket:
+def bind(listen: str | None) -> socket.socket:
     """With no address, the default one; or a free port, if that is taken."""
     host, port = values.host_and_port(listen or DEFAULT_LISTEN)
     try:
@@ -104,7 +104,7 @@ def bind(listen: str | None, key: str = "http.listen") -> socket.socket:
             return socket.create_server((host, 0))
         cause = (error.strerror or str(error)).partition(" (while")[0]
         raise ConfigError(
-            f"{key}: can't listen on {listen} ({cause}). Choose another address, or stop what uses it."
+            f"http.listen: can't listen on {listen} ({cause}). Choose another address, or stop what uses it."
         ) from None
 
 

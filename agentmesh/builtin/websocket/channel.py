@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import hmac
-import ipaddress
 import logging
-import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
@@ -19,12 +17,12 @@ from websockets.asyncio.server import ServerConnection, serve
 from websockets.http11 import Request, Response
 
 from agentmesh import values
+from agentmesh.builtin.listening import ListeningChannel, listen_key
 from agentmesh.builtin.websocket.client import AgentClient, Client, Connection, ProgramClient
 from agentmesh.builtin.websocket.frames import MAX_FRAME_BYTES, Frame, FrameError, Source, address
 from agentmesh.builtin.websocket.uploads import Spool, Uploads
 from agentmesh.connector import (
     Approval,
-    ChannelConnector,
     ChannelTraits,
     Context,
     Finding,
@@ -41,10 +39,6 @@ _CLOSE_TIMEOUT = 2.0
 
 # The library logs request lines and headers, and with them any token that a client tries.
 _NO_LOG = logging.Logger(__name__, logging.CRITICAL + 1)
-
-
-def _an_address(instance: object, field: object, value: str) -> None:
-    values.host_and_port(str(value))
 
 
 def _a_path(instance: object, field: object, value: str) -> None:
@@ -66,13 +60,12 @@ def _token(request: Request) -> str:
 
 
 @attrs.define(kw_only=True, eq=False)
-class WebSocket(ChannelConnector):
+class WebSocket(ListeningChannel):
     """A token-protected server. The reference page on WebSocket describes its frames."""
 
     traits: ClassVar[ChannelTraits] = ChannelTraits(chosen_ids=True, mirror=False, files=True)
 
-    # The key is "listen", which is also the name of a method.
-    _address: str = attrs.field(default="127.0.0.1:8765", alias="listen", validator=_an_address)
+    _address: str = listen_key("127.0.0.1:8765")
     path: str = attrs.field(default="/", validator=_a_path)
     token: str | None = attrs.field(default=None, repr=False)
     bot: bool = False
@@ -80,13 +73,11 @@ class WebSocket(ChannelConnector):
 
     _context: Context = attrs.field(init=False, repr=False)
     _spool: Spool = attrs.field(init=False, repr=False)
-    _socket: socket.socket | None = attrs.field(init=False, default=None, repr=False)
     #: Oldest first.
     _clients: dict[str, Client] = attrs.field(init=False, factory=dict, repr=False)
 
     @property
     def url(self) -> str:
-        """Where clients connect. While the channel runs, it has the port that was really taken."""
         host, port = self._socket.getsockname()[:2] if self._socket else values.host_and_port(self._address)
         return f"ws://{f'[{host}]' if ':' in host else host}:{port}{self.path}"
 
@@ -94,28 +85,11 @@ class WebSocket(ChannelConnector):
     async def running(self, context: Context) -> AsyncIterator[None]:
         self._context = context
         self._spool = Spool(context.state_dir / "uploads")
-        # Bound here, so that a client which comes before ``listen`` waits and is not refused.
-        with self._bind() as self._socket:
-            context.log.info("Listening on %s", self.url)
-            try:
-                yield
-            finally:
-                self._socket = None
+        async with super().running(context):
+            yield
 
     async def check(self, context: Context) -> list[Finding]:
-        findings = []
-        try:
-            with self._bind() as probe:
-                local = ipaddress.ip_address(probe.getsockname()[0]).is_loopback
-        except Unavailable as error:
-            findings.append(Finding("warning", str(error), "Nothing is wrong if the mesh itself is running."))
-        else:
-            findings.append(Finding("ok", f"Can listen on {self.url}"))
-            if not local:
-                cure = "Listen on 127.0.0.1, behind a proxy that adds TLS."
-                findings.append(
-                    Finding("warning", "Tokens and messages cross the network in the clear.", cure)
-                )
+        findings = await super().check(context)
         if not self.token:
             findings.append(Finding("ok", "There is no token, so only agents can connect."))
         return findings
@@ -189,16 +163,6 @@ class WebSocket(ChannelConnector):
             clients = [c for c in newest_first if isinstance(c, ProgramClient) and origin.peer in c.peers]
         asker = Source.of(origin).connection
         return sorted(clients, key=lambda c: (c.id != asker, -c.peers.get(origin.peer, 0)))
-
-    def _bind(self) -> socket.socket:
-        host, port = values.host_and_port(self._address)
-        try:
-            return socket.create_server(
-                (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-            )
-        except OSError as error:
-            cause = (error.strerror or str(error)).partition(" (while")[0]
-            raise Unavailable(f"Can't listen on {self._address}: {cause}. Change `listen`.") from None
 
     def _admit(self, inbox: Inbox, connection: ServerConnection, request: Request) -> Response | None:
         refusal = self._refusal(inbox, request)

@@ -31,12 +31,13 @@ from starlette.types import ASGIApp
 
 from agentmesh.builtin.a2a import links
 from agentmesh.builtin.a2a.peer import CARD_PATH
+from agentmesh.builtin.listening import listen_key
 from agentmesh.channels.inbox import ChannelInbox
 from agentmesh.routing import directory
 from agentmesh.serve.a2a.allowances import Allowances
 from agentmesh.serve.a2a.handler import Handler
 from agentmesh.serve.a2a.tasks import Tasks
-from agentmesh.serve.api_channel import ApiChannel, an_address
+from agentmesh.serve.api_channel import ApiChannel
 
 _MEDIA_TYPES = ["text/plain", "application/json", "*/*"]
 
@@ -58,7 +59,7 @@ class _Version(ServerCallContextBuilder):
 class A2AServer(ApiChannel):
     """Offers each agent of ``may_call`` at ``/agents/NAME``, over JSON-RPC."""
 
-    _address: str = attrs.field(alias="listen", default="127.0.0.1:8771", validator=an_address)
+    _address: str = listen_key("127.0.0.1:8771")
     #: Whether a card can be read with no token, as clients expect.
     public_cards: bool = True
     fetch_from: tuple[str, ...] = attrs.field(default=(), converter=links.places)
@@ -84,13 +85,8 @@ class A2AServer(ApiChannel):
 
         async def call(request: Request) -> Response:
             agent = addressed(request)
-            if (
-                not request.headers.get("content-type", "json")
-                .partition(";")[0]
-                .strip()
-                .lower()
-                .endswith("json")
-            ):
+            media_type = request.headers.get("content-type", "json").partition(";")[0]
+            if not media_type.strip().lower().endswith("json"):
                 error = ContentTypeNotSupportedError("Send the request as application/json.")
                 return JSONResponse(build_error_response(None, error))
             _is_our_call.set(True)

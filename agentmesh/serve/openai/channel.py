@@ -15,11 +15,12 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from agentmesh.builtin.listening import listen_key
 from agentmesh.channels.inbox import ChannelInbox
 from agentmesh.chat import Approval, Verdict
 from agentmesh.errors import MeshError, UnknownAgent, nearest
 from agentmesh.routing.directory import AgentCard
-from agentmesh.serve.api_channel import ApiChannel, an_address
+from agentmesh.serve.api_channel import ApiChannel
 from agentmesh.serve.openai import links
 from agentmesh.serve.openai.approvals import Approvals
 from agentmesh.serve.openai.exchange import Door, Exchange
@@ -36,7 +37,7 @@ _ROUTES = "This server has GET /v1/models and POST /v1/chat/completions. A clien
 class OpenAIServer(ApiChannel):
     """Serves any client of OpenAI's chat API. A model is an agent."""
 
-    _address: str = attrs.field(alias="listen", default="127.0.0.1:8770", validator=an_address)
+    _address: str = listen_key("127.0.0.1:8770")
 
     _approvals: Approvals = attrs.field(init=False, factory=Approvals, repr=False)
 

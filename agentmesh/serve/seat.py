@@ -1,4 +1,4 @@
-"""The chat commands for a person whose door is a client, not a channel: the terminal chat and ACP."""
+"""Commands and questions for a person whose door works through a client: the terminal chat, ACP, OpenAI."""
 
 from __future__ import annotations
 
@@ -11,20 +11,38 @@ from agentmesh.channels.commands import chains_for, run_command
 from agentmesh.client.attending import Listeners
 from agentmesh.client.door import DoorClient
 from agentmesh.envelope import Origin, Question
-from agentmesh.errors import ALLOWANCES, Refused, UsageError
+from agentmesh.errors import ALLOWANCES, Reason, Refused, UsageError
 from agentmesh.result import Result
+from agentmesh.routing import notices
 from agentmesh.routing.addressing import Command
 from agentmesh.routing.directory import ChannelCard
+from agentmesh.routing.text.controls import fenced, printable
 
 TOO_LATE = "That question is closed, so this was not passed on."
+#: Notices that explain a wait, and so can't be kept for the end of an answer.
+TOLD_AT_ONCE = (Reason.AGENT_DOWN, Reason.QUEUED, Reason.NO_ANSWER, Reason.BUDGET_WARNING)
 
 _TIME_TO_START_AGAIN = 5.0
+
+
+def command_answer(text: str) -> str:
+    """As Markdown, which would otherwise join its lines, and obey what it quotes."""
+    return fenced(text) if "\n" in text else printable(text)
+
+
+def asking(question: Question) -> str:
+    """As Markdown."""
+    return f"{fenced(notices.asks(question))}\n\nYour next message is the answer."
+
+
+async def is_open(client: DoorClient, chain: str, question: str) -> bool:
+    return any(other.id == question for other in await client.questions(chain))
 
 
 async def is_withdrawn(client: DoorClient, chain: str, question: str) -> bool:
     """After a correction. A turn that starts again withdraws its question; one that takes it in waits on."""
     with anyio.move_on_after(_TIME_TO_START_AGAIN) as wait:
-        while any(other.id == question for other in await client.questions(chain)):
+        while await is_open(client, chain, question):
             await anyio.sleep(0.1)
     return not wait.cancelled_caught
 

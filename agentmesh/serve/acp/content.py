@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import mimetypes
 from collections.abc import Sequence
 from urllib.parse import quote, unquote
 
@@ -11,6 +10,7 @@ from acp import schema
 
 from agentmesh.envelope import Attachment
 from agentmesh.errors import UsageError
+from agentmesh.serve.inline_files import from_base64
 
 Block = (
     schema.TextContentBlock
@@ -31,11 +31,13 @@ def read(prompt: Sequence[Block]) -> tuple[str, tuple[Attachment, ...]]:
             case schema.ResourceContentBlock():
                 texts.append(f"[{block.name}]({block.uri})")
             case schema.ImageContentBlock() | schema.AudioContentBlock():
-                files.append(_file(block.type, block.data, block.mime_type))
+                files.append(from_base64(block.type, block.data, block.mime_type))
             case schema.EmbeddedResourceContentBlock(resource=schema.TextResourceContents() as resource):
                 texts.append(f'<resource uri="{resource.uri}">\n{resource.text}\n</resource>')
             case schema.EmbeddedResourceContentBlock(resource=schema.BlobResourceContents() as blob):
-                files.append(_file(unquote(blob.uri.rpartition("/")[2]) or "file", blob.blob, blob.mime_type))
+                files.append(
+                    from_base64(unquote(blob.uri.rpartition("/")[2]) or "file", blob.blob, blob.mime_type)
+                )
     if not (files or any(text.strip() for text in texts)):
         raise UsageError("The prompt is empty.")
     return "\n\n".join(texts), tuple(files)
@@ -49,14 +51,3 @@ def block_of(file: Attachment) -> Block:
         uri=f"attachment:///{quote(file.name)}", blob=data, mime_type=file.media_type
     )
     return schema.EmbeddedResourceContentBlock(type="resource", resource=blob)
-
-
-def _file(name: str, encoded: str, media_type: str | None) -> Attachment:
-    try:
-        data = base64.b64decode("".join(encoded.split()), validate=True)
-    except ValueError:
-        raise UsageError(f"The data of {name[:80]!r} is not base64.") from None
-    if not media_type:
-        return Attachment(name, data)
-    extension = "" if "." in name else mimetypes.guess_extension(media_type) or ""
-    return Attachment(name + extension, data, media_type)

@@ -19,7 +19,7 @@ from agentmesh.result import Message, Result
 from agentmesh.routing.addressing import Command, parse_command
 from agentmesh.routing.questions import chosen
 from agentmesh.serve.acp.view import COMMANDS, View
-from agentmesh.serve.seat import TOO_LATE, Pause, Seat, is_withdrawn
+from agentmesh.serve.seat import TOO_LATE, Pause, Seat, command_answer, is_open, is_withdrawn
 
 
 class _Paused(Exception):
@@ -72,7 +72,7 @@ class Prompt:
         chains = await self._seat.chains_for(command)
         if command.name == "continue" and chains:
             return await self._seat.go_on(chains[0], self._listeners(), DEFAULT_TIMEOUT)
-        await self._view.show_answer(await self._seat.obey(command, chains, self._agent))
+        await self._view.say(command_answer(await self._seat.obey(command, chains, self._agent)))
         if command.name == "stop":
             await self._seat.drop_pauses(*chains)
         pause = await self._seat.oldest_pause()
@@ -127,4 +127,4 @@ class Prompt:
         )
 
     async def _is_open(self, question: Question) -> bool:
-        return any(other.id == question.id for other in await self._client.questions(question.chain))
+        return await is_open(self._client, question.chain, question.id)

@@ -12,18 +12,15 @@ from acp import schema
 from agentmesh import chat
 from agentmesh.chat import Approval, Progress, Verdict
 from agentmesh.envelope import Attachment, Kind, Question
-from agentmesh.errors import Reason
 from agentmesh.result import Message
-from agentmesh.routing import notices
-from agentmesh.routing.text.controls import fenced, printable
+from agentmesh.routing.text.controls import printable
 from agentmesh.serve.acp import content
 from agentmesh.serve.chunks import Chunks
+from agentmesh.serve.seat import TOLD_AT_ONCE, asking
 
 #: The chat commands that a prompt can be. Any other goes to the agent.
 COMMANDS = ("stop", "steer", "continue", "status", "usage")
 
-# They explain a wait, so they can't be kept for the end.
-_TOLD_AT_ONCE = (Reason.AGENT_DOWN, Reason.QUEUED, Reason.NO_ANSWER, Reason.BUDGET_WARNING)
 _VERDICTS: dict[str, Verdict] = {"allow": True, "always": "always"}
 
 
@@ -55,7 +52,7 @@ class View:
             if message.kind is Kind.TASK and message.reason is None:
                 await self._note(f"{message.sender} → {message.recipient}")
         elif message.kind is Kind.NOTICE:
-            if message.reason in _TOLD_AT_ONCE:
+            if message.reason in TOLD_AT_ONCE:
                 await self.say(message.text)
             else:
                 self.notices.append(message.text)
@@ -66,11 +63,7 @@ class View:
 
     async def show_question(self, question: Question) -> None:
         await self.show_notices()
-        await self.say(f"{fenced(notices.asks(question))}\n\nYour next message is the answer.")
-
-    async def show_answer(self, text: str) -> None:
-        """To a command. Markdown would join its lines, and obey what it quotes."""
-        await self.say(fenced(text) if "\n" in text else printable(text))
+        await self.say(asking(question))
 
     async def offer_commands(self) -> None:
         words = schema.AvailableCommandInput(schema.UnstructuredCommandInput(hint="what should change"))

@@ -17,7 +17,6 @@ from agentmesh.errors import ALLOWANCES, AgentError, BusError, MeshError, Reason
 from agentmesh.result import Result
 from agentmesh.routing.addressing import Command, parse_command
 from agentmesh.routing.questions import chosen
-from agentmesh.routing.text.controls import fenced, printable
 from agentmesh.serve.openai.approvals import VERDICTS, Approvals
 from agentmesh.serve.openai.links import Links
 from agentmesh.serve.openai.output import Output
@@ -25,7 +24,7 @@ from agentmesh.serve.openai.places import Place, Places
 from agentmesh.serve.openai.request import ChatRequest, Line
 from agentmesh.serve.openai.retries import Tries
 from agentmesh.serve.openai.view import View
-from agentmesh.serve.seat import TOO_LATE, is_withdrawn
+from agentmesh.serve.seat import TOO_LATE, command_answer, is_withdrawn
 
 _TIME_TO_TIDY_UP = 5.0
 _NOT_AGAIN = "This is an automatic retry, and the work of the first try was stopped. It is not run again."
@@ -69,13 +68,17 @@ class Exchange:
 
     async def run(self) -> Result | None:
         """None unless a chain has come to its end."""
+        is_cut_short = False
         try:
             return await self._run()
+        except BaseException as error:
+            is_cut_short = not isinstance(error, AgentError)
+            raise
         finally:
             with anyio.move_on_after(_TIME_TO_TIDY_UP, shield=True), suppress(MeshError):
                 if self._running:
                     await self._client.stop(self._running)
-                await self._tries.note_end()
+                await self._tries.note_end(is_cut_short=is_cut_short)
 
     async def _run(self) -> Result | None:
         request, places = self._request, self._door.places
@@ -190,8 +193,7 @@ class Exchange:
             self._place = attrs.evolve(place, instructions="")
         chains = await chains_for(services, command, origin, None)
         answer = await run_command(services, command, origin, inbox.card, chains) or ""
-        # Markdown would join its lines, and obey what it quotes.
-        await self._view.say(fenced(answer) if "\n" in answer else printable(answer))
+        await self._view.say(command_answer(answer))
         if place.chain and place.awaited and place.chain in chains:
             await is_withdrawn(self._client, place.chain, place.awaited)
             self._running = place.chain

@@ -13,7 +13,7 @@ import attrs
 from agentmesh.client.door import DoorClient
 from agentmesh.serve.openai.request import ChatRequest
 
-_MOST_ALIKE = 100
+MOST_ALIKE = 100
 
 
 @attrs.frozen(kw_only=True)
@@ -71,6 +71,6 @@ class Places:
 
     async def leave(self, key: str, place: Place) -> None:
         async def added(alike: _Alike | None) -> _Alike:
-            return _Alike((*(alike.places if alike else ()), place)[-_MOST_ALIKE:])
+            return _Alike((*(alike.places if alike else ()), place)[-MOST_ALIKE:])
 
         await self._table.change(key, added)

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import base64
 import hashlib
 import json
-import mimetypes
 from typing import Any, Literal
 
 import attrs
@@ -13,6 +11,7 @@ import msgspec
 
 from agentmesh.envelope import Attachment, digest
 from agentmesh.errors import UsageError
+from agentmesh.serve.inline_files import from_base64
 
 
 class _Source(msgspec.Struct):
@@ -168,10 +167,4 @@ def _line(message: _Message) -> Line:
 def _file(name: str, encoded: str) -> Attachment:
     """From base64, bare or in a data URL."""
     header, _, content = encoded.partition(",") if encoded.startswith("data:") else ("", "", encoded)
-    try:
-        data = base64.b64decode("".join(content.split()), validate=True)
-    except ValueError:
-        raise UsageError(f"The data of {name[:80]!r} is not base64.") from None
-    media_type = header.removeprefix("data:").partition(";")[0]
-    extension = "" if "." in name else mimetypes.guess_extension(media_type) or ""
-    return Attachment(name + extension, data, media_type or None)
+    return from_base64(name, content, header.removeprefix("data:").partition(";")[0])

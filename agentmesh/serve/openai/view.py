@@ -8,18 +8,14 @@ import attrs
 from agentmesh.chat import Approval, Progress
 from agentmesh.client.door import DoorClient
 from agentmesh.envelope import Kind, Question
-from agentmesh.errors import Reason
 from agentmesh.result import Message, Result
-from agentmesh.routing import notices
 from agentmesh.routing.text.controls import fenced
 from agentmesh.serve.chunks import Chunks
 from agentmesh.serve.openai.approvals import VERDICTS, Approvals
 from agentmesh.serve.openai.output import Output
 from agentmesh.serve.openai.places import Place
+from agentmesh.serve.seat import TOLD_AT_ONCE, asking, is_open
 from agentmesh.tasks import background
-
-# They explain a wait, so they can't be kept for the end.
-_TOLD_AT_ONCE = (Reason.AGENT_DOWN, Reason.QUEUED, Reason.NO_ANSWER, Reason.BUDGET_WARNING)
 
 
 class View:
@@ -91,10 +87,10 @@ class View:
         if question := message.question:
             if not self._is_attended:
                 await self._client.answer(question.chain, None, question=question.id)
-            elif any(other.id == question.id for other in await self._client.questions(question.chain)):
+            elif await is_open(self._client, question.chain, question.id):
                 return question
         elif message.kind is Kind.NOTICE:
-            if self._is_live and message.reason in _TOLD_AT_ONCE:
+            if self._is_live and message.reason in TOLD_AT_ONCE:
                 await self.say(message.text)
             else:
                 self._notices.append(message.text)
@@ -112,6 +108,6 @@ class View:
 
 def _asking(asked: Question | Approval) -> str:
     if isinstance(asked, Question):
-        return f"{fenced(notices.asks(asked))}\n\nYour next message is the answer."
+        return asking(asked)
     text = f'{asked.agent} asks for approval: {asked.question}\n\n"Always" covers: {asked.always}'
     return f"{fenced(text)}\n\nAnswer yes, no or always. Anything else is a no."

@@ -11,6 +11,7 @@ from agentmesh.channels import inbox
 from agentmesh.serve import api_channel, listener
 from agentmesh.serve.openai import OpenAIServer
 from tests.serve.openai.rig import TOKENS, remember, user
+from tests.waiting import until
 
 pytestmark = pytest.mark.anyio
 
@@ -36,6 +37,13 @@ def test_it_is_on_loopback_and_needs_a_token():
     assert OpenAIServer(tokens=TOKENS).url == "http://127.0.0.1:8770"
     with pytest.raises(ValueError, match="a token for each person"):
         OpenAIServer(tokens={})
+    with pytest.raises(ValueError, match="begins with https://"):
+        OpenAIServer(tokens=TOKENS, public_url="chat.example.com")
+
+
+async def test_doctor_has_no_warning_for_a_listener_on_loopback():
+    [finding] = await OpenAIServer(listen="127.0.0.1:0", tokens=TOKENS).check(None)
+    assert finding.level == "ok"
 
 
 async def test_bad_requests_get_openais_errors(rig, monkeypatch):
@@ -118,6 +126,26 @@ async def test_a_retry_after_a_timeout_does_not_run_the_stopped_chain_again(rig)
         with pytest.raises(openai.ConflictError, match="not run again"):
             await rig.create("work", **retry(1))
     assert len(rig.turns) == 1
+
+
+async def test_each_retry_of_requests_that_are_alike_goes_on_from_its_own_first_try(rig):
+    async def handler(turn):
+        if len(rig.turns) == 1:
+            await anyio.sleep_forever()
+        return f"answer {len(rig.turns)}"
+
+    async with rig.running(handler):
+        async with anyio.create_task_group() as first_try:
+            first_try.start_soon(rig.create, "work")
+            await until(lambda: rig.turns)
+            first_try.cancel_scope.cancel()
+        assert (await rig.mesh.result(rig.turns[0].chain)).reason == "cancelled"
+        assert await rig.say([], "work") == "answer 2"
+        with pytest.raises(openai.ConflictError, match="not run again"):
+            await rig.create("work", **retry(1))
+        assert await rig.say([], "work", **retry(1)) == "answer 2"
+        # This one's first try never came.
+        assert await rig.say([], "work", **retry(1)) == "answer 3"
 
 
 async def test_a_retry_gets_the_answer_that_was_lost(rig):

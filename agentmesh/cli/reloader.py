@@ -14,11 +14,10 @@ from anyio.abc import SocketStream, TaskStatus
 from agentmesh.cli import reload_socket
 from agentmesh.cli.logs import log
 from agentmesh.cli.reload_socket import GO, GONE, Answer
-from agentmesh.config import changes, load_config
+from agentmesh.config import changes
 from agentmesh.config.changes import Change
-from agentmesh.config.loader import env_for
+from agentmesh.config.loader import Files
 from agentmesh.config.model import Config
-from agentmesh.config.source import read_toml
 from agentmesh.config.tables import key_path
 from agentmesh.errors import ConfigError, MeshError, UsageError, describe, innermost
 from agentmesh.node.handlers import HandlerCode, agents_using
@@ -87,18 +86,20 @@ class Reloader:
                     await reload_socket.send(stream, await self.reload(confirm))
 
     async def _reload(self, confirm: Callable[[], Awaitable[None]] | None) -> Answer:
-        node = self._node
-        document = read_toml(self._path)
+        node, files = self._node, Files.read(self._path)
         # An editor empties a file before it writes it, and taking that would set all waiting mail aside.
-        if (node.config.agents or node.config.channels) and not document.keys() & {"agents", "channels"}:
+        if (node.config.agents or node.config.channels) and not files.document.keys() & {
+            "agents",
+            "channels",
+        }:
             raise ConfigError(
                 f"{self._path} has no agents and no channels. If it was being saved, reload again. "
                 "To stop them all, stop `agentmesh up`."
             )
         # An error puts the variables and the modules back as they were.
-        with env_for(self._path, document).lent(), self._code.renewed() as renewed:
+        with files.env.lent(), self._code.renewed() as renewed:
             # A slow import must not cost the running turns their locks.
-            config = await to_thread.run_sync(self._load, abandon_on_cancel=True)
+            config = await to_thread.run_sync(self._load, files, abandon_on_cancel=True)
             await node.check(config)
             found = changes.between(node.config, config, agents_using(renewed, config))
             if confirm:
@@ -107,13 +108,13 @@ class Reloader:
         log.info("Reloaded %s: %s.", self._path, "; ".join(map(str, found)) or "nothing has changed")
         return self._outcome(found)
 
-    def _load(self) -> Config:
+    def _load(self, files: Files) -> Config:
         only = self._only
         if only is not None:
             # Here a name that the file lacks is no slip of the pen: it was removed.
-            named = load_config(self._path, only=())
+            named = files.load(only=())
             only = [name for name in only if name in named.agents or name in named.channels]
-        config = load_config(self._path, only=only)
+        config = files.load(only)
         return attrs.evolve(config, http=config.http or HttpSettings())
 
     def _outcome(self, found: Sequence[Change]) -> Answer:

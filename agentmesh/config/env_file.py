@@ -99,6 +99,11 @@ def is_inherited(name: str) -> bool:
     return name in os.environ and (name not in _lent or _lent[name][0] != os.environ[name])
 
 
+def has_lent(config: Path) -> bool:
+    """Whether the environment holds anything from the ``.env`` beside this file."""
+    return any(path == config.with_name(".env") for _, path in _lent.values())
+
+
 def inheritable() -> dict[str, str]:
     """The environment, less what a ``.env`` gave to this process alone."""
     return {n: value for n, value in os.environ.items() if is_inherited(n) or _FOR_CHILDREN.search(n)}

@@ -12,7 +12,7 @@ import attrs
 
 from agentmesh import values
 from agentmesh.config.discovery import connector_types, load_connector
-from agentmesh.config.env_file import EnvFile, is_inherited
+from agentmesh.config.env_file import EnvFile, has_lent, is_inherited
 from agentmesh.config.model import AgentEntry, ChannelEntry, Config
 from agentmesh.config.references import cross_check, is_shared
 from agentmesh.config.source import find_config, read_toml
@@ -51,6 +51,34 @@ class Overrides:
     nats: NatsSettings | None = None
 
 
+@attrs.frozen
+class Files:
+    """One reading of a mesh.toml and its ``.env``."""
+
+    path: Path
+    document: dict[str, Any] = attrs.field(repr=False)
+    env: EnvFile
+
+    @classmethod
+    def read(cls, path: Path) -> Files:
+        document = read_toml(path)
+        try:
+            env = EnvFile.beside(path)
+        except ConfigError as error:
+            if not all(map(is_inherited, names_in(document))):
+                raise
+            # It may be another program's file, which must not stop a mesh that asks nothing of it.
+            outcome = "The values that .env gave earlier stay." if has_lent(path) else "None of .env is used."
+            _log.warning("%s %s", outcome, error.problems[0])
+            env = EnvFile()
+        hide_value(env.values)
+        return cls(path, document, env)
+
+    def load(self, only: Collection[str] | None, overrides: Overrides | None = None) -> Config:
+        """Leaves ``os.environ`` as it is."""
+        return _Loader(self, only, overrides or Overrides()).load()
+
+
 def load_config(
     path: str | Path | None, *, only: Collection[str] | None = None, overrides: Overrides | None = None
 ) -> Config:
@@ -59,44 +87,22 @@ def load_config(
     ``only`` names the connectors that this process runs; None means all. The others are not imported,
     and their variables need not be set.
     """
-    found = find_config(path)
-    document = read_toml(found)
-    env = env_for(found, document)
-    hide_value(env.values)
-    loader = _Loader(found, document, env, only, overrides or Overrides())
+    files = Files.read(find_config(path))
     # A handler's module may read a variable as it is imported. A client runs no such code.
-    with nullcontext() if loader.is_client else env.lent():
-        return loader.load()
-
-
-def env_for(config: Path, document: dict[str, Any]) -> EnvFile:
-    try:
-        return EnvFile.beside(config)
-    except ConfigError as error:
-        if not all(map(is_inherited, names_in(document))):
-            raise
-        # It may be another program's file, which must not stop a mesh that asks nothing of it.
-        _log.warning("None of .env is used. %s", error.problems[0])
-        return EnvFile()
+    with files.env.lent() if only is None or only else nullcontext():
+        return files.load(only, overrides)
 
 
 class _Loader:
-    """One reading of a parsed mesh.toml, which turns it into a ``Config``."""
+    """One pass over a parsed mesh.toml, which turns it into a ``Config``."""
 
-    def __init__(
-        self,
-        path: Path,
-        document: dict[str, Any],
-        env: EnvFile,
-        only: Collection[str] | None,
-        overrides: Overrides,
-    ) -> None:
-        self.path = path
+    def __init__(self, files: Files, only: Collection[str] | None, overrides: Overrides) -> None:
+        self.path = files.path
         self.overrides = overrides
-        self.document = document
+        self.document = files.document
         self.only = only
         self.is_client = only is not None and not only
-        self.reader = Reader(path.parent, env)
+        self.reader = Reader(files.path.parent, files.env)
         self.disabled: set[str] = set()
         self.classes: dict[str, type[Connector]] = {}
 

@@ -418,6 +418,7 @@ async def test_the_rest_of_the_file_changes_with_no_restart(tmp_path):
             "added identities.ann",
             "added schedules (* * * * * * for echo)",
         ]
+        assert up.log.count("None of .env is used") == 1
         await until(lambda: "Knows" in [card.description for card in client.agents])
         result = await client.ask("rock", "go")
         assert (result.reason, result.turns) == ("max_turns", 2)

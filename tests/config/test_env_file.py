@@ -87,6 +87,14 @@ def test_another_programs_file_stops_no_mesh_that_needs_nothing_from_it(load, tm
     assert finding.level == "warning" and "line 2" in finding.message
 
 
+def test_a_file_that_breaks_later_is_not_said_to_be_unused(load, caplog):
+    os.environ["BUS"] = "abc"
+    load("OURS=1")
+    load("OURS=2\nkey: value")
+    assert os.environ["OURS"] == "1"
+    assert "gave earlier stay" in caplog.text and "None of" not in caplog.text
+
+
 @pytest.mark.parametrize(
     "value", ["a${HOME}", "$HOME/.codex", "/bin:$PATH", "$OTHER", '"$(cat token)"', "“abc”"]
 )

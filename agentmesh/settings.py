@@ -69,7 +69,7 @@ class HttpSettings:
 
     #: None means 127.0.0.1:8750, or a free port if that one is taken.
     listen: str | None = None
-    #: For the dashboard and metrics. None means one that the mesh makes.
+    #: For reading the dashboard and metrics. None means one that the mesh makes.
     token: str | None = attrs.field(default=None, repr=False)
     #: Names besides the listening address that may stand in a Host or Origin header.
     hosts: tuple[str, ...] = attrs.field(default=(), converter=values.strings)

@@ -56,6 +56,10 @@ class Tokens:
     def for_dashboard(self) -> str:
         return self._signature("dashboard")
 
+    def for_acting(self, reading: str) -> str:
+        """The token of the dashboard's link. It is revoked with the one that only reads."""
+        return self._signature(f"dashboard acts {reading}")
+
     def check(self, token: str) -> Bearer | None:
         claim = token.rpartition(".")[0]
         if (

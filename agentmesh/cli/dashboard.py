@@ -19,16 +19,19 @@ async def dashboard(as_json: options.Json = False, config: options.ConfigPath = 
 
     chosen = _chosen_token(load_config(config, only=()))
     async with reach.stored_mesh(config) as client:
-        mesh, token = await client.status(), chosen or reach.services_of(client).tokens.for_dashboard()
+        mesh, tokens = await client.status(), client.services.tokens
     # Another machine's address is usually its loopback.
     nodes = sorted(mesh.nodes, key=lambda node: node.host != socket.gethostname())
-    url = next((node.url for node in nodes if node.url), None)
-    if url is None:
+    node = next((node for node in nodes if node.url), None)
+    if node is None or node.url is None:
         raise NotRunning(f"No node of the mesh {mesh.name!r} serves a dashboard. `agentmesh up` does.")
+    url, reading = node.url, chosen or tokens.for_dashboard()
+    # An agent must not answer for a person, and a node of the first release knows only the one token.
+    own = reading if reach.is_agent() or node.reads == 1 else tokens.for_acting(reading)
     if as_json:
-        output.say_json({"link": link(url, token), "url": url, "token": token})
+        output.say_json({"link": link(url, own), "url": url, "token": reading})
     else:
-        output.verbatim(f"{link(url, token)}\n")
+        output.verbatim(f"{link(url, own)}\n")
 
 
 def link(url: str, token: str) -> str:

@@ -101,7 +101,8 @@ async def _serve(
                 "The dashboard is at %s. `agentmesh dashboard` prints the link with its token.", node.url
             )
             if show_link and node.url and sys.stderr.isatty():
-                output.note("Open ", (dashboard.link(node.url, node.dashboard_token), "underline"))
+                token = node.services.tokens.for_acting(node.dashboard_token)
+                output.note("Open ", (dashboard.link(node.url, token), "underline"))
             # What was made at the start stays, and with many agents each collection would walk it all.
             gc.collect()
             gc.freeze()

@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from agentmesh.calls.advice import where_tokens_come_from
 from agentmesh.client.door import DoorClient
-from agentmesh.errors import BusError
+from agentmesh.errors import BusError, MeshError, Refused
 from agentmesh.settings import HttpSettings
 
 _LOOPBACK = frozenset({"localhost", "127.0.0.1", "::1"})
@@ -48,9 +48,19 @@ async def calling_agent(request: Request, client: DoorClient) -> DoorClient:
     raise unauthorized(f"This needs the token of one of this mesh's agents. {advice}")
 
 
-def check_operator(request: Request, token: str) -> None:
-    if not hmac.compare_digest(bearer_token(request).encode("latin-1"), token.encode()):
+def check_operator(request: Request, client: DoorClient, reading: str) -> None:
+    """``reading`` is ``[http] token``, which collectors of metrics are given, and which changes nothing."""
+    given = bearer_token(request).encode("latin-1")
+    if hmac.compare_digest(given, client.services.tokens.for_acting(reading).encode()):
+        return
+    if not hmac.compare_digest(given, reading.encode()):
         raise unauthorized("This needs the dashboard's token, [http] token, as a bearer token.")
+    if request.method not in ("GET", "HEAD"):
+        raise HTTPException(403, "This token only reads. Open the link that `agentmesh dashboard` prints.\n")
+
+
+def status_of(error: MeshError) -> int:
+    return 503 if isinstance(error, BusError) else 409 if isinstance(error, Refused) else 400
 
 
 async def read_body(request: Request, limit: int) -> bytes:

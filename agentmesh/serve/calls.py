@@ -7,7 +7,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from agentmesh.client.door import DoorClient
-from agentmesh.errors import BusError, MeshError, Refused, UsageError
+from agentmesh.errors import MeshError, UsageError
 from agentmesh.serve import access, frames
 from agentmesh.serve.caller import perform
 from agentmesh.serve.frames import Call, Failure, Outcome
@@ -23,8 +23,7 @@ async def answer(client: DoorClient, request: Request) -> Response:
             tasks.start_soon(_cancel_on_hang_up, request, tasks.cancel_scope)
             outcome = await perform(agent, call)
     except MeshError as error:
-        status = 503 if isinstance(error, BusError) else 409 if isinstance(error, Refused) else 400
-        return _response(Outcome(error=Failure.of(error)), status)
+        return _response(Outcome(error=Failure.of(error)), access.status_of(error))
     if outcome is None:
         raise ClientDisconnect
     return _response(outcome, 200)

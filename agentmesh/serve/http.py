@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import lru_cache, partial
 from importlib import import_module
@@ -56,7 +56,7 @@ def _routes(client: DoorClient, node: Node, tools: ASGIApp, metrics: Metrics) ->
     return [
         Route("/healthz", _health),
         Route("/readyz", partial(_readiness, client, node)),
-        Route("/metrics", _for_operator(node, metrics.page)),
+        Route("/metrics", partial(_metrics, client, node, metrics)),
         Route("/mcp", tools),
         Route("/call", partial(calls.answer, client), methods=["POST"]),
         *dashboard.routes(client, lambda: node.dashboard_token),
@@ -75,12 +75,9 @@ async def _readiness(client: DoorClient, node: Node, _: Request) -> Response:
     return PlainTextResponse("ready\n")
 
 
-def _for_operator(node: Node, page: Callable[[], Awaitable[Response]]) -> Callable[..., Awaitable[Response]]:
-    async def guarded(request: Request) -> Response:
-        access.check_operator(request, node.dashboard_token)
-        return await page()
-
-    return guarded
+async def _metrics(client: DoorClient, node: Node, metrics: Metrics, request: Request) -> Response:
+    access.check_operator(request, client, node.dashboard_token)
+    return await metrics.page()
 
 
 class _LazyTools:

@@ -135,9 +135,9 @@ def test_a_terminal_gets_the_link_with_the_chosen_token(tmp_path):
     rig = Rig(tmp_path, HTTP + 'token = "${BOARD}"\n' + agent("echo"), BOARD="open sesame")
     with on_terminal(rig, "up") as terminal:
         terminal.expect("ready")
-        link = rig.run("dashboard").stdout
-        assert link.endswith("/#token=open%20sesame\n")
-        assert link in terminal.screen
+        printed = rig.json("dashboard")
+        assert printed["token"] == "open sesame" and "sesame" not in printed["link"]
+        assert f"{printed['link']}\n" in terminal.screen
         del rig.env["BOARD"]
         assert "http.token" in rig.run("dashboard", expect=2).stderr
         terminal.type(CTRL_C)

@@ -90,6 +90,10 @@ class Scene:
             await self.cancelled.wait()
 
 
+def acting_token(node):
+    return node.services.tokens.for_acting(node.dashboard_token)
+
+
 def bearer(token):
     return {"Authorization": f"Bearer {token}"}
 

@@ -1,8 +1,9 @@
-"""What the holder of the dashboard's token can change. Doing any of it twice counts once."""
+"""What the holder of the dashboard's link can change. Doing any of it twice counts once."""
 
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -20,18 +21,18 @@ _LARGEST_ANSWER = 2**20
 
 
 async def _stop(client: DoorClient, request: Request) -> dict[str, Any]:
-    return {"stopped": await client.stop(await _chain(client, request))}
+    return {"stopped": await client.stop(_chain(request))}
 
 
 async def _continue(client: DoorClient, request: Request) -> dict[str, Any]:
-    chain = await _chain(client, request)
+    chain = _chain(request)
     state = await client.state_of(chain)
     return {"chain": await client.resume(chain, questions=bool(state and state.attended))}
 
 
 async def _retry(client: DoorClient, request: Request) -> dict[str, Any]:
     services = client.services
-    return {"chain": await failed.repeat(services.engine, services.intake, await _chain(client, request))}
+    return {"chain": await failed.repeat(services.engine, services.intake, _chain(request))}
 
 
 async def _answer(client: DoorClient, request: Request) -> dict[str, Any]:
@@ -42,7 +43,7 @@ async def _answer(client: DoorClient, request: Request) -> dict[str, Any]:
         body = None
     match body:
         case {"question": str(question), "text": str(text)} if question and text.strip():
-            chain = await _chain(client, request)
+            chain = _chain(request)
         case _:
             raise UsageError("An answer needs the `question`'s id, and a `text` that is not blank.")
     if (state := await client.state_of(chain)) and (via := state.origin.via):
@@ -58,10 +59,10 @@ async def _offer_again(client: DoorClient, request: Request) -> dict[str, Any]:
     return {"chain": await client.failed.retry(request.path_params["id"])}
 
 
-async def _chain(client: DoorClient, request: Request) -> str:
+def _chain(request: Request) -> str:
     """By its whole id, since the start of one may come to mean another."""
     chain: str = request.path_params["chain"]
-    if (await client.history.get(chain)).chain != chain:
+    if not re.fullmatch("[0-9a-f]{32}", chain):
         raise NoSuchChain("To change a chain, give its whole id.")
     return chain
 

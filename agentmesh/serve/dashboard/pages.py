@@ -15,7 +15,7 @@ from starlette.routing import Route
 
 from agentmesh.client.door import DoorClient
 from agentmesh.control.history import NoSuchChain
-from agentmesh.errors import BusError, MeshError, Reason, Refused
+from agentmesh.errors import MeshError, Reason
 from agentmesh.kit.filenames import bare
 from agentmesh.serve import access
 from agentmesh.serve.dashboard import chains
@@ -63,7 +63,7 @@ def routes(client: DoorClient, token: Token) -> list[Route]:
 
 async def _for_operator(client: DoorClient, token: Token, handler: Handler, request: Request) -> Response:
     """The token is in a header and in no cookie, so no other site can make a browser send it."""
-    access.check_operator(request, token())
+    access.check_operator(request, client, token())
     try:
         answer = await handler(client, request)
     except MeshError as error:
@@ -74,9 +74,8 @@ async def _for_operator(client: DoorClient, token: Token, handler: Handler, requ
 
 
 def _status_of(error: MeshError) -> int:
-    if isinstance(error, NoSuchChain) or error.reason == Reason.EXPIRED:
-        return 404
-    return 503 if isinstance(error, BusError) else 409 if isinstance(error, Refused) else 400
+    is_gone = isinstance(error, NoSuchChain) or error.reason == Reason.EXPIRED
+    return 404 if is_gone else access.status_of(error)
 
 
 def _files() -> list[Route]:

@@ -8,6 +8,7 @@ from agentmesh import AgentError, Mesh, Reply
 from agentmesh.cli.dashboard import link
 from agentmesh.testing import TestChannel
 from tests.real.browser import PATIENCE
+from tests.serve.scene import acting_token
 from tests.waiting import until
 
 MARKUP = "<script>window.ran = 1</script><img src=x onerror='window.ran = 1'>"
@@ -52,7 +53,7 @@ class Office(Mesh):
 
 
 async def watch(page, mesh, chain=""):
-    await page.open(link(mesh._node.url, mesh._node.dashboard_token) + (chain and f"&chain={chain}"))
+    await page.open(link(mesh._node.url, acting_token(mesh._node)) + (chain and f"&chain={chain}"))
     await page.sees("#state", "Live")
 
 

@@ -15,7 +15,7 @@ from agentmesh.bus.mail.mailboxes import Owner
 from agentmesh.control.trace import trace_of
 from agentmesh.events import Event
 from agentmesh.serve.dashboard import chains, feed, pages
-from tests.serve.scene import PATIENCE, Scene, bearer
+from tests.serve.scene import PATIENCE, Scene, acting_token, bearer
 from tests.servers import Server
 from tests.waiting import until
 
@@ -57,7 +57,7 @@ async def get_chain(scene, chain):
 
 
 async def post(scene, path, **body):
-    return await scene.request("POST", f"/dashboard/{path}", token=scene.node.dashboard_token, **body)
+    return await scene.request("POST", f"/dashboard/{path}", token=acting_token(scene.node), **body)
 
 
 async def store_events(scene, times):
@@ -104,6 +104,8 @@ async def test_all_data_and_every_change_need_the_token_in_a_header_and_no_other
                 assert refusal.status_code == 403 and "access-control-allow-origin" not in refusal.headers
         if method == "POST":
             assert (await scene.request("GET", path, token=token)).status_code == 405
+            refusal = await scene.request("POST", path, token=token)
+            assert (refusal.status_code, "only reads" in refusal.text) == (403, True)
         else:
             assert (await scene.request("HEAD", path, token=token)).headers["cache-control"] == "no-store"
     assert (await get_chain(scene, chain)).json()["status"] == "open"
@@ -156,6 +158,7 @@ async def test_what_makes_no_sense_is_refused_with_its_cause(scene):
         (post, f"chains/{chain}/retry", 400, "has failed"),
         (post, f"chains/{chain}/continue", 400, "nothing to continue"),
         (post, f"chains/{chain[:8]}/stop", 404, "whole id"),
+        (post, f"chains/{'0' * 32}/stop", 404, "no chain"),
         (post, "failed/nothing/retry", 400, "Nothing is set aside"),
         (get, f"chains/{chain}/messages/none", 404, "no such message"),
         (get, "chains?status=broken", 400, "expected one of"),
@@ -212,12 +215,15 @@ async def test_a_reader_that_falls_behind_skips_ahead(scene, monkeypatch):
     assert [event["id"] for event in frames.events] == ["17", "18", "19"]
 
 
-async def test_a_feed_ends_when_its_token_is_replaced(scene, monkeypatch):
+async def test_a_feed_and_a_link_end_when_the_token_is_replaced(scene, monkeypatch):
+    linked = acting_token(scene.node)
+    assert (await scene.request("GET", "/dashboard/usage", token=linked)).status_code == 200
     async with watching(scene) as frames:
         await frames.next("status")
         monkeypatch.setattr(type(scene.node), "dashboard_token", "another")
         assert "token" in await frames.next("problem")
         assert [line async for line in frames.lines] == []
+    assert (await scene.request("GET", "/dashboard/usage", token=linked)).status_code == 401
 
 
 async def test_a_closed_page_leaves_nothing_running(scene):

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from agentmesh.cli import reach
 from agentmesh.errors import UsageError
 
 if TYPE_CHECKING:
-    from agentmesh.client.client import Client
+    from agentmesh.client.door import DoorClient
 
 HELP = "A chain's id, the start of one, or `last`."
 
 
-async def resolve(client: Client, word: str) -> str:
+async def resolve(client: DoorClient, word: str) -> str:
     from agentmesh.control.history.history import whole_id
 
-    services, word = reach.services_of(client), word.strip("[] ").lower()
+    services, word = client.services, word.strip("[] ").lower()
     if word != "last":
         return await whole_id(services.bus, word)
     page = await services.history.find(limit=1)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
@@ -116,7 +115,7 @@ async def _some_mesh(config: Config) -> AsyncIterator[Client]:
         try:
             client = await stack.enter_async_context(reach.running_mesh(config.path))
         except NotRunning as error:
-            if os.environ.get("AGENTMESH_TOKEN"):
+            if reach.is_agent():
                 raise NotRunning(
                     f"{error} A call with $AGENTMESH_TOKEN starts no temporary one, with new limits."
                 ) from None

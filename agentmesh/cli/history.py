@@ -16,7 +16,7 @@ from agentmesh.cli import chains, options, output, reach
 from agentmesh.errors import UnknownAgent, UsageError
 
 if TYPE_CHECKING:
-    from agentmesh.client.client import Client
+    from agentmesh.client.door import DoorClient
     from agentmesh.control.history import History
     from agentmesh.control.history.values import Page, Row, Transcript
 
@@ -101,10 +101,10 @@ async def _list(pages: AsyncIterator[Page], since: float | None, as_json: bool) 
     return len(rows)
 
 
-def _hint_at_name(client: Client, agent: str) -> None:
+def _hint_at_name(client: DoorClient, agent: str) -> None:
     """No error, since an agent that has left the mesh may be asked for."""
     try:
-        reach.services_of(client).engine.directory.find(agent)
+        client.directory.find(agent)
     except UnknownAgent as error:
         output.note((str(error), "dim"))
 

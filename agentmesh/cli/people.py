@@ -41,7 +41,7 @@ async def invite(
     reach.require_person("invite people")
     async with reach.stored_mesh(config) as client:
         code, until = await client.people.invite(channel, name=name, expires=expires), time.time() + expires
-        card = reach.services_of(client).engine.directory.channels[channel]
+        card = client.directory.channels[channel]
         shared = [agent.name for agent in client.agents if agent.session == "main"]
     bot, link = _way_in(card, code)
     if as_json:

@@ -11,9 +11,7 @@ from typing import TYPE_CHECKING
 from agentmesh.errors import ConfigError, NotRunning, Reason, Refused
 
 if TYPE_CHECKING:
-    from agentmesh.client.client import Client
     from agentmesh.client.door import DoorClient
-    from agentmesh.hosting.services import Services
 
 
 @asynccontextmanager
@@ -33,18 +31,13 @@ async def running_mesh(path: Path | None) -> AsyncIterator[DoorClient]:
 
     config = load_config(path, only=())
     async with stored_mesh(path) as client:
-        if config.nats.url and not await call_the_roll(services_of(client).bus, linger=0):
+        if config.nats.url and not await call_the_roll(client.services.bus, linger=0):
             raise no_node(config.mesh.name)
         yield client
 
 
 def no_node(mesh: str) -> NotRunning:
     return NotRunning(f"No node of the mesh {mesh!r} is running. Start one with `agentmesh up`.")
-
-
-def services_of(client: Client) -> Services:
-    """What the commands need beyond the public API."""
-    return client._services
 
 
 def is_agent() -> bool:

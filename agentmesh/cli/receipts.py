@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 import anyio
 import attrs
 
-from agentmesh.cli import answers
+from agentmesh.cli import answers, reach
 from agentmesh.client.client import Client
 from agentmesh.config.model import Config
 from agentmesh.envelope import Envelope, Kind, Origin
@@ -26,7 +25,7 @@ async def with_result_file(
 ) -> Result:
     folder = config.agents[agent].options.results_dir if agent in config.agents else None
     # An agent's call is one task within a chain, and its files bear an id that we are not told.
-    if folder is None or os.environ.get("AGENTMESH_TOKEN") or (result.report and result.status != "timeout"):
+    if folder is None or reach.is_agent() or (result.report and result.status != "timeout"):
         return result
     folder = (config.base_dir / folder).absolute()
     await _let_the_node_write(client, agent, result.chain, folder / f"result-{result.chain}.json")

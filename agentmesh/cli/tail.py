@@ -30,7 +30,7 @@ async def tail(
     from agentmesh.cli.interrupts import interruptible
 
     async with reach.stored_mesh(config) as client:
-        name = agent and (await reach.services_of(client).intake.find(agent)).name
+        name = agent and (await client.services.intake.find(agent)).name
         wanted = _filter(name, session)
         chain = chain and await chains.resolve(client, chain)
         async with client.events(chain=chain, since=since, follow=follow) as events:

@@ -35,7 +35,7 @@ async def trace(
         found = trace_of([event async for event in client.events(chain=chain, follow=False)])
         if found is None:
             # Raises unless its log has outlasted its events.
-            await reach.services_of(client).history.get(chain)
+            await client.services.history.get(chain)
             raise UsageError(f"That chain's events are gone. `agentmesh history --chain {chain}` shows it.")
     if as_json:
         output.say_json(found)

@@ -33,7 +33,7 @@ async def usage(
     from agentmesh.spending.reports import reports
 
     async with reach.stored_mesh(config) as client:
-        [report] = await reports(reach.services_of(client).ledger, [by.value], since)
+        [report] = await reports(client.services.ledger, [by.value], since)
     if report.since and report.since != since:
         day = time.strftime("%Y-%m-%d", time.gmtime(report.since))
         output.note((f"Counted from the start of {day}, UTC: that far back, totals are by the day.", "dim"))

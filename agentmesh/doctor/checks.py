@@ -21,6 +21,7 @@ from agentmesh.bus.nats.versions import version_text
 from agentmesh.bus.nats.wire import DiskFull, Wire
 from agentmesh.bus.provisioning import Needs
 from agentmesh.bus.roll_call import call_the_roll
+from agentmesh.config import shared_sessions
 from agentmesh.config.model import AgentEntry, ChannelEntry, Config
 from agentmesh.connector import Context, Finding
 from agentmesh.control.people import guest_lists, key_of
@@ -145,7 +146,7 @@ class _Examination:
         # A node may have other variables, or an older file. If the cause is shown here, once is enough.
         if not any(finding.level == "error" for finding in findings):
             findings += _troubles(statuses)
-        findings += sharing.of_session(self.config, agent)
+        findings += shared_sessions.of_session(self.config, agent)
         async with self._linking:
             findings += await self._guarded(partial(link_findings, self.config, agent.name))
         findings += blind_spots.of_agent(self.config, agent)

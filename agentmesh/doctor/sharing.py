@@ -1,4 +1,4 @@
-"""What is shared and should not be: one session by several people, or one bot by the mesh and a host."""
+"""Finds a Telegram bot that a host polls too."""
 
 from __future__ import annotations
 
@@ -7,12 +7,9 @@ from pathlib import Path
 
 from agentmesh.config.discovery import load_connector
 from agentmesh.config.model import ChannelEntry, Config
-from agentmesh.config.shared_sessions import of_session
 from agentmesh.connector import Finding
 from agentmesh.errors import UsageError
 from agentmesh.hosts import HOST_TYPES, FindsHost, short_path
-
-__all__ = ["of_bot", "of_session"]
 
 
 def of_bot(config: Config, channel: ChannelEntry) -> list[Finding]:

@@ -13,7 +13,7 @@ from pathlib import Path
 import attrs
 
 from benchmarks import machine, report
-from benchmarks.cases import echo, hosts, profile, scale, start
+from benchmarks.cases import echo, hosts, nodes, profile, scale, start
 from benchmarks.options import Options
 from benchmarks.report import Outcome
 from benchmarks.samples import note
@@ -24,6 +24,7 @@ CASES: dict[str, Callable[[Options], Outcome]] = {
     "openclaw": hosts.openclaw,
     "sessions": scale.sessions,
     "agents": scale.agents,
+    "nodes": nodes.run,
     "start": start.run,
 }
 #: What scripts/bench installs for a case, besides the server.
@@ -49,6 +50,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--rounds", type=_at_least(1, int), help="samples of each system (default: what suits the case)")
     add("--seconds", type=_at_least(0.05, float), help=f"the length of a sample (default: {usual.seconds})")
     add("--systems", type=lambda text: text.split(","), help=f"for echo, some of {','.join(echo.SYSTEMS)}")
+    add("--commit", help=f"whose code the old-* systems run (default: {usual.commit})")
+    add("--old-growth", action="store_true", help="for sessions, also read the memory of that commit")
     add("--sessions", type=_at_least(10, int), help=f"how many idle sessions (default: {usual.sessions})")
     add("--agents", type=_at_least(2, int), help=f"how many agents (default: {usual.agents})")
     add("--profile", choices=("agent", "caller"), help="record this process with py-spy, under the echo load")
@@ -102,7 +105,6 @@ def main() -> int:
         "options": attrs.asdict(options),
         "load": [load, os.getloadavg()[0]],
         "seconds": time.monotonic() - began,
-        "goals": report.goal_rows(outcomes, sessions=options.sessions, agents=options.agents),
         "cases": {name: attrs.asdict(outcome) for name, outcome in outcomes.items()},
     }
     print(json.dumps(found, indent=2, default=str) if arguments.json else report.markdown(found))

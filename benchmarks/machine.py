@@ -43,6 +43,11 @@ def peer_versions() -> dict[str, str]:
     return {found.name: found.version for found in metadata.distributions(path=folders)}
 
 
+def find_commit(name: str) -> str:
+    """Its short id, or nothing if this clone lacks it."""
+    return _output("git", "rev-parse", "--verify", "--short", "--end-of-options", f"{name}^{{commit}}")
+
+
 def versions(server: Path) -> dict[str, str]:
     commit = _output("git", "describe", "--always", "--dirty")
     return {

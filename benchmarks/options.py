@@ -18,8 +18,11 @@ class Options:
     #: None means the number that suits each case.
     rounds: int | None = None
     seconds: float = 2.0
-    #: The systems of the echo case. None means all.
+    #: The systems of the echo case. None means the usual ones.
     systems: list[str] | None = None
+    #: The earlier code to compare with. This one is the first release.
+    commit: str = "5fb5dda"
+    old_growth: bool = False
     sessions: int = 100_000
     agents: int = 500
     profile: str | None = None

@@ -47,10 +47,10 @@ def ratio(
 
 
 def load_rows(samples: Mapping[str, list[Sample]]) -> list[dict[str, Any]]:
-    return [{"system": name} | _load_columns(taken) for name, taken in samples.items()]
+    return [{"system": name} | speed_columns(taken) | cpu_columns(taken) for name, taken in samples.items()]
 
 
-def _load_columns(samples: Sequence[Sample]) -> dict[str, Any]:
+def speed_columns(samples: Sequence[Sample]) -> dict[str, Any]:
     rates = [sample.turns / sample.seconds for sample in samples]
     return {
         "turns": sum(sample.turns for sample in samples),
@@ -59,7 +59,7 @@ def _load_columns(samples: Sequence[Sample]) -> dict[str, Any]:
         "fastest round": max(rates),
         "median ms": 1e3 * latency(samples),
         "p99 ms": 1e3 * median(sample.p99 for sample in samples),
-    } | cpu_columns(samples)
+    }
 
 
 def cpu_columns(samples: Sequence[Sample]) -> dict[str, float]:

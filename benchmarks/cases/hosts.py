@@ -49,8 +49,8 @@ def hermes(options: Options) -> Outcome:
         cold, cold_rows = _converse(systems, model, options.rounds or 3, session=1)
     return Outcome(
         figures={
-            "hermes": ratio(latency, warm, "mesh", "direct"),
-            "hermes/chat": ratio(latency, cold, "hermes chat", "mesh"),
+            "a warm Hermes turn, against a direct call": ratio(latency, warm, "mesh", "direct"),
+            "starting `hermes chat`, against a warm turn": ratio(latency, cold, "hermes chat", "mesh"),
         },
         tables={"A warm turn over ACP": warm_rows, "Against a process for each turn": cold_rows},
         versions={"Hermes": stamp.read_text().strip().rpartition("==")[2]},
@@ -70,7 +70,7 @@ def openclaw(options: Options) -> Outcome:
         }
         samples, rows = _converse(systems, model, options.rounds or 50, session=0)
     return Outcome(
-        figures={"openclaw": ratio(latency, samples, "mesh", "direct")},
+        figures={"a warm OpenClaw turn, against a direct call": ratio(latency, samples, "mesh", "direct")},
         tables={"A warm turn": rows},
         versions={"OpenClaw": version},
     )

@@ -18,33 +18,34 @@ _BYTES_A_TURN = 10_000
 
 def sessions(options: Options) -> Outcome:
     """One long run of real turns, each in a new session, gives the idle sessions and the memory figures."""
-    total, tenth = options.sessions, options.sessions // 10
+    total = options.sessions
     few, many = f"{_FEW} sessions", f"{total:,} idle sessions more"
     # The embedded server syncs every write. On a disk that wait would hide a rise in the cost of a turn.
     has_room = _IN_MEMORY.is_dir() and shutil.disk_usage(_IN_MEMORY).free > total * _BYTES_A_TURN
     in_memory = has_room and not options.sync_always
+    parent = _IN_MEMORY if in_memory else None
 
-    with Rig(options, _IN_MEMORY if in_memory else None) as rig:
+    old_memory = None
+    if options.old_growth:
+        with Rig(options, parent) as rig:
+            old_memory = _fill(rig.mesh({"echo": ECHO}, None, up=True, old=True), total)
+
+    with Rig(options, parent) as rig:
         crowded = rig.mesh({"echo": ECHO}, None, up=True)
-        memory, done = [{"turn": 0} | _memory(crowded)], 0
-        for turn in (*range(tenth, 10 * tenth, tenth), total):
-            count = turn - done
-            sample = crowded.run(lanes=LANES, turns=count, sessions=count, first_session=_FEW + done)
-            done += sample.turns
-            memory.append({"turn": done} | _memory(crowded) | {"turns/s": sample.turns / sample.seconds})
-            note(f"{done:,} turns")
-
+        memory = _fill(crowded, total)
         systems = {few: rig.mesh({"echo": ECHO}, None, up=True), many: crowded}
         for system in systems.values():
             _warm(system, _FEW, options)
         samples = interleave(systems, lambda name: _load(systems[name], _FEW, options), options.rounds or 5)
 
     early, late = memory[1]["up"], memory[-1]["up"]
-    return Outcome(
+    span = f"from turn {total // 10:,} to turn {total:,}"
+    outcome = Outcome(
         figures={
-            "sessions": ratio(rate, samples, many, few),
-            "memory": max(early, late),
-            "growth": 100 * (late / early - 1),
+            f"rate with {total:,} idle sessions, against {few}": ratio(rate, samples, many, few),
+            "resident MB of `up` with a Python agent": max(early, late),
+            f"its growth in % {span}": 100 * (late / early - 1),
+            f"the embedded server's growth in MB {span}": _servers_growth(memory),
         },
         tables={
             f"At {LANES} lanes": load_rows(samples),
@@ -55,6 +56,10 @@ def sessions(options: Options) -> Outcome:
             f"The state folder is {'in memory, in /dev/shm' if in_memory else 'in the temporary folder'}."
         ],
     )
+    if old_memory:
+        outcome.figures[f"the same for {options.commit}"] = _servers_growth(old_memory)
+        outcome.tables[f"The same for {options.commit}"] = old_memory
+    return outcome
 
 
 def agents(options: Options) -> Outcome:
@@ -77,9 +82,25 @@ def agents(options: Options) -> Outcome:
     samples = interleave(present_and_asked, take, options.rounds or 5)
     rows = [row | {"up, resident MB": resident[row["system"]]} for row in load_rows(samples)]
     return Outcome(
-        figures={"agents": ratio(rate, samples, many, one), "agents/idle": ratio(rate, samples, idle, one)},
+        figures={f"rate with {name}, against one": ratio(rate, samples, name, one) for name in (idle, many)},
         tables={f"At {LANES} lanes": rows},
     )
+
+
+def _fill(system: System, total: int) -> list[Row]:
+    """Opens that many sessions, and reads the memory at the start and after each tenth."""
+    memory, done, tenth = [{"turn": 0} | _memory(system)], 0, total // 10
+    for turn in (*range(tenth, 10 * tenth, tenth), total):
+        count = turn - done
+        sample = system.run(lanes=LANES, turns=count, sessions=count, first_session=_FEW + done)
+        done += sample.turns
+        memory.append({"turn": done} | _memory(system) | {"turns/s": sample.turns / sample.seconds})
+        note(f"{done:,} turns")
+    return memory
+
+
+def _servers_growth(memory: list[Row]) -> float:
+    return float(memory[-1]["embedded server"] - memory[1]["embedded server"])
 
 
 def _warm(system: System, sessions: int, options: Options) -> None:
@@ -93,5 +114,5 @@ def _load(system: System, sessions: int, options: Options) -> Sample:
 
 def _memory(system: System) -> Row:
     server = system.others["server"]
-    pids = {"up": system.others["agent"], "embedded server": server, "its keeper": machine.parent_of(server)}
+    pids = {"up": system.others["agent"], "embedded server": server, "watchdog": machine.parent_of(server)}
     return {name: machine.resident_mb(pid) for name, pid in pids.items()}

@@ -16,11 +16,7 @@ _STATEMENTS = ("pass", "import nats", "import agentmesh", "from agentmesh import
 _COMMANDS = {statement: [sys.executable, "-c", statement] for statement in _STATEMENTS} | {
     "agentmesh --help": [str(Path(sysconfig.get_path("scripts")) / "agentmesh"), "--help"]
 }
-_GOALS = {
-    "import": "import agentmesh",
-    "import/Mesh": "from agentmesh import Mesh",
-    "help": "agentmesh --help",
-}
+_OURS = [name for name in _COMMANDS if "agentmesh" in name]
 
 
 def run(options: Options) -> Outcome:
@@ -44,7 +40,8 @@ def run(options: Options) -> Outcome:
         }
         for name, ms in samples.items()
     ]
+    baseline = median(samples["import nats"])
     return Outcome(
-        figures={key: median(samples[name]) / median(samples["import nats"]) for key, name in _GOALS.items()},
+        figures={f"`{name}`, against `import nats`": median(samples[name]) / baseline for name in _OURS},
         tables={"The whole process, with the interpreter's own start": rows},
     )

@@ -11,5 +11,7 @@ Ask = Callable[[int, str], Awaitable[str]]
 
 TEXT = ("The quick brown fox jumps over the lazy dog. " * 5)[:199] + "."
 LANES = 64
+#: The seconds that a slow agent takes for a turn.
+SLOW_TURN = 0.1
 #: Seconds. Long enough for a real agent's first turn on a slow machine.
 TIMEOUT = 180.0

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from typing import Any
 
 import nats
 from nats.aio.client import Client
@@ -21,9 +22,11 @@ async def _store(jetstream: JetStreamContext, subject: str, data: bytes) -> None
     await (await jetstream.publish_async(subject, data))
 
 
-async def _pull(client: Client, stream: str, handle: Callable[[Msg], Awaitable[None]]) -> None:
+async def pull(client: Client, stream: str, handle: Callable[[Msg], Awaitable[None]], **config: Any) -> None:
     """A standing pull: the next batch is asked for while half of the last is still to come."""
-    await client.jetstream().add_consumer(stream, durable_name="reader", ack_policy=AckPolicy.EXPLICIT)
+    await client.jetstream().add_consumer(
+        stream, durable_name="reader", ack_policy=AckPolicy.EXPLICIT, **config
+    )
     inbox, received = client.new_inbox(), itertools.count(1)
 
     async def ask_for(count: int) -> None:
@@ -52,7 +55,7 @@ async def agent(url: str) -> AsyncIterator[None]:
         async def start_answering(message: Msg) -> None:
             tasks.create_task(answer(message))
 
-        await _pull(client, "requests", start_answering)
+        await pull(client, "requests", start_answering)
         yield
 
 
@@ -71,5 +74,5 @@ async def caller(url: str) -> AsyncIterator[Ask]:
             await _store(jetstream, f"requests.{session}", text.encode())
             return (await reply).decode()
 
-        await _pull(client, "replies", receive)
+        await pull(client, "replies", receive)
         yield ask

@@ -1,13 +1,19 @@
 """agentmesh, through its public API and with its default settings."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from agentmesh import Mesh, Turn, connect
-from benchmarks.systems import TIMEOUT, Ask
+from benchmarks.systems import SLOW_TURN, TIMEOUT, Ask
 
 
 async def echo(turn: Turn) -> str:
+    return turn.text
+
+
+async def slow_echo(turn: Turn) -> str:
+    await asyncio.sleep(SLOW_TURN)
     return turn.text
 
 

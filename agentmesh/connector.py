@@ -27,7 +27,7 @@ from agentmesh.errors import (
 from agentmesh.redaction import redact, register_secret
 from agentmesh.settings import AgentOptions
 from agentmesh.tasks import background
-from agentmesh.turn import ExpiringKey, Reply, Store, Turn
+from agentmesh.turn import Reply, Store, Turn
 
 __all__ = [
     "COMMANDS",
@@ -47,7 +47,6 @@ __all__ = [
     "Connector",
     "ConnectorError",
     "Context",
-    "ExpiringKey",
     "Finding",
     "Inbound",
     "Inbox",

@@ -13,17 +13,16 @@ from agentmesh.errors import AgentError, Reason
 from agentmesh.result import Message
 
 
-class ExpiringKey(str):
-    """A key that has never been put without ``expires``. The store then needn't look for a lasting value."""
-
-
 class Store(Protocol):
-    """JSON values on the bus, which outlive the process. A value may take up to 500 KB."""
+    """JSON values on the bus, which outlive the process. A value may take up to 500 KB.
 
-    async def get(self, key: str) -> Any:
+    ``expires="always"`` says that a key never holds a lasting value. It saves the request that looks for one.
+    """
+
+    async def get(self, key: str, *, expires: Literal["always"] | None = None) -> Any:
         """The value, or None."""
 
-    async def put(self, key: str, value: Any, *, expires: bool = False) -> None:
+    async def put(self, key: str, value: Any, *, expires: bool | Literal["always"] = False) -> None:
         """Keeps the value for good or, with ``expires``, for the mesh's ``retention``."""
 
     async def delete(self, key: str) -> None: ...

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import attrs
 
@@ -17,10 +17,10 @@ class PatientStore:
 
     _store: Store
 
-    async def get(self, key: str) -> Any:
-        return await outlasting(partial(self._store.get, key))
+    async def get(self, key: str, *, expires: Literal["always"] | None = None) -> Any:
+        return await outlasting(partial(self._store.get, key, expires=expires))
 
-    async def put(self, key: str, value: Any, *, expires: bool = False) -> None:
+    async def put(self, key: str, value: Any, *, expires: bool | Literal["always"] = False) -> None:
         await outlasting(partial(self._store.put, key, value, expires=expires))
 
     async def delete(self, key: str) -> None:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal
 
 import attrs
 
 from agentmesh.bus.bus import Bus
 from agentmesh.bus.records.codec import encode
 from agentmesh.envelope import digest
-from agentmesh.errors import Reason, Refused, UsageError
-from agentmesh.turn import ExpiringKey
+from agentmesh.errors import Reason, Refused
 
 _LARGEST_VALUE = 500_000
 _WRAPPING = 32
@@ -31,21 +30,19 @@ class BusStore:
         self._expiring = bus.expiring("value", _Value)
         self._scope = digest(*scope)
 
-    async def get(self, key: str) -> Any:
-        record = None if isinstance(key, ExpiringKey) else await self._lasting.get(self._key(key))
+    async def get(self, key: str, *, expires: Literal["always"] | None = None) -> Any:
+        record = None if expires == "always" else await self._lasting.get(self._key(key))
         record = record or await self._expiring.get(self._key(key))
         return record.value if record else None
 
-    async def put(self, key: str, value: Any, *, expires: bool = False) -> None:
-        if isinstance(key, ExpiringKey) and not expires:
-            raise UsageError("A value under an ExpiringKey must be put with expires=True.")
+    async def put(self, key: str, value: Any, *, expires: bool | Literal["always"] = False) -> None:
         # A larger one would spill into the object store, and be gone after `retention`.
         if len(encode(_Value(value))) > _LARGEST_VALUE + _WRAPPING:
             raise Refused(f"A stored value may take {_LARGEST_VALUE} bytes as JSON.", reason=Reason.TOO_LARGE)
         table, other = (self._expiring, self._lasting) if expires else (self._lasting, self._expiring)
         await table.put(self._key(key), _Value(value))
         # Or an older value would hide this one, or come back when it expires.
-        if not isinstance(key, ExpiringKey) and await other.get(self._key(key)):
+        if expires != "always" and await other.get(self._key(key)):
             await other.delete(self._key(key))
 
     async def delete(self, key: str) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
-from agentmesh.connector import Context, ExpiringKey, Outbound, Store, Unavailable
+from agentmesh.connector import Context, Outbound, Store, Unavailable
 
 __all__ = ["Unanswered", "deliver"]
 
@@ -33,7 +33,7 @@ async def deliver(
     the platform is away. With it, an ``Unanswered`` part is sent only once more.
     """
     key = _key(message.id)
-    stored = None if message.first_try else await context.store.get(key)
+    stored = None if message.first_try else await context.store.get(key, expires="always")
     record = stored or {"parts": 0, "doubts": 0}
     while (done := record["parts"]) < len(parts):
         if record["doubts"] and probe:
@@ -56,7 +56,7 @@ async def deliver(
                     message.chain,
                 )
                 record = {"parts": done + 1, "doubts": 0}
-        await context.store.put(key, record, expires=True)
+        await context.store.put(key, record, expires="always")
 
 
 async def start_over(context: Context, message: Outbound) -> None:
@@ -68,9 +68,11 @@ async def pass_on(message_id: str, refused: Store, taking_over: Store) -> None:
     """Tells the bot that takes a message over how far the other got."""
     key = _key(message_id)
     # After a crash this runs again, when the second bot may be further on.
-    if (record := await refused.get(key)) and not await taking_over.get(key):
-        await taking_over.put(key, record, expires=True)
+    if (record := await refused.get(key, expires="always")) and not await taking_over.get(
+        key, expires="always"
+    ):
+        await taking_over.put(key, record, expires="always")
 
 
 def _key(message_id: str) -> str:
-    return ExpiringKey(f"sent:{message_id}")
+    return f"sent:{message_id}"

@@ -12,7 +12,6 @@ from agentmesh.connector import (
     MAX_FILE_BYTES,
     Attachment,
     ConnectorError,
-    ExpiringKey,
     Inbound,
     Kind,
     Origin,
@@ -111,25 +110,25 @@ class RecentFiles:
         """For a message that addresses no agent."""
         kept = {entry["file"]["id"]: entry for entry in await self._entries(inbound, sent, None)}
         kept |= {file.id: {"file": attrs.asdict(file), "sent": sent, "taken_by": None} for file in files}
-        await self._store.put(self._key(inbound), [*kept.values()][-_RECENT_FILES:], expires=True)
+        await self._store.put(self._key(inbound), [*kept.values()][-_RECENT_FILES:], expires="always")
 
     async def take(self, inbound: Inbound, sent: float) -> list[File]:
         """For a message that addresses an agent. Only that message gets them, also if it is read again."""
         taker = inbound.id or ""
         if entries := await self._entries(inbound, sent, None, taker):
             taken = [entry | {"taken_by": taker} for entry in entries]
-            await self._store.put(self._key(inbound), taken, expires=True)
+            await self._store.put(self._key(inbound), taken, expires="always")
         return [File(**entry["file"]) for entry in entries]
 
     async def _entries(self, inbound: Inbound, now: float, *takers: str | None) -> list[dict[str, Any]]:
         return [
             entry
-            for entry in await self._store.get(self._key(inbound)) or ()
+            for entry in await self._store.get(self._key(inbound), expires="always") or ()
             if entry["taken_by"] in takers and now - entry["sent"] <= _RECENT_SECONDS
         ]
 
     def _key(self, inbound: Inbound) -> str:
-        return ExpiringKey(f"recent files:{(inbound.group, inbound.thread, inbound.peer)}")
+        return f"recent files:{(inbound.group, inbound.thread, inbound.peer)}"
 
 
 def naming(inbound: Inbound, files: Sequence[File]) -> Inbound:

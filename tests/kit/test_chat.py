@@ -36,7 +36,7 @@ class JumpingClock:
 
 
 class Store(dict):
-    async def get(self, key):
+    async def get(self, key, *, expires=None):
         return super().get(key)
 
     async def put(self, key, value, *, expires):

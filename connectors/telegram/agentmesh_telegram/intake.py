@@ -10,7 +10,7 @@ from functools import partial
 import anyio
 from anyio.abc import TaskGroup
 
-from agentmesh.connector import BusError, ExpiringKey, Inbound, Inbox
+from agentmesh.connector import BusError, Inbound, Inbox
 from agentmesh.kit.downloads import File
 from agentmesh.kit.events import skipping
 from agentmesh.kit.questions import Questions, choice_of
@@ -25,7 +25,7 @@ ALLOWED_UPDATES = ("message", "callback_query")
 # A poll that is repeated within half a second gets only one update.
 _REST_SECONDS = 0.6
 _RETRY_SECONDS = 5
-_SETTLED_KEY, _KEPT_KEY = ExpiringKey("bundles"), "waiting"
+_SETTLED_KEY, _KEPT_KEY = "bundles", "waiting"
 # Telegram replays at most one batch, of a hundred updates.
 _SETTLED_PIECES = 500
 _MAX_KEPT_BYTES = 400_000
@@ -158,7 +158,7 @@ class Intake:
             async with self._writing:
                 settled = {**self._settled, **{piece.key: joined.key for piece in joined.pieces}}
                 latest = list(settled.items())[-_SETTLED_PIECES:]
-                await self._store.put(_SETTLED_KEY, latest, expires=True)
+                await self._store.put(_SETTLED_KEY, latest, expires="always")
                 self._settled = dict(latest)
         if inbound and (query := joined.pieces[0].update.get("callback_query")):
             reply = partial(self._bot.answer_press, query["id"])

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, Literal
 
@@ -256,10 +256,11 @@ class RunningTurn:
 
     @asynccontextmanager
     async def _waiting(self) -> AsyncIterator[None]:
-        # The answer is here, so time spent behind other turns must not cost this one its work.
-        with self._paused():
-            self._own_waits += 1
-            self._adjust()
+        """The clock stands until it has a slot again, or time behind other turns could cost its work."""
+        self._pauses += 1
+        self._own_waits += 1
+        self._adjust()
+        try:
             try:
                 yield
             finally:
@@ -267,13 +268,6 @@ class RunningTurn:
                 self._adjust()
             if not self.is_waiting:
                 await self.claim.slot.take()
-
-    @contextmanager
-    def _paused(self) -> Iterator[None]:
-        self._pauses += 1
-        self._adjust()
-        try:
-            yield
         finally:
             self._pauses -= 1
             self._adjust()

@@ -118,7 +118,8 @@ class Meter:
 
     @property
     def _final(self) -> Spent:
-        return attrs.evolve(self._total, priced_turns=int(bool(self._key) and not self._has_unpriced))
+        """The total of a turn that is over. With no key, nothing was reported."""
+        return attrs.evolve(self._total, priced_turns=int(not self._has_unpriced)) if self._key else NOTHING
 
     async def _store(self, total: Spent) -> Refused | None:
         refusal = None

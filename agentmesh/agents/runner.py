@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import time
-from functools import partial
 
 import anyio
 import attrs
@@ -25,7 +24,7 @@ from agentmesh.errors import BusError, Reason
 from agentmesh.hosting import courier
 from agentmesh.hosting.runner import Runner
 from agentmesh.hosting.workspace import Workspace
-from agentmesh.routing import notices, questions, router
+from agentmesh.routing import notices, questions
 from agentmesh.routing.chain import Chain
 from agentmesh.routing.directory import AgentCard
 from agentmesh.routing.limits import MOST_ATTEMPTS
@@ -215,8 +214,5 @@ class AgentRunner(Runner):
             return False
         if reason in (Reason.CUT_OFF, Reason.EXPIRED):
             await self._services.failed.keep(self._owner, claim.mailbox, claim.seq, message, reason, why)
-        refuse = partial(
-            router.fail, turn_id=message.id, reason=reason, why=why, ran=False, holding=message.text
-        )
-        await self._engine.advance(message.chain, refuse, known=message)
+        await self._engine.refuse(message, reason, why)
         return True

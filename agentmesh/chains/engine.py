@@ -161,6 +161,13 @@ class Engine:
 
         return await outlasting(try_it)
 
+    async def refuse(self, message: Envelope, reason: Reason, why: str) -> Step | None:
+        """Fails the turn of a message that will not be run."""
+        fail = partial(
+            router.fail, turn_id=message.id, reason=reason, why=why, ran=False, holding=message.text
+        )
+        return await self.advance(message.chain, fail, known=message)
+
     async def lend(self, lender: str, borrower: str) -> bool:
         """Charges a turn of another chain to the lender's budget. False if there is none left."""
         step = await self.advance(lender, partial(router.lend, borrower=borrower))

@@ -124,14 +124,7 @@ class Janitor:
     async def _close(self, owner: Owner, mailbox: str, seq: int, message: Envelope) -> None:
         services = self._services
         why = notices.expired(owner.name, duration_text(self._retention))
-        expire = partial(
-            router.fail, turn_id=message.id, reason=Reason.EXPIRED, why=why, ran=False, holding=message.text
-        )
-        step = (
-            await services.engine.advance(message.chain, expire, known=message)
-            if owner.role == "agent"
-            else None
-        )
+        step = await services.engine.refuse(message, Reason.EXPIRED, why) if owner.role == "agent" else None
         if step is None:
             await services.events.about("dropped", message, reason=Reason.EXPIRED)
         elif not step.changed:

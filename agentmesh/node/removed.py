@@ -14,7 +14,7 @@ from agentmesh.bus.roll_call import call_the_roll
 from agentmesh.envelope import Envelope
 from agentmesh.errors import BusError, Reason
 from agentmesh.hosting.services import Services
-from agentmesh.routing import notices, router
+from agentmesh.routing import notices
 from agentmesh.tasks import background
 
 _LOOK_EVERY = 1.0
@@ -84,9 +84,6 @@ class RemovedMail:
             await engine.recover(message.chain)
         else:
             await self._services.failed.keep(self._owner, claim.mailbox, claim.seq, message, reason, why)
-            fail = partial(
-                router.fail, turn_id=message.id, reason=reason, why=why, ran=False, holding=message.text
-            )
-            await engine.advance(message.chain, fail, known=message)
+            await engine.refuse(message, reason, why)
         if message.blocker:
             await engine.waits.remove(message)

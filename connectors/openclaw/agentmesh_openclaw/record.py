@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import attrs
 
-from agentmesh.connector import Turn
+from agentmesh.connector import ExpiringKey, Turn
 from agentmesh_openclaw.spending import Amount
 
-_KEY = "run"
+_KEY = ExpiringKey("run")
 
 
 @attrs.frozen(kw_only=True)

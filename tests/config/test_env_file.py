@@ -142,10 +142,10 @@ def test_a_tilde_is_the_home_folder_only_in_a_place_that_programs_get(load):
 
 
 def test_gemini_gets_a_blank_for_each_line_that_is_not_meant_for_it(tmp_path):
-    (path := tmp_path / ".env").write_text("BOT=1\nwrong line\nUNCLEAR=${A}\nNAMED=2\nGEMINI_API_KEY=3")
+    (path := tmp_path / ".env").write_text("MY-BOT.1=1\nwrong line\nUNCLEAR=${A}\nNAMED=2\nGEMINI_API_KEY=3")
     launch = Launch(["npx", "@google/gemini-cli@latest", "--acp"], tmp_path, {"NAMED": "2"})
     assert gemini.is_gemini(launch.command) and not gemini.is_gemini(["codex-acp"])
-    assert gemini.shielded(launch, path).env == {"BOT": "", "UNCLEAR": "", "NAMED": "2"}
+    assert gemini.shielded(launch, path).env == {"MY-BOT.1": "", "UNCLEAR": "", "NAMED": "2"}
     assert gemini.shielded(launch, tmp_path / "none") == launch
 
 

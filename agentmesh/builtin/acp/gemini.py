@@ -6,6 +6,7 @@ No flag turns that off, and the setting that does would have to be written into 
 from __future__ import annotations
 
 import io
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import attrs
 from agentmesh.builtin.acp.dialect import Launch
 
 _ITS_OWN = ("GEMINI_", "GOOGLE_")
+_NAME = re.compile(r"[\w.-]+", re.ASCII)
 
 
 def is_gemini(command: Sequence[str]) -> bool:
@@ -25,9 +27,10 @@ def shielded(launch: Launch, env_file: Path) -> Launch:
     from dotenv.parser import parse_stream
 
     try:
+        # As Gemini CLI does. The mesh also takes UTF-16, in which that finds no variable.
         text = env_file.read_text("utf-8-sig", errors="replace")
     except OSError:
         return launch
-    names = (line.key for line in parse_stream(io.StringIO(text)) if line.key and line.key.isidentifier())
+    names = (line.key for line in parse_stream(io.StringIO(text)) if line.key and _NAME.fullmatch(line.key))
     blanks = {name: "" for name in names if not name.startswith(_ITS_OWN)}
     return attrs.evolve(launch, env={**blanks, **launch.env})

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import logging
 import math
-import re
-import signal
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from importlib import import_module
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import anyio
 import attrs
 from anyio.abc import TaskGroup
 
+from agentmesh.builtin.acp import vitals
 from agentmesh.builtin.acp.dialect import Launch
 from agentmesh.builtin.acp.program import AcpProgram
 from agentmesh.connector import AgentError, ConnectorError, Reason, Unavailable
@@ -60,7 +58,7 @@ class Worker:
     def usable(self) -> bool:
         if self.life.cancel_called:
             return False
-        return self.client is None or (self.client.healthy and not self._is_dying())
+        return self.client is None or self.client.healthy
 
     async def started(self) -> Client:
         if not self.settled.is_set():
@@ -68,23 +66,6 @@ class Worker:
         if self.client is None:
             raise AgentError(self.failure)
         return self.client
-
-    def resident_bytes(self) -> int:
-        return int(self._status("VmRSS") or "0") * 1024
-
-    def _is_dying(self) -> bool:
-        # A killed process keeps its pipes open for a while, and a turn sent there would fail for nothing.
-        pending = int(self._status("ShdPnd") or "0", 16)
-        return bool(pending & (1 << (signal.SIGKILL - 1))) or self._status("State") == "Z"
-
-    def _status(self, field: str) -> str | None:
-        """None where there is no /proc."""
-        try:
-            status = Path(f"/proc/{self.pid}/status").read_text(errors="replace")
-        except OSError:
-            return None
-        found = re.search(rf"^{field}:\s*(\w+)", status, re.MULTILINE)
-        return found[1] if found else None
 
 
 class Pool:
@@ -132,6 +113,8 @@ class Pool:
             worker
             for worker in running
             if worker.usable and worker.turns < self._agent.dialect.places and worker.sessions.get(key, True)
+            # A killed process keeps its pipes open for a while, and a turn sent there would fail for nothing.
+            if not (worker.client and vitals.is_dying(worker.pid))
         ]
         best = min(free, key=lambda worker: (worker.worn, key not in worker.sessions), default=None)
         if best and not best.worn:
@@ -152,7 +135,7 @@ class Pool:
         # A program that can't load sessions loses them with its process, so only memory is reason enough.
         can_load = worker.client is None or worker.client.can_load
         crowded = can_load and len(worker.sessions) >= self._agent.max_sessions
-        worker.worn = worker.worn or crowded or worker.resident_bytes() > self._agent.max_memory
+        worker.worn = worker.worn or crowded or vitals.resident_bytes(worker.pid) > self._agent.max_memory
         if worker.turns:
             return
         if self._closing or not worker.usable:

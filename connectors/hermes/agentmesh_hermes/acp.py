@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
@@ -12,6 +12,7 @@ import attrs
 from agentmesh.builtin.acp import AcpAgent, Answer, Dialect, Launch, Steering, ToolCall
 from agentmesh.connector import AgentError, AgentTraits, Context, Finding, Turn
 from agentmesh.hosts import LONGEST_WAIT
+from agentmesh_hermes.database import Database
 from agentmesh_hermes.launch import with_prelude
 from agentmesh_hermes.ledger import Ledger
 from agentmesh_hermes.link import MCP_SWITCH
@@ -97,6 +98,14 @@ class HermesAcp(HermesProgram, AcpAgent):
     traits: ClassVar[AgentTraits] = attrs.evolve(AcpAgent.traits, usage="cost")
     dialect: ClassVar[Dialect] = _Hermes()
 
+    _database: Database = attrs.field(factory=Database, init=False, repr=False)
+
+    @asynccontextmanager
+    async def running(self, context: Context) -> AsyncIterator[None]:
+        with closing(self._database):
+            async with AcpAgent.running(self, context):
+                yield
+
     def launch(self, context: Context) -> Launch:
         command = self.command_line(context, "acp")
         environment = self.environment(context) | {MCP_SWITCH: "false", TOOL_TIMEOUT: str(LONGEST_WAIT)}
@@ -111,8 +120,8 @@ class HermesAcp(HermesProgram, AcpAgent):
 
     @asynccontextmanager
     async def prompting(self, turn: Turn, session: str, context: Context) -> AsyncIterator[bool]:
-        ledger = Ledger(self.home_in_use(context.base_dir), turn, lambda: session)
-        if await ledger.has_session():
+        ledger = Ledger(self._database, self.home_in_use(context.base_dir), turn, lambda: session)
+        if await ledger.begin():
             async with ledger.counting():
                 yield True
         else:

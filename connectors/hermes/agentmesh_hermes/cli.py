@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import tempfile
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -23,6 +23,7 @@ from agentmesh.connector import (
     Turn,
     redact,
 )
+from agentmesh_hermes.database import Database
 from agentmesh_hermes.home import approval_settings
 from agentmesh_hermes.launch import with_prelude
 from agentmesh_hermes.ledger import Ledger
@@ -107,7 +108,7 @@ class HermesCli(HermesProgram):
         def session() -> str | None:
             return note.read_text() if note.exists() else next(reversed(ids), None)
 
-        async with self._ledger(turn, session).counting():
+        async with self._counting(turn, session):
             finished = await self._chat(self._context, turn, prompt, options, {SESSION_FILE: str(note)})
             ids += _SESSION_ID.findall(finished.stderr)
         return finished
@@ -117,7 +118,7 @@ class HermesCli(HermesProgram):
     ) -> process.Finished | None:
         """Runs the turn in its stored session; None if Hermes has no such session."""
         await turn.memory.put("hermes-cli", session | {"answered": False})
-        async with self._ledger(turn, lambda: session["id"]).counting():
+        async with self._counting(turn, lambda: session["id"]):
             finished = await self._chat(
                 self._context,
                 turn,
@@ -129,8 +130,14 @@ class HermesCli(HermesProgram):
             return None
         return finished
 
-    def _ledger(self, turn: Turn, session: Callable[[], str | None]) -> Ledger:
-        return Ledger(self.home_in_use(self._context.base_dir), turn, session)
+    @asynccontextmanager
+    async def _counting(self, turn: Turn, session: Callable[[], str | None]) -> AsyncIterator[None]:
+        with closing(Database()) as database:
+            ledger = Ledger(database, self.home_in_use(self._context.base_dir), turn, session)
+            if session():
+                await ledger.begin()
+            async with ledger.counting():
+                yield
 
     def _require_denials_to_hold(self, context: Context) -> None:
         """For a wrapper, behind which no prelude switches this setting of versions after 0.19 off."""

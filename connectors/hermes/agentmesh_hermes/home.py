@@ -18,13 +18,12 @@ _PROFILE_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 
 def default_home(environment: Mapping[str, str]) -> Path:
     """The home that Hermes starts from, given these variables on top of ours."""
-    environment = {**os.environ, **environment}
-    return values.user_path(environment.get("HERMES_HOME") or _usual_home(environment)).absolute()
+    return values.user_path(_variable("HERMES_HOME", environment) or _usual_home(environment)).absolute()
 
 
 def home_in_use(environment: Mapping[str, str], command: Sequence[str] = ()) -> Path:
     """The folder of the profile that the command names or that `hermes profile use` chose, if any."""
-    home, usual = default_home(environment), _usual_home({**os.environ, **environment})
+    home, usual = default_home(environment), _usual_home(environment)
     is_profile = home.parent.name == "profiles"
     if home.resolve().is_relative_to(usual.resolve()):
         root = usual
@@ -48,7 +47,11 @@ def approval_settings(home: Path) -> dict[str, Any]:
 
 
 def _usual_home(environment: Mapping[str, str]) -> Path:
-    return Path(environment.get("HOME") or Path.home()) / ".hermes"
+    return Path(_variable("HOME", environment) or Path.home()) / ".hermes"
+
+
+def _variable(name: str, environment: Mapping[str, str]) -> str | None:
+    return environment.get(name, os.environ.get(name))
 
 
 def _named_profile(command: Sequence[str]) -> str | None:

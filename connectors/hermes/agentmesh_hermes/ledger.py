@@ -5,57 +5,55 @@ Its protocols tell less: nothing of a cancelled turn, a subagent or a compaction
 
 from __future__ import annotations
 
-import sqlite3
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, closing, suppress
+from contextlib import asynccontextmanager, suppress
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
 
 import anyio
 
 from agentmesh.connector import Refused, Turn, UsageError, background
+from agentmesh_hermes.database import Database, Row
 
 _INTERVAL = 1.0
 _LAST_READING = 10.0
 _COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 # A subagent has a session of its own, and so may what follows a compaction.
+# A session that has spent nothing gives a row of nulls, and an unknown one gives none.
 _TOTALS = """
     WITH RECURSIVE family(id) AS (
-        SELECT ? UNION SELECT sessions.id FROM sessions JOIN family ON parent_session_id = family.id
+        SELECT id FROM sessions WHERE id = ?
+        UNION SELECT sessions.id FROM sessions JOIN family ON parent_session_id = family.id
     )
     SELECT model, sum(input_tokens) AS input_tokens, sum(output_tokens) AS output_tokens,
         sum(cache_read_tokens) AS cache_read_tokens, sum(cache_write_tokens) AS cache_write_tokens,
         sum(estimated_cost_usd) AS cost, max(cost_status IS 'included') AS is_free
-    FROM session_model_usage WHERE session_id IN family GROUP BY model
+    FROM family LEFT JOIN session_model_usage ON session_id = family.id GROUP BY model
 """
-_SESSION = "SELECT id FROM sessions LEFT JOIN session_model_usage ON session_id = id WHERE id = ? LIMIT 1"
 _IS_IN_TOOLS = """
     SELECT role = 'tool' OR tool_calls IS NOT NULL AS yes
     FROM messages WHERE session_id = ? ORDER BY id DESC LIMIT 1
 """
 
-Row = dict[str, Any]
-
 
 class Ledger:
     """The totals of one session, as far as they have been reported to one turn."""
 
-    def __init__(self, home: Path, turn: Turn, session: Callable[[], str | None]) -> None:
+    def __init__(self, database: Database, home: Path, turn: Turn, session: Callable[[], str | None]) -> None:
         """``session`` gives None until Hermes has made a new one."""
-        self._file, self._turn, self._session = home.absolute() / "state.db", turn, session
+        self._database, self._home, self._turn, self._session = database, home, turn, session
         #: By model. None if the totals before the turn are not known.
         self._reported: dict[str, Row] | None = {}
 
-    async def has_session(self) -> bool:
-        return bool(await self._read(_SESSION))
+    async def begin(self) -> bool:
+        """Notes where the totals stand before the turn. Says whether the session is in the file."""
+        rows = await self._read(_TOTALS)
+        self._reported = None if rows is None else _by_model(rows)
+        return bool(rows)
 
     @asynccontextmanager
     async def counting(self) -> AsyncIterator[None]:
         """Reports what is spent meanwhile, however the body ends. ``Refused`` ends it at a budget."""
-        if self._session():
-            rows = await self._read(_TOTALS)
-            self._reported = None if rows is None else {row["model"]: row for row in rows}
         try:
             async with background() as tasks:
                 tasks.start_soon(self._follow)
@@ -75,8 +73,8 @@ class Ledger:
         if self._reported is None:
             return
         refusal = None
-        for row in await self._read(_TOTALS) or ():
-            before, self._reported[row["model"]] = self._reported.get(row["model"], {}), row
+        for model, row in _by_model(await self._read(_TOTALS) or []).items():
+            before, self._reported[model] = self._reported.get(model, {}), row
             try:
                 await self._spend(row, before)
             except Refused as error:
@@ -102,14 +100,9 @@ class Ledger:
         )
 
     async def _read(self, query: str) -> list[Row] | None:
-        """None if there is nothing to read, as with a Hermes in a container."""
+        session = self._session()
+        return await self._database.read(self._home, query, session) if session else None
 
-        def read(session: str) -> list[Row]:
-            with closing(sqlite3.connect(f"{self._file.as_uri()}?mode=ro", uri=True)) as database:
-                database.row_factory = sqlite3.Row
-                return [dict(row) for row in database.execute(query, [session])]
 
-        if session := self._session():
-            with suppress(sqlite3.Error):
-                return await anyio.to_thread.run_sync(read, session)
-        return None
+def _by_model(rows: list[Row]) -> dict[str, Row]:
+    return {row["model"]: row for row in rows if row["model"] is not None}

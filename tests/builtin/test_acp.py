@@ -156,12 +156,12 @@ async def test_a_turn_that_meets_the_closing_of_its_session_loads_it_afterwards(
 
 
 async def test_the_mode_is_set_once_and_an_unknown_one_is_named(tmp_path):
-    async with talking_to(puppet(mode="careful")) as talk:
+    async with talking_to(puppet(acp_mode="careful")) as talk:
         assert (await methods_after(talk, "ann", "ann")).count("session/set_mode") == 1
-    async with talking_to(puppet(mode="carefull")) as talk:
-        assert "has no `mode` 'carefull'. Its modes: bold, careful." in await talk.failure("do-hello")
-    _, finding = await findings_of(puppet(mode="carefull"), tmp_path)
-    assert (finding.level, "has no `mode`" in finding.message) == ("error", True)
+    async with talking_to(puppet(acp_mode="carefull")) as talk:
+        assert "has no `acp_mode` 'carefull'. Its modes: bold, careful." in await talk.failure("do-hello")
+    _, finding = await findings_of(puppet(acp_mode="carefull"), tmp_path)
+    assert (finding.level, "has no `acp_mode`" in finding.message) == ("error", True)
 
 
 @pytest.mark.parametrize("name", DIALECTS)

@@ -62,7 +62,7 @@ class AcpAgent(AcpProgram):
         with pool.place(turn.session_key) as worker:
             client = await worker.started()
             session = await self._open(worker, client, turn, context)
-            await enter_mode(client, session.id, self.mode, context.options.approvals)
+            await enter_mode(client, session.id, self.acp_mode, context.options.approvals)
             turn.tools.bind(session.id)
             preface = _ABANDONED if session.unanswered and client.dialect.keeps_unanswered else ""
             blocks = prompt_blocks(turn, preface, takes_images=client.takes_images)

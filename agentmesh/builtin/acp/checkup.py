@@ -34,8 +34,9 @@ async def _try_session(agent: AcpProgram, client: Client, context: Context) -> l
     findings = [Finding("ok", f"{name} starts, speaks ACP and opens a session.")]
     if agent.tools and dialect.tools_ignored and not await _dials_tools(client, cwd):
         findings.append(dialect.tools_ignored)
-    if dialect.unguarded or agent.mode or not (agent.tools and dialect.tools_ignored):
-        findings += await _try_mode(client, await client.new(cwd, []), agent.mode, context.options.approvals)
+    if dialect.unguarded or agent.acp_mode or not (agent.tools and dialect.tools_ignored):
+        session = await client.new(cwd, [])
+        findings += await _try_mode(client, session, agent.acp_mode, context.options.approvals)
     if is_logged_out := await client.is_logged_out():
         findings.append(Finding("error", f"{dialect.title} is not logged in.", dialect.login))
     elif is_logged_out is None:

@@ -158,7 +158,7 @@ class Client:
         return self.dialect.restored(response)
 
     def _session_meta(self, cwd: Path) -> Mapping[str, Any]:
-        must_ask = self._launch.must_ask and self._keys.mode in (None, *self.dialect.asking_modes)
+        must_ask = self._launch.must_ask and self._keys.acp_mode in (None, *self.dialect.asking_modes)
         return self.dialect.session_meta(self._launch.env, cwd, must_ask=must_ask)
 
     def view(self, session: str) -> SessionView:

@@ -19,7 +19,7 @@ _MAX_QUOTE = 400
 _UNKNOWN_MODES = Finding(
     "warning",
     "This version has no mode in which it is known to ask, so `approvals` may not hold.",
-    "Set `mode` to one in which it asks, or install a tested version.",
+    "Set `acp_mode` to one in which it asks, or install a tested version.",
 )
 
 
@@ -128,7 +128,7 @@ class _Opencode(Dialect):
         "warning",
         "opencode did not get the settings that make it ask, so `approvals` may not hold.",
         'Use command = ["opencode", "acp"]. '
-        'Or have its own config ask for edit and bash, and set mode = "build".',
+        'Or have its own config ask for edit and bash, and set acp_mode = "build".',
     )
 
     def asking_mode(self, current: str | None, offered: Sequence[str]) -> str | None:

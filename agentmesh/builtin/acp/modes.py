@@ -11,11 +11,11 @@ if TYPE_CHECKING:
 
 
 async def enter_mode(client: Client, session: str, chosen: str | None, approvals: str) -> bool:
-    """Whether the program is known to ask from now on. ``chosen`` is the key ``mode``."""
+    """Whether the program is known to ask from now on. ``chosen`` is the key ``acp_mode``."""
     view, dialect = client.view(session), client.dialect
     if chosen is not None and chosen not in view.modes:
         offered = ", ".join(view.modes) or "none"
-        raise AgentError(f"{dialect.title} has no `mode` {chosen!r}. Its modes: {offered:.400}.")
+        raise AgentError(f"{dialect.title} has no `acp_mode` {chosen!r}. Its modes: {offered:.400}.")
     asking = dialect.asking_mode(chosen or view.mode, view.modes)
     if approvals == "deny" and dialect.unguarded and not (chosen or asking):
         raise AgentError(f"{dialect.unguarded.message} {dialect.unguarded.cure}")

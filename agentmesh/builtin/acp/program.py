@@ -23,7 +23,7 @@ class AcpProgram(AgentConnector):
     #: Whether its sessions get the mesh tools.
     tools: bool = True
     #: The program's mode for every session, in place of one that asks.
-    mode: str | None = None
+    acp_mode: str | None = None
     max_processes: int = attrs.field(default=8, validator=positive)
     #: A process is replaced when it has held this many sessions, or has grown past this size.
     max_sessions: int = attrs.field(default=100, validator=positive)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import attrs
 
-from agentmesh.connector import ExpiringKey, Turn
+from agentmesh.connector import Turn
 from agentmesh_openclaw.spending import Amount
 
-_KEY = ExpiringKey("run")
+_KEY = "run"
 
 
 @attrs.frozen(kw_only=True)
@@ -24,7 +24,7 @@ class Record:
 
     @classmethod
     async def load(cls, turn: Turn) -> Record | None:
-        stored = await turn.memory.get(_KEY)
+        stored = await turn.memory.get(_KEY, expires="always")
         if not stored or stored["turn"] != turn.id:
             return None
         return cls(
@@ -36,7 +36,7 @@ class Record:
 
     async def store(self, turn: Turn) -> None:
         stored = attrs.asdict(self) | {"turn": turn.id, "told": list(self.told)}
-        await turn.memory.put(_KEY, stored, expires=True)
+        await turn.memory.put(_KEY, stored, expires="always")
 
     def has_missed_words(self, turn: Turn) -> bool:
         """Whether the person has answered or corrected it while no node followed it."""

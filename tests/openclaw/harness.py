@@ -84,7 +84,7 @@ class Session:
             host=self,
         )
 
-    async def get(self, key):
+    async def get(self, key, *, expires=None):
         return self._values.get(key)
 
     async def put(self, key, value, *, expires=False):

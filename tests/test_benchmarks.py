@@ -99,6 +99,7 @@ def test_the_node_and_the_caller_of_an_old_system_load_the_archived_code():
             rig.worker("caller", "mesh", old=True)
 
 
+@pytest.mark.thorough
 def test_every_node_of_a_cluster_takes_turns():
     done = bench("--json", *TINY, f"--server={recent_server()}", "nodes")
     assert done.returncode == 0, done.stderr

@@ -33,8 +33,14 @@ def number(least, most):
 def parse_arguments():
     parser = argparse.ArgumentParser(prog="scripts/faults", description=__doc__)
     add = parser.add_argument
-    add("--messages", type=number(1, 100_000), default=10_000, metavar="N", help="default: 10000")
+    add("--messages", type=number(1, 1_000_000), default=10_000, metavar="N", help="default: 10000")
     add("--sessions", type=number(1, 10_000), default=200, metavar="N", help="default: 200")
+    add(
+        "--echoes",
+        type=number(0, 99),
+        metavar="PERCENT",
+        help="messages that take one plain turn; default: 50",
+    )
     add("--seed", type=int, default=1, metavar="N", help="decides the messages and the faults; default: 1")
     add("--cluster", action="store_true", help="three servers in place of one")
     add(

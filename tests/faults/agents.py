@@ -7,8 +7,8 @@ from contextlib import suppress
 
 import anyio
 
-from agentmesh.errors import Refused
-from tests.faults.plan import Tag
+from agentmesh import Attachment, Refused, Reply
+from tests.faults.plan import TOKENS_A_TURN, Tag
 from tests.faults.record import note
 
 RING = ("rock", "paper", "scissors")
@@ -39,10 +39,23 @@ def recorded(agent):
             answer = await agent(turn, tag, run)
             finished = True
             return answer
+        except Refused:
+            finished = True
+            raise
+        except anyio.get_cancelled_exc_class():
+            # The report that passes a budget stops its own turn.
+            finished = tag.job == "spender" and not turn.will_rerun
+            raise
         finally:
             note("end", run=run, finished=finished)
 
     return take_turn
+
+
+async def spend(turn, tag):
+    if tag.job == "spender":
+        await turn.spend(input_tokens=TOKENS_A_TURN)
+        note("spent", peer=tag.peer, n=tag.n)
 
 
 @recorded
@@ -50,9 +63,12 @@ async def front(turn, tag, run):
     heard = turn.text
     if turn.kind == "request":
         match tag.job:
-            case "mention":
+            case "mention" | "file":
                 return f"@helper {tag.deeper()}"
-            case "ring" | "swarm":
+            case "question":
+                return f"{tag} from 0 told {await turn.ask_user(f'Which colour? {tag}')} by {run}"
+            case "ring" | "swarm" | "spender":
+                await spend(turn, tag)
                 return f"@rock {tag.deeper()}"
             case "send":
                 for part in ("first", "second"):
@@ -65,14 +81,16 @@ async def front(turn, tag, run):
 
 @recorded
 async def helper(turn, tag, run):
-    return f"helped {tag.deeper()}"
+    files = [Attachment("reversed.bin", file.data[::-1]) for file in turn.attachments]
+    return Reply(f"helped {tag.deeper()}", files)
 
 
 @recorded
 async def runaway(turn, tag, run):
     place = RING.index(turn.agent)
     others = RING[place + 1 :] + RING[:place]
-    if tag.job == "ring":
+    if tag.job != "swarm":
+        await spend(turn, tag)
         return f"@{others[0]} {tag.deeper()}"
     for other in others:
         with suppress(Refused):

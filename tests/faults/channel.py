@@ -1,34 +1,54 @@
-"""A channel whose chat service is the record. Like a bot's, it offers a message until that is confirmed."""
+"""A channel whose chat service is a file. Like a bot's, it offers a message until that is confirmed."""
 
-import os
+from collections import defaultdict
 from pathlib import Path
 
 import anyio
 import attrs
 
+from agentmesh import Attachment
 from agentmesh.connector import ChannelConnector, Inbound
-from tests.faults.record import Record, note
+from tests.faults.plan import digest, document
+from tests.faults.record import Record, node_record, note
 
 # The service has the message, and its answer is on the way back.
 ROUND_TRIP = 0.03
+
+
+def service_beside(record):
+    """What people said, and what of it was confirmed. Apart, so that a standby has less to read."""
+    return Record(record.path.with_name("chat.jsonl"))
 
 
 @attrs.define
 class Chat(ChannelConnector):
     async def listen(self, inbox):
         note("listening")
-        record = Record(os.environ["FAULTS_RECORD"])
-        unconfirmed = {}
-        while True:
-            for line in record.news():
-                if line.what == "said":
-                    unconfirmed[line.peer, line.n] = line
-                elif line.what == "accepted":
-                    unconfirmed.pop((line.peer, line.n), None)
-            if said := next(iter(unconfirmed.values()), None):
-                chain = await inbox.submit(Inbound(text=said.text, peer=said.peer, id=said.n))
-                note("accepted", peer=said.peer, n=said.n, chain=chain)
-            else:
+        service, unconfirmed = service_beside(node_record()), {}
+        turns = defaultdict(anyio.Lock)
+
+        async def submit(said):
+            async with turns[said.peer]:
+                files = [Attachment("document.bin", document(said.peer, said.n))] if said.file else []
+                chain = await inbox.submit(
+                    Inbound(text=said.text, peer=said.peer, id=said.id, attachments=files)
+                )
+                if said.id == str(said.n):
+                    note("accepted", peer=said.peer, n=said.n, chain=chain)
+                service.add("confirmed", peer=said.peer, id=said.id)
+
+        async with anyio.create_task_group() as tasks:
+            while True:
+                while news := service.news():
+                    for line in news:
+                        if line.what == "said":
+                            unconfirmed[line.peer, line.id] = line
+                        else:
+                            unconfirmed.pop((line.peer, line.id), None)
+                    await anyio.lowlevel.checkpoint()
+                for said in unconfirmed.values():
+                    tasks.start_soon(submit, said)
+                unconfirmed.clear()
                 await anyio.sleep(0.05)
 
     async def send(self, message):
@@ -37,10 +57,12 @@ class Chat(ChannelConnector):
             id=message.id,
             chain=message.chain,
             peer=message.origin.peer,
-            n=int(message.origin.message_id),
+            n=int(message.origin.message_id.split()[0]),
             kind=message.kind,
             reason=message.reason,
             text=message.text,
+            asks=message.question is not None,
+            files=[digest(file.data) for file in message.attachments],
         )
         await anyio.sleep(ROUND_TRIP)
 

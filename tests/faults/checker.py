@@ -5,7 +5,17 @@ from collections import defaultdict
 from itertools import pairwise
 from typing import NamedTuple
 
-from tests.faults.plan import JOBS, MAX_HOPS, MAX_TURNS, way_of
+from tests.faults.plan import (
+    JOBS,
+    MAX_HOPS,
+    MAX_TOKENS,
+    MAX_TURNS,
+    TOKENS_A_TURN,
+    answer_of,
+    digest,
+    document,
+    way_of,
+)
 from tests.faults.record import select
 
 RULES = ("lost", "order", "limits", "twice", "rerun")
@@ -86,22 +96,32 @@ def _lost(history):
         [result] = results[key]
         turns = len({start.turn for start in starts[key]})
         # One branch of a swarm may use up its hops before all of them have used up the turns.
-        endings = [("stopped", job.limit), ("stopped", "max_hops")] if job.limit else [("completed", None)]
+        reasons = {job.limit, "max_hops"} if offered.job == "swarm" else {job.limit}
+        endings = [("stopped" if job.limit else "completed", reason) for reason in reasons]
         if (result.status, result.reason) not in endings:
             yield f"{key} ({offered.job}) ended as {result.status}, {result.reason}"
+        elif offered.job == "spender":
+            # A rerun spends too, so fewer turns may use the budget up.
+            if result.tokens < MAX_TOKENS:
+                yield f"{key} was stopped at {result.tokens} tokens"
         elif min(turns, result.turns) < job.turns:
             yield f"{key} ({offered.job}) ran {turns} turns and counted {result.turns}, of {job.turns}"
         heard = [replies[key]] + ([select(shown[key], kind="reply")] if way_of(key[0]) == "chat" else [])
         if job.limit is None:
             for lines in heard:
-                if not any(_answers(line.text, key, job) for line in lines):
+                if not any(_answers(line.text, key, offered.job) for line in lines):
                     yield f"{key} ({offered.job}) got {[line.text for line in lines]} for a reply"
+            files = [digest(document(*key)[::-1])] if offered.job == "file" else []
+            for line in (result, *select(shown[key], kind="reply")):
+                if line.files != files:
+                    yield f"{key} ({offered.job}) got the files {line.files}, not {files}"
         elif way_of(key[0]) == "chat" and not select(shown[key], reason=job.limit):
             yield f"{key}: the chat was not told of {job.limit}"
 
 
 def _answers(text, key, job):
-    return text.startswith(f"<{key[0]} {key[1]} ") and f" from {job.helped} " in text
+    told = f"told {answer_of(*key)} " if job == "question" else ""
+    return text.startswith(f"<{key[0]} {key[1]} ") and f" from {JOBS[job].helped} {told}" in text
 
 
 def _order(history):
@@ -131,7 +151,9 @@ def _order_in_chats(history):
     firsts = [lines[0] for lines in grouped(select(history.lines, "shown"), "id").values()]
     # A delegation takes longer, so only the replies of a single turn must keep the order of the questions.
     direct = [
-        line for line in select(firsts, kind="reply") if offered[line.peer, line.n][0].job in ("echo", "ask")
+        line
+        for line in select(firsts, kind="reply")
+        if offered[line.peer, line.n][0].job in ("echo", "ask", "question")
     ]
     for (peer,), lines in grouped(direct, "peer").items():
         for before, after in pairwise(lines):
@@ -147,6 +169,9 @@ def _limits(history):
             yield f"{key} ({offered[key][0].job}) ran {turns} turns"
         if (depth := max(start.depth for start in starts)) > MAX_HOPS:
             yield f"{key} went {depth} hops"
+    for key, reports in history.by_message("spent").items():
+        if len(reports) * TOKENS_A_TURN >= MAX_TOKENS:
+            yield f"{key} went on after {len(reports) * TOKENS_A_TURN} tokens"
 
 
 def _twice(history):

@@ -1,11 +1,15 @@
 """What a seed decides: every message, and every fault."""
 
+import hashlib
 import random
 import re
 from dataclasses import dataclass, replace
 
 MAX_HOPS = 6
 MAX_TURNS = 12
+MAX_TOKENS = 1000
+#: What each turn of a spending ring reports, so that the fourth passes the budget.
+TOKENS_A_TURN = 300
 NODES = ("a", "b", "c")
 NODE_FAULTS = ("kill", "freeze", "cut")
 #: The session of the long turn and the backlog.
@@ -23,16 +27,19 @@ class Job:
 
 
 JOBS = {
-    "echo": Job(share=55, turns=1),
-    "mention": Job(share=14, turns=3, helped=1),
-    "send": Job(share=12, turns=4, helped=2),
-    "ask": Job(share=15, turns=2, helped=1),
-    "ring": Job(share=3, turns=MAX_HOPS, limit="max_hops"),
+    "echo": Job(share=50, turns=1),
+    "mention": Job(share=11, turns=3, helped=1),
+    "send": Job(share=9, turns=4, helped=2),
+    "ask": Job(share=12, turns=2, helped=1),
+    "file": Job(share=6, turns=3, helped=1),
+    "question": Job(share=6, turns=1),
+    "ring": Job(share=2, turns=MAX_HOPS, limit="max_hops"),
     "swarm": Job(share=1, turns=MAX_TURNS, limit="max_turns"),
+    "spender": Job(share=3, turns=4, limit="max_tokens"),
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Tag:
     """Travels in the text, so that order and depth are known without trusting the mesh's own counters."""
 
@@ -74,8 +81,27 @@ def way_of(peer):
     return peer.rstrip("0123456789").replace(BUSY, "send")
 
 
-def plan_messages(seed, count, sessions):
+def document(peer, n):
+    """The file that a message brings. One in 50 is too large for one NATS message."""
+    dice = random.Random(f"document {peer} {n}")
+    return dice.randbytes(1_500_000 if dice.random() < 0.02 else dice.randint(1, 20_000))
+
+
+def digest(data):
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
+def answer_of(peer, n):
+    """What the person says when they are asked."""
+    return f"green for {peer} {n}"
+
+
+def plan_messages(seed, count, sessions, echoes=None):
+    """``echoes`` is their share in per cent. The other jobs keep their proportions."""
     dice = random.Random(f"messages {seed}")
+    shares = {name: job.share for name, job in JOBS.items()}
+    if echoes is not None:
+        shares["echo"] = (100 - shares["echo"]) * echoes / (100 - echoes)
     peers = [f"{('chat', 'send', 'send', 'ask', 'send')[index % 5]}{index}" for index in range(sessions)]
     sent = dict.fromkeys(peers, 0)
     tags = []
@@ -83,7 +109,7 @@ def plan_messages(seed, count, sessions):
         peer = dice.choice(peers)
         # In bursts, since order is only at stake where a message waits behind another.
         for _ in range(dice.randint(1, 4)):
-            [job] = dice.choices(list(JOBS), [job.share for job in JOBS.values()])
+            [job] = dice.choices(list(shares), shares.values())
             slow = dice.random() < 0.02 and not JOBS[job].limit
             tags.append(Tag(peer, sent[peer], job, dice.randint(1000, 2500) if slow else dice.randint(0, 80)))
             sent[peer] += 1

@@ -1,10 +1,14 @@
 """What happened, as agents, clients and the suite saw it, in a file that the mesh knows nothing of."""
 
+import functools
 import json
 import os
+import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
+
+READ_AT_ONCE = 2**20
 
 
 class Record:
@@ -13,7 +17,7 @@ class Record:
     def __init__(self, path):
         self.path = Path(path)
         self.path.touch()
-        self._offset = 0
+        self._offset = self._read = 0
         self._lines = []
 
     def add(self, what, **fields):
@@ -22,28 +26,39 @@ class Record:
             file.write(line.encode())
 
     def news(self):
-        """The lines that are new since the last call. ``at`` is a line's place in the file."""
+        """The next of the lines that are new, which it doesn't keep. ``at`` is a line's place in the file."""
         with self.path.open("rb") as file:
             file.seek(self._offset)
-            data = file.read()
+            data = file.read(READ_AT_ONCE)
         data = data[: data.rfind(b"\n") + 1]
         self._offset += len(data)
-        known = len(self._lines)
         # A kill can stop a write between two pages, and the next line then follows the torn one.
         texts = (text[text.rindex(b'{"what"') :] for text in data.splitlines())
-        self._lines += [SimpleNamespace(at=at, **json.loads(text)) for at, text in enumerate(texts, known)]
-        return self._lines[known:]
+        lines = [_line(at, json.loads(text)) for at, text in enumerate(texts, self._read)]
+        self._read += len(lines)
+        return lines
 
     def lines(self, what=None, **fields):
-        self.news()
+        while news := self.news():
+            self._lines += news
         return select(self._lines, what, **fields)
 
 
+def _line(at, fields):
+    """Interned, a long run's lines take half the memory."""
+    return SimpleNamespace(at=at, **{sys.intern(key): value for key, value in fields.items()})
+
+
 def select(lines, what=None, **fields):
-    wanted = (fields | ({"what": what} if what else {})).items()
-    return [line for line in lines if wanted <= vars(line).items()]
+    wanted = fields.items()
+    return [line for line in lines if what in (None, line.what) and wanted <= vars(line).items()]
+
+
+@functools.cache
+def node_record():
+    return Record(os.environ["FAULTS_RECORD"])
 
 
 def note(what, **fields):
     """Adds a line from inside a node."""
-    Record(os.environ["FAULTS_RECORD"]).add(what, node=os.environ["FAULTS_NODE"], **fields)
+    node_record().add(what, node=os.environ["FAULTS_NODE"], **fields)

@@ -12,7 +12,7 @@ from anyio import to_thread
 from tests.cli.rig import Rig, Up
 from tests.faults import channel
 from tests.faults.agents import RING
-from tests.faults.plan import MAX_HOPS, MAX_TURNS, NODES
+from tests.faults.plan import MAX_HOPS, MAX_TOKENS, MAX_TURNS, NODES
 from tests.faults.relay import Relay
 from tests.servers import Cluster, Server
 from tests.waiting import until
@@ -26,7 +26,7 @@ def mesh_toml(urls):
         for name, handler in HANDLERS.items()
     )
     return (
-        f"[mesh]\nmax_hops = {MAX_HOPS}\nmax_turns = {MAX_TURNS}\n"
+        f"[mesh]\nmax_hops = {MAX_HOPS}\nmax_turns = {MAX_TURNS}\nmax_tokens = {MAX_TOKENS}\n"
         f"[nats]\nurl = {json.dumps(urls)}\nreplicas = {len(urls)}\n"
         '[http]\nlisten = "127.0.0.1:0"\n'
         '[channels.chat]\ntype = "recorded-chat"\nagent = "front"\n'

@@ -15,12 +15,15 @@ from tests.faults.traffic import Traffic
 
 # Traffic flows for this long before each fault, and after it.
 MARGIN = 2.0
+# Besides the backlog. So a long run goes at the machine's pace.
+MOST_OPEN = 1500
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
     messages: int = 10_000
     sessions: int = 200
+    echoes: int | None = None
     seed: int = 1
     cluster: bool = False
     faults: tuple[str, ...] = ()
@@ -43,10 +46,10 @@ async def run(folder, options, say=lambda text: None):
     ):
         version = subprocess.check_output([stage.servers[0].program, "--version"], text=True).split()[-1]
         record.add("began", term=lock_term(options.cluster), servers=len(stage.servers), version=version)
-        traffic = Traffic(client, record, tasks)
+        traffic = Traffic(client, record, tasks, options.patience)
         tasks.start_soon(_note_the_load, record)
         await _drive(stage, traffic, record, options, say)
-        await traffic.settle(traffic.open, options.patience)
+        await traffic.settle(traffic.open)
         for node in stage.nodes.values():
             if node.process.poll() is not None:
                 record.add("died", node=node.name)
@@ -55,20 +58,20 @@ async def run(folder, options, say=lambda text: None):
 
 
 async def _drive(stage, traffic, record, options, say):
-    tags = plan_messages(options.seed, options.messages, options.sessions)
+    tags = plan_messages(options.seed, options.messages, options.sessions, options.echoes)
     faults = plan_faults(options.seed, options.faults, options.rounds, options.cluster)
     if options.long_turn:
         traffic.offer(Tag(BUSY, 0, ms=int(options.long_turn * 1000)))
         for n in range(options.backlog):
             traffic.offer(Tag(BUSY, n + 1))
     if not faults:
-        await traffic.spread(tags, options.long_turn)
+        await traffic.spread(tags, options.long_turn, MOST_OPEN + options.backlog)
         return
     spans = [fault.lasts + 2 * MARGIN for fault in faults]
     ends = [round(len(tags) * sum(spans[:count]) / sum(spans)) for count in range(len(spans) + 1)]
     for index, fault in enumerate(faults):
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(traffic.spread, tags[ends[index] : ends[index + 1]], spans[index])
+            tasks.start_soon(traffic.spread, tags[ends[index] : ends[index + 1]], spans[index], MOST_OPEN)
             await anyio.sleep(MARGIN)
             node = (fault.node or traffic.channel_node) if fault.kind in NODE_FAULTS else None
             await _until_busy(traffic, node)
@@ -79,7 +82,7 @@ async def _drive(stage, traffic, record, options, say):
                 await anyio.sleep(fault.lasts)
             record.add("healed", kind=fault.kind, node=node)
         # A turn that three faults in a row cut off is set aside, and rightly so.
-        await traffic.settle({key for key in caught if key[0] != BUSY}, options.patience)
+        await traffic.settle({key for key in caught if key[0] != BUSY})
 
 
 async def _until_busy(traffic, node):

@@ -20,11 +20,14 @@ def turn(n, node="a", *, finished=True, **fields):
 
 
 def shown(n, node="a", id=None, by="a"):
-    return line("shown", n=n, node=node, id=id or f"r{n}", kind="reply", reason=None, text=text(n, by))
+    return line(
+        "shown", n=n, node=node, id=id or f"r{n}", kind="reply", reason=None, text=text(n, by), files=[]
+    )
 
 
-def answered(n, by="a", status="completed"):
-    return line("reply", n=n, text=text(n, by)) + line("result", n=n, status=status, reason=None, turns=1)
+def answered(n, by="a", **fields):
+    result = {"status": "completed", "reason": None, "turns": 1, "files": []} | fields
+    return line("reply", n=n, text=text(n, by)) + line("result", n=n, **result)
 
 
 def text(n, by):
@@ -39,6 +42,22 @@ def ending(n, by="a"):
     return answered(n, by) + shown(n, by=by)
 
 
+def job(n, name, turns=1, helped=0, told="", **fields):
+    """A client's message, from its offer to its result."""
+    result = {"status": "completed", "reason": None, "turns": turns, "files": []} | fields
+    return (
+        line("offered", peer="send0", n=n, job=name)
+        + [each for index in range(turns) for each in turn(n, peer="send0", turn=f"j{index}", session="t")]
+        + line("reply", peer="send0", n=n, text=f"<send0 {n} {name} 0 1> from {helped} {told}by a{n}")
+        + line("result", peer="send0", n=n, **result)
+    )
+
+
+def spender(tokens, reports):
+    ended = job(2, "spender", turns=4, status="stopped", reason="max_tokens", tokens=tokens)
+    return ended + reports * line("spent", peer="send0", n=2)
+
+
 ONE, TWO = turn(0) + ending(0), turn(1) + ending(1)
 CUT_OFF = turn(0, finished=None)
 RERUN = turn(0, "b") + ending(0, "b")
@@ -51,6 +70,13 @@ RECORDS = {
     "never answered": (ONE, "lost"),
     "never shown": (ONE + turn(1) + answered(1), "lost"),
     "failed": (ONE + turn(1) + answered(1, status="failed") + shown(1), "lost"),
+    "another's file": (ONE + turn(1) + answered(1, files=["0f"]) + shown(1), "lost"),
+    "a file is gone": (ONE + TWO + job(2, "file", turns=3, helped=1), "lost"),
+    "a question that was answered": (ONE + TWO + job(2, "question", told="told green for send0 2 "), None),
+    "another's answer": (ONE + TWO + job(2, "question", told="told green for send0 1 "), "lost"),
+    "a budget that holds": (ONE + TWO + spender(tokens=1200, reports=3), None),
+    "a budget that stops too soon": (ONE + TWO + spender(tokens=900, reports=3), "lost"),
+    "a report too many": (ONE + TWO + spender(tokens=1500, reports=4), "limits"),
     "a node crashed": (ONE + TWO + line("died", node="a"), "lost"),
     "swapped turns": (turn(1) + turn(0) + ending(0) + ending(1), "order"),
     "swapped replies": (turn(0) + turn(1) + ending(1) + ending(0), "order"),

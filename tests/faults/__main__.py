@@ -1,6 +1,7 @@
 """Drives messages through three nodes while faults strike, and checks the record: docs/topics/faults.md."""
 
 import argparse
+import gc
 import shutil
 import signal
 import sys
@@ -35,12 +36,7 @@ def parse_arguments():
     add = parser.add_argument
     add("--messages", type=number(1, 1_000_000), default=10_000, metavar="N", help="default: 10000")
     add("--sessions", type=number(1, 10_000), default=200, metavar="N", help="default: 200")
-    add(
-        "--echoes",
-        type=number(0, 99),
-        metavar="PERCENT",
-        help="messages that take one plain turn; default: 50",
-    )
+    add("--light", action="store_true", help="for a long run: 19 messages in 20 are echoes, not one in two")
     add("--seed", type=int, default=1, metavar="N", help="decides the messages and the faults; default: 1")
     add("--cluster", action="store_true", help="three servers in place of one")
     add(
@@ -84,6 +80,8 @@ def judge(lines):
 
 
 def main():
+    # A long record is millions of objects, none of them garbage.
+    gc.set_threshold(100_000)
     arguments = parse_arguments()
     keep, earlier = arguments.pop("keep"), arguments.pop("check")
     if earlier:

@@ -96,13 +96,14 @@ def answer_of(peer, n):
     return f"green for {peer} {n}"
 
 
-def plan_messages(seed, count, sessions, echoes=None):
-    """``echoes`` is their share in per cent. The other jobs keep their proportions."""
+def plan_messages(seed, count, sessions, light=False):
     dice = random.Random(f"messages {seed}")
     shares = {name: job.share for name, job in JOBS.items()}
-    if echoes is not None:
-        shares["echo"] = (100 - shares["echo"]) * echoes / (100 - echoes)
-    peers = [f"{('chat', 'send', 'send', 'ask', 'send')[index % 5]}{index}" for index in range(sessions)]
+    ways = ("chat", "send", "send", "ask", "send")
+    if light:
+        shares["echo"] *= 19
+        ways = ("chat", *["send", "ask"] * 4, "ask")
+    peers = [f"{ways[index % len(ways)]}{index}" for index in range(sessions)]
     sent = dict.fromkeys(peers, 0)
     tags = []
     while len(tags) < count:

@@ -1,12 +1,12 @@
 """What happened, as agents, clients and the suite saw it, in a file that the mesh knows nothing of."""
 
 import functools
-import json
 import os
-import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
+
+import orjson
 
 READ_AT_ONCE = 2**20
 
@@ -21,9 +21,12 @@ class Record:
         self._lines = []
 
     def add(self, what, **fields):
-        line = json.dumps({"what": what, "time": time.monotonic(), **fields}) + "\n"
-        with self.path.open("ab", buffering=0) as file:
-            file.write(line.encode())
+        line = orjson.dumps({"what": what, "time": time.monotonic(), **fields}) + b"\n"
+        file = os.open(self.path, os.O_WRONLY | os.O_APPEND)
+        try:
+            os.write(file, line)
+        finally:
+            os.close(file)
 
     def news(self):
         """The next of the lines that are new, which it doesn't keep. ``at`` is a line's place in the file."""
@@ -34,7 +37,7 @@ class Record:
         self._offset += len(data)
         # A kill can stop a write between two pages, and the next line then follows the torn one.
         texts = (text[text.rindex(b'{"what"') :] for text in data.splitlines())
-        lines = [_line(at, json.loads(text)) for at, text in enumerate(texts, self._read)]
+        lines = [SimpleNamespace(at=at, **orjson.loads(text)) for at, text in enumerate(texts, self._read)]
         self._read += len(lines)
         return lines
 
@@ -42,11 +45,6 @@ class Record:
         while news := self.news():
             self._lines += news
         return select(self._lines, what, **fields)
-
-
-def _line(at, fields):
-    """Interned, a long run's lines take half the memory."""
-    return SimpleNamespace(at=at, **{sys.intern(key): value for key, value in fields.items()})
 
 
 def select(lines, what=None, **fields):

@@ -139,7 +139,7 @@ class Stage:
 
 
 @asynccontextmanager
-async def set_stage(folder, record, *, cluster, sabotage):
+async def set_stage(folder, record, *, cluster, sabotage, latency):
     async with AsyncExitStack() as stack:
         if cluster:
             three = Cluster(folder / "servers")
@@ -151,6 +151,7 @@ async def set_stage(folder, record, *, cluster, sabotage):
             stage = Stage([stack.enter_context(Server(folder / "server"))])
         for name in NODES:
             relay = stage.relays[name] = Relay()
+            relay.latency = latency
             stack.callback(relay.close)
             for server in stage.servers:
                 await relay.forward_to(server.port)

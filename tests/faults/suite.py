@@ -16,14 +16,16 @@ from tests.faults.traffic import Traffic
 # Traffic flows for this long before each fault, and after it.
 MARGIN = 2.0
 # Besides the backlog. So a long run goes at the machine's pace.
-MOST_OPEN = 1500
+MOST_OPEN = 1000
+# What gathers on a link meanwhile is read in one go, which saves CPU time.
+LIGHT_LATENCY = 0.01
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
     messages: int = 10_000
     sessions: int = 200
-    echoes: int | None = None
+    light: bool = False
     seed: int = 1
     cluster: bool = False
     faults: tuple[str, ...] = ()
@@ -39,8 +41,11 @@ class Options:
 async def run(folder, options, say=lambda text: None):
     """Returns the record's lines."""
     record = Record(Path(folder, "record.jsonl"))
+    latency = LIGHT_LATENCY if options.light else 0
     async with (
-        set_stage(Path(folder), record, cluster=options.cluster, sabotage=options.sabotage) as stage,
+        set_stage(
+            Path(folder), record, cluster=options.cluster, sabotage=options.sabotage, latency=latency
+        ) as stage,
         connect(nats=[server.url for server in stage.servers]) as client,
         anyio.create_task_group() as tasks,
     ):
@@ -58,7 +63,7 @@ async def run(folder, options, say=lambda text: None):
 
 
 async def _drive(stage, traffic, record, options, say):
-    tags = plan_messages(options.seed, options.messages, options.sessions, options.echoes)
+    tags = plan_messages(options.seed, options.messages, options.sessions, options.light)
     faults = plan_faults(options.seed, options.faults, options.rounds, options.cluster)
     if options.long_turn:
         traffic.offer(Tag(BUSY, 0, ms=int(options.long_turn * 1000)))

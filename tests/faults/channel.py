@@ -7,7 +7,7 @@ import anyio
 import attrs
 
 from agentmesh import Attachment
-from agentmesh.connector import ChannelConnector, Inbound
+from agentmesh.connector import ChannelConnector, ChannelTraits, Inbound
 from tests.faults.plan import digest, document
 from tests.faults.record import Record, node_record, note
 
@@ -22,6 +22,8 @@ def service_beside(record):
 
 @attrs.define
 class Chat(ChannelConnector):
+    traits = ChannelTraits(files=True)
+
     async def listen(self, inbox):
         note("listening")
         service, unconfirmed = service_beside(node_record()), {}

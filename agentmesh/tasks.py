@@ -10,7 +10,7 @@ from typing import ClassVar, Generic, TypeVar
 import anyio
 from anyio.abc import TaskGroup
 
-from agentmesh.errors import BusError
+from agentmesh.errors import BusError, MeshError
 from agentmesh.redaction import get_logger
 
 log = get_logger("agentmesh")
@@ -20,13 +20,16 @@ T = TypeVar("T")
 
 @asynccontextmanager
 async def background() -> AsyncIterator[TaskGroup]:
-    """A task group that is cancelled when its body ends, and lets a lone error out unwrapped."""
+    """A task group that is cancelled when its body ends, and lets a lone error out unwrapped.
+
+    Of several that are all the mesh's own it lets out the first: one outage fails every task that meets it.
+    """
     try:
         async with anyio.create_task_group() as tasks:
             yield tasks
             tasks.cancel_scope.cancel()
     except BaseExceptionGroup as group:
-        if len(group.exceptions) > 1:
+        if len(group.exceptions) > 1 and not all(isinstance(each, MeshError) for each in group.exceptions):
             raise
         error = group.exceptions[0]
         raise error from error.__cause__

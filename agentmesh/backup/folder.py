@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from agentmesh.backup.archive import FOLDERS, Item, Reader, Writer
+from agentmesh.config.private_file import sync
 from agentmesh.errors import UsageError
 
 _STAGING = "restoring"
@@ -92,14 +93,6 @@ def put_in_place(state_dir: Path) -> Iterator[None]:
         sync(state_dir)
         yield
         undo.pop_all()
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def discard(state_dir: Path) -> None:

@@ -24,6 +24,7 @@ from agentmesh.bus.nats.streams import NoStream
 from agentmesh.bus.provisioning import Needs
 from agentmesh.bus.roster import HalfRestored
 from agentmesh.config.model import Config
+from agentmesh.config.private_file import sync
 from agentmesh.errors import BusError, UsageError, describe
 from agentmesh.node import declaration
 from agentmesh.settings import NatsSettings
@@ -87,7 +88,7 @@ async def _own_server(state_dir: Path) -> AsyncIterator[NatsSettings]:
     async with embedded_server(state_dir, NatsSettings(), durable=False) as nats:
         yield nats
     for path in Folder(state_dir).path.rglob("*"):
-        folder.sync(path)
+        sync(path)
 
 
 async def _begin(config: Config, reader: archive.Reader, bus: Bus) -> None:

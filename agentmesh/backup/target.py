@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
 
 from agentmesh.backup.archive import FOLDERS
-from agentmesh.backup.folder import sync
 from agentmesh.bus.embedded.folder import Folder
+from agentmesh.config.private_file import writing_private
 from agentmesh.errors import UsageError
 
 
@@ -40,19 +39,10 @@ def require_free(path: Path, *, replace: bool) -> None:
 
 @contextmanager
 def drafted(path: Path, *, replace: bool) -> Iterator[IO[bytes]]:
-    """The file is its owner's alone, and gets its name only once all of it is on the disk."""
-    try:
-        descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".agentmesh-backup-", suffix=".part")
-    except OSError as error:
-        raise UsageError(f"Can't write in {path.parent.absolute()}: {error.strerror}.") from None
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            yield file
-            file.flush()
-            os.fsync(descriptor)
+    with ExitStack() as stack:
+        try:
+            file = stack.enter_context(writing_private(path))
+        except OSError as error:
+            raise UsageError(f"Can't write in {path.parent.absolute()}: {error.strerror}.") from None
+        yield file
         require_free(path, replace=replace)
-        Path(draft).replace(path)
-        with suppress(OSError):  # Not every file system syncs a folder.
-            sync(path.parent)
-    finally:
-        Path(draft).unlink(missing_ok=True)

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import typer
 
-from agentmesh.bus.embedded.folder import write_private
 from agentmesh.cli import output
 from agentmesh.config.env_file import EnvFile
+from agentmesh.config.private_file import write_private
 from agentmesh.config.source import read_text
 from agentmesh.errors import UsageError
 from agentmesh.hosts import Secret

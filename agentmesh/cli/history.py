@@ -168,8 +168,7 @@ async def _export(
 
 @contextmanager
 def _writing(path: Path) -> Iterator[Callable[[str], object]]:
-    """The file is its owner's alone, and takes an earlier one's place only once it is whole."""
-    import tempfile
+    from agentmesh.config.private_file import writing_private
 
     if str(path) == "-":
         yield output.verbatim
@@ -177,11 +176,7 @@ def _writing(path: Path) -> Iterator[Callable[[str], object]]:
     try:
         if path.exists() and not path.is_file():
             raise UsageError(f"--export: {path} is no plain file. For standard output, give -.")
-        with tempfile.TemporaryDirectory(dir=path.resolve().parent, prefix=".agentmesh-") as folder:
-            draft = Path(folder, "export")
-            draft.touch(0o600)
-            with draft.open("w", encoding="utf-8", newline="") as file:
-                yield file.write
-            draft.replace(path.resolve())
+        with writing_private(path.resolve()) as file:
+            yield lambda text: file.write(text.encode())
     except OSError as error:
         raise UsageError(f"Can't write {path}: {error.strerror}.") from None

@@ -7,7 +7,6 @@ It can only empty the whole stream.
 from __future__ import annotations
 
 import base64
-import os
 from bisect import bisect_right
 from collections.abc import AsyncIterator
 from functools import partial
@@ -20,6 +19,7 @@ from agentmesh.bus.bus import Bus
 from agentmesh.bus.mail.mailboxes import Cursor
 from agentmesh.bus.nats.layout import Stream
 from agentmesh.bus.nats.streams import Stored
+from agentmesh.config.private_file import writing_private
 
 
 async def rewrite(bus: Bus, stream: Stream, copy: Path) -> None:
@@ -89,14 +89,9 @@ async def _drop_partial_files(bus: Bus) -> None:
 
 
 async def _save(messages: AsyncIterator[Stored], copy: Path) -> None:
-    draft = copy.with_suffix(".new")
-    draft.touch(0o600)
-    with draft.open("wb") as file:
+    with writing_private(copy) as file:
         async for seq, subject, data in messages:
             file.write(b"%d %s %s\n" % (seq, subject.encode(), base64.b64encode(data)))
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(copy)
 
 
 def renumbered(cursor: Cursor, end: int, moves: dict[int, int]) -> Cursor:

@@ -15,6 +15,7 @@ import attrs
 
 from agentmesh.bus.embedded import blocks, checksums
 from agentmesh.bus.nats.disk import Disk
+from agentmesh.config.private_file import write_private
 from agentmesh.errors import ConfigError
 
 FORMAT = 1
@@ -162,16 +163,6 @@ class Folder:
             f"Can't use the state folder {self.state_dir}: {error.strerror or error}. "
             "Set [mesh] state_dir to a folder that this user may read and write."
         )
-
-
-def write_private(path: Path, content: bytes) -> None:
-    """Replaces the file in one step, so that neither a reader nor a power cut finds half of it."""
-    draft = path.with_name(f"{path.name}.new")
-    with open(draft, "wb", opener=_private) as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
 
 
 def _private(path: str, flags: int) -> int:

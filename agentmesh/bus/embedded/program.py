@@ -17,8 +17,9 @@ from anyio.abc import Process
 
 from agentmesh import values
 from agentmesh.bus.embedded import watchdog
-from agentmesh.bus.embedded.folder import Folder, write_private
+from agentmesh.bus.embedded.folder import Folder
 from agentmesh.bus.nats.versions import OLDEST_SERVER, Version, parse_version, version_text
+from agentmesh.config.private_file import write_private
 from agentmesh.errors import BusError, ConfigError
 from agentmesh.redaction import redact
 

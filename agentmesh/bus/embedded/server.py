@@ -16,11 +16,12 @@ from anyio.abc import Process
 
 from agentmesh import values
 from agentmesh.bus.embedded import program, upkeep, watchdog
-from agentmesh.bus.embedded.folder import Address, Folder, write_private
+from agentmesh.bus.embedded.folder import Address, Folder
 from agentmesh.bus.embedded.program import find_server
 from agentmesh.bus.nats.credentials import load_identity
 from agentmesh.bus.nats.disk import EmbeddedSettings
 from agentmesh.bus.nats.wire import DiskFull
+from agentmesh.config.private_file import write_private
 from agentmesh.errors import BusError, ConfigError, NotRunning, describe
 from agentmesh.redaction import get_logger, register_secret
 from agentmesh.settings import NatsSettings

@@ -140,7 +140,8 @@ async def test_a_killed_server_comes_back_for_its_clients(either_version, state,
 
 async def test_a_failed_restart_is_tried_again(state, caplog):
     async with embedded_server(state, DEFAULTS) as settings:
-        obstacle = state / "nats" / "server.conf.new"
+        obstacle = state / "nats" / "server.conf"
+        obstacle.unlink()
         obstacle.mkdir()  # Keeps the configuration from being written.
         os.kill(server_pid(state), signal.SIGKILL)
         await until(lambda: "Trying again" in caplog.text)

@@ -14,7 +14,6 @@ from agentmesh.bus.mail.mailboxes import Cursor, Owner, posting_id
 from agentmesh.bus.nats.layout import Role, Stream
 from agentmesh.bus.nats.streams import Stored
 from agentmesh.bus.records.codec import Unreadable, decode, encode
-from agentmesh.bus.records.table import remove_message
 from agentmesh.chains.engine import Engine
 from agentmesh.envelope import Envelope
 from agentmesh.node import salvage
@@ -104,7 +103,7 @@ class Refill:
         for batch in _batches(Stored(gap, subject, b"") for gap in range(state["last_seq"] + 1, seq)):
             await streams.put_all(stream, batch)
             for filler in batch:
-                await remove_message(streams, stream, filler.seq)
+                await streams.remove(stream, filler.seq)
 
     async def _fill_mail(self) -> None:
         bus, mail = self._bus, self._bus.layout.mail

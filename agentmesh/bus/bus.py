@@ -43,7 +43,7 @@ class Bus:
         self.tasks: TaskGroup | None = None
         self.layout = layout = Layout(mesh)
         self.streams = streams = Streams(wire)
-        self.files = files = Files(wire, layout)
+        self.files = files = Files(wire, streams, layout)
         self.signals = Signals(wire, layout)
         self.chains = Chains(wire, streams, files, layout)
         self.mailboxes = Mailboxes(streams, files, layout)

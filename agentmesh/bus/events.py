@@ -46,12 +46,12 @@ class EventLog:
         self, *, chain: str | None, since: float | None, last: int | None, follow: bool
     ) -> AsyncIterator[AsyncIterator[Event]]:
         subject = self._stream.subject(f"*.{token(chain)}" if chain else ">")
-        state = await self._streams.state(self._stream)
-        after: int = state["last_seq"]
-        if since is not None:
-            after = await self._last_before(since, max(state["first_seq"] - 1, 0), after)
+        _, end = await self.bounds()
+        after = 0 if since is None else await self.last_before(since)
         if last is not None:
-            after = max(after if since is not None else 0, state["last_seq"] - last)
+            after = max(after, end - last)
+        elif since is None:
+            after = end
         published = Flag()
 
         async def events(after: int) -> AsyncIterator[Event]:
@@ -94,15 +94,13 @@ class EventLog:
 
     async def last_before(self, time: float) -> int:
         """The sequence after which the events are from this time on."""
-        first, last = await self.bounds()
-        return await self._last_before(time, max(first - 1, 0), last)
-
-    async def _last_before(self, since: float, low: int, high: int) -> int:
+        first, high = await self.bounds()
+        low = max(first - 1, 0)
         while low < high:
             middle = (low + high) // 2
             stored = await self._streams.next(self._stream, self._stream.subject(">"), middle)
             try:
-                earlier = stored is not None and decode(Event, stored.data).time < since
+                earlier = stored is not None and decode(Event, stored.data).time < time
             except Unreadable:
                 earlier = True
             low, high = (middle + 1, high) if earlier else (low, middle)

@@ -14,7 +14,7 @@ from agentmesh.bus.nats.layout import Layout, Role, token
 from agentmesh.bus.nats.streams import LATEST_RETRY, ApiError, Stored, Streams
 from agentmesh.bus.records.codec import Unreadable
 from agentmesh.bus.records.files import Files
-from agentmesh.bus.records.table import Table, remove_message
+from agentmesh.bus.records.table import Table
 from agentmesh.envelope import Envelope, digest
 from agentmesh.routing.fresh_starts import SessionState
 
@@ -260,7 +260,7 @@ class Mailboxes:
                 return
 
     async def remove(self, seq: int) -> None:
-        await remove_message(self._streams, self.stream, seq)
+        await self._streams.remove(self.stream, seq)
 
     async def rewind_cursors(self) -> None:
         """For a stream that has lost its end, or was put back from a backup: it gives those numbers again."""

@@ -25,8 +25,8 @@ LATEST_RETRY = 30.0
 # On 2.9.10 any purge makes a consumer forget all its unacknowledged deliveries, and those are our locks.
 _FIRST_WITH_SAFE_PURGE = (2, 10, 26)
 
-_NO_MESSAGE = 10037
-_GONE_ALREADY = (10043, 10057)
+NO_MESSAGE = 10037
+_GONE_ALREADY = (NO_MESSAGE, 10043, 10057)
 _NO_STREAM = 10059
 _STREAM_EXISTS = 10058
 _WRONG_SEQUENCE = (10071, 10164)
@@ -127,8 +127,15 @@ class Streams:
         async for stored in self.scan(stream, subject):
             if stored.seq > through:
                 return
-            request = b'{"seq":%d,"no_erase":true}' % stored.seq
-            await self._call(f"$JS.API.STREAM.MSG.DELETE.{stream.name}", request, tolerate=_GONE_ALREADY)
+            await self.remove(stream, stored.seq)
+
+    async def remove(self, stream: Stream, seq: int) -> bool:
+        """False if it was gone already."""
+        request = b'{"seq":%d,"no_erase":true}' % seq
+        answer, _ = await self._call(
+            f"$JS.API.STREAM.MSG.DELETE.{stream.name}", request, tolerate=_GONE_ALREADY
+        )
+        return "error" not in answer
 
     async def state(self, stream: Stream, subject: str | None = None) -> dict[str, Any]:
         """Its ``messages``, ``bytes``, ``first_seq`` and ``last_seq``; with a subject, also ``subjects``."""
@@ -177,7 +184,7 @@ class Streams:
     async def _get(self, stream: Stream, query: str) -> Stored | None:
         # Not a direct get: on a cluster a follower may answer that with an old value.
         answer, _ = await self._call(
-            f"$JS.API.STREAM.MSG.GET.{stream.name}", query.encode(), tolerate=(_NO_MESSAGE,)
+            f"$JS.API.STREAM.MSG.GET.{stream.name}", query.encode(), tolerate=(NO_MESSAGE,)
         )
         message = answer.get("message")
         if message is None:

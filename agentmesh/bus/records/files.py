@@ -48,9 +48,9 @@ _POINTER_MARK = b'"stored_as":'
 class Files:
     """The object store. A process holds a file's content once, however many of its turns have the file."""
 
-    def __init__(self, wire: Wire, layout: Layout) -> None:
+    def __init__(self, wire: Wire, streams: Streams, layout: Layout) -> None:
         self._wire = wire
-        self._streams = Streams(wire)
+        self._streams = streams
         self._bucket, self._stream = layout.bucket, layout.files
         self._in_use: WeakValueDictionary[str, Attachment] = WeakValueDictionary()
         # The server drops a client that is more than 64 MB behind.
@@ -138,4 +138,4 @@ class Files:
         except (NatsError, TimeoutError) as error:
             if isinstance(error, APIError) and error.err_code in OUT_OF_SPACE:
                 raise ApiError({"err_code": error.err_code, "description": error.description}) from error
-            raise NoAnswer(f"The NATS object store failed: {error or 'no answer in time'}.") from error
+            raise NoAnswer(f"The NATS object store failed: {str(error) or 'no answer in time'}.") from error

@@ -14,31 +14,19 @@ import anyio
 import attrs
 
 from agentmesh.bus.nats.layout import Stream
-from agentmesh.bus.nats.streams import ApiError, Streams
+from agentmesh.bus.nats.streams import NO_MESSAGE, ApiError, Streams
 from agentmesh.bus.newest import Newest
 from agentmesh.bus.records.codec import Unreadable
 from agentmesh.bus.records.files import Files
 
 T = TypeVar("T")
 
-_NO_SUCH_MESSAGE = (10037, 10043, 10057)
 _WRITES_KEPT = 128
 
 
 async def back_off(conflicts: int) -> None:
     """Spreads out the writers that compete for one record."""
     await anyio.sleep(random.uniform(0, min(0.002 * 2 ** min(conflicts, 8), 0.2)))
-
-
-async def remove_message(streams: Streams, stream: Stream, seq: int) -> bool:
-    """False if it was gone already."""
-    try:
-        await streams.api(f"STREAM.MSG.DELETE.{stream.name}", {"seq": seq, "no_erase": True})
-    except ApiError as error:
-        if error.code not in _NO_SUCH_MESSAGE:
-            raise
-        return False
-    return True
 
 
 @attrs.frozen
@@ -97,7 +85,7 @@ class Table(Generic[T]):
 
     async def remove(self, revision: int) -> bool:
         """Deletes the record that has this revision. False if it has been rewritten or deleted since."""
-        return await remove_message(self._streams, self._stream, revision)
+        return await self._streams.remove(self._stream, revision)
 
     async def last_revision(self) -> int:
         """No record has a higher one."""
@@ -108,7 +96,7 @@ class Table(Generic[T]):
         try:
             message = (await self._streams.api(f"STREAM.MSG.GET.{self._stream.name}", query))["message"]
         except ApiError as error:
-            if error.code not in _NO_SUCH_MESSAGE:
+            if error.code != NO_MESSAGE:
                 raise
             return None
         record = None

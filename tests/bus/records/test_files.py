@@ -2,7 +2,6 @@ import attrs
 import pytest
 
 from agentmesh import Attachment, BusError
-from agentmesh.bus.records.table import remove_message
 from tests.scripted import gather
 
 pytestmark = [pytest.mark.anyio, pytest.mark.slow]
@@ -34,6 +33,13 @@ async def test_a_file_that_has_lost_a_part_is_gone(mesh):
     async with mesh:
         bus = mesh._services.bus
         (file,) = await bus.files.save([Attachment("a.bin", bytes(300_000))])
-        await remove_message(bus.streams, bus.layout.files, 1)
+        await bus.streams.remove(bus.layout.files, 1)
         with pytest.raises(BusError, match="A stored file is gone"):
             await bus.files.load([file])
+
+
+async def test_a_store_that_does_not_answer_in_time_says_so(mesh, monkeypatch):
+    async with mesh:
+        monkeypatch.setattr("agentmesh.bus.records.files._TIMEOUT", 0)
+        with pytest.raises(BusError, match="object store failed: no answer in time"):
+            await mesh._services.bus.files.save([Attachment("a.bin", b"a")])

@@ -57,7 +57,7 @@ async def test_what_is_ignored_is_acknowledged_and_its_cure_logged(running, ding
         ids = {await driver.push(message) for message in ignored}
         await until(lambda: ids <= set(dingtalk.acks))
         assert await scene.rest() == [] and len(scene.turns) == 1
-    for words in (f"user {STRANGER}. To hear", "'cidOther=='. To hear", "until the robot is published"):
+    for words in (f"user {STRANGER}. To hear", "cidOther==. To hear", "until the robot is published"):
         assert caplog.text.count(words) == 1
 
 

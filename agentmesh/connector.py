@@ -209,6 +209,8 @@ class ChannelTraits:
     colons_in_ids: bool = False
     #: Whether it passes strangers' messages to ``Gate.hears``, so that ``agentmesh invite`` works.
     invitations: bool = False
+    #: What people type before a command's name, for the mesh's hints. The connector submits it as "/".
+    command_prefix: str = "/"
 
 
 @attrs.frozen(kw_only=True)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import time
+
 from agentmesh.bus.bus import Bus
 from agentmesh.bus.mail.mailboxes import chat_mailbox
-from agentmesh.envelope import Envelope, Kind
+from agentmesh.envelope import Envelope, Kind, Origin
 from agentmesh.routing.chain import Entry
+from agentmesh.routing.step import MESH
 
 _CHAINS_REMEMBERED = 1024
 
@@ -42,6 +45,22 @@ class Outbox:
             self._posted[chain] = messages[-1].id, revision
             if len(self._posted) > _CHAINS_REMEMBERED:
                 del self._posted[next(iter(self._posted))]
+
+
+async def tell(bus: Bus, origin: Origin, text: str, *, id: str, reason: str | None = None) -> None:
+    """Posts a notice that belongs to no chain. The same ``id`` twice is shown once."""
+    assert origin.via is not None
+    notice = Envelope(
+        id=f"{id}-0",
+        chain="",
+        kind=Kind.NOTICE,
+        sender=MESH,
+        text=text,
+        origin=origin,
+        time=time.time(),
+        reason=reason,
+    )
+    await bus.mailboxes.post(chat_mailbox(origin.via, origin.conversation), notice)
 
 
 def _for_chat(entry: Entry) -> list[Envelope]:

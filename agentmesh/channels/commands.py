@@ -90,7 +90,8 @@ async def run_command(
     lines = ["Write @ and an agent's name to reach that agent."]
     if channel.agent and origin.group is None:
         lines.append(f"Anything else goes to {channel.agent}.")
-    return "\n".join([*lines, "", *(f"/{name}: {description}" for name, description in COMMANDS.items())])
+    listed = (channel.as_typed(f"/{name}: {description}") for name, description in COMMANDS.items())
+    return "\n".join([*lines, "", *listed])
 
 
 def _nothing_to_stop(services: Services, argument: str) -> str:

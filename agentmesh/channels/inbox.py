@@ -1,4 +1,4 @@
-"""Takes a channel's messages in: commands, addressing, and the rules for groups and outside bots."""
+"""Takes a channel's messages in: each is a code, a command or an answer, or else begins a chain."""
 
 from __future__ import annotations
 
@@ -10,42 +10,27 @@ from typing import Any
 import attrs
 
 from agentmesh import values
-from agentmesh.bus.mail.mailboxes import chat_mailbox
 from agentmesh.calls.sources import call_digest, locate
 from agentmesh.chains.admission import clean
 from agentmesh.chains.conversations import Conversations, Line
 from agentmesh.chains.intake import Opening, chain_id
+from agentmesh.chains.outbox import tell
+from agentmesh.channels import recipients
 from agentmesh.channels.answers import take_as_answer
-from agentmesh.channels.commands import chains_for, run_command
 from agentmesh.channels.desks import Desks
 from agentmesh.channels.guests import NOT_NEEDED, WELCOME, Guests
+from agentmesh.channels.once import Once
 from agentmesh.chat import Inbound
 from agentmesh.config.model import Config
-from agentmesh.envelope import MAX_ID_LENGTH, Envelope, Kind, Origin, Question, digest
-from agentmesh.errors import Reason, Refused, UnknownAgent, UsageError
+from agentmesh.envelope import MAX_ID_LENGTH, Kind, Origin, Question, digest
+from agentmesh.errors import Reason, Refused, UnknownAgent
 from agentmesh.hosting.services import Services
-from agentmesh.routing.addressing import Addressed, Command, address, parse_command
+from agentmesh.routing.addressing import Addressed, Command, parse_command
 from agentmesh.routing.directory import ChannelCard
 from agentmesh.routing.limits import Allowance
 from agentmesh.routing.prompt import label
-from agentmesh.routing.step import MESH
 from agentmesh.routing.text.codes import hash_in, without_codes
 from agentmesh.settings import ChannelOptions
-
-
-@attrs.frozen
-class Mark:
-    """A record whose only meaning is that it exists."""
-
-
-@attrs.frozen
-class _Command:
-    """A command that has been seen. While it is being carried out, it names the channel that does so."""
-
-    begun_by: str | None = None
-    time: float = 0.0
-    #: Those that it was for when it first came.
-    chains: tuple[str, ...] = ()
 
 
 def current_minute() -> int:
@@ -80,7 +65,7 @@ class ChannelInbox:
         self._desks = desks
         self._guests = guests
         self._conversations = Conversations(services.bus)
-        self._commands_seen = services.bus.expiring("command", _Command)
+        self._once = Once(services, desks)
         self._minute = 0
         self._counts: dict[str, int] = {}
         self.card = card
@@ -102,7 +87,8 @@ class ChannelInbox:
         return self._guests.are_expected
 
     async def redeem(self, message: Inbound) -> bool:
-        if message.bot or message.peer in self.own_ids() or not (code := hash_in(message.text)):
+        is_person = not message.bot and message.peer not in self.own_ids()
+        if not (self.card.invitations and is_person and (code := hash_in(message.text))):
             return False
         if answer := await self._guests.redeem(self._origin(message), code):
             await self._tell_of_code(message, code, answer)
@@ -120,7 +106,8 @@ class ChannelInbox:
 
     async def _tell_of_code(self, message: Inbound, code: str, text: str) -> None:
         """Once, however often the code is delivered."""
-        await self._tell(self._origin(message), text, digest(self.card.name, message.peer, code, text), None)
+        id = digest(self.card.name, message.peer, code, text)
+        await tell(self._services.bus, self._origin(message), self.card.as_typed(text), id=id)
 
     async def submit(self, message: Inbound) -> str | None:
         as_sent, message = message, _fit_for_agents(message)
@@ -156,8 +143,18 @@ class ChannelInbox:
                 Reason.STORAGE_FULL,
             )
             seen_by_all = message.shared_id or message.fingerprint
-            if repeats or not seen_by_all or await self._is_first(digest("refusal", common_id)):
-                await self._tell(origin, str(refusal), once if repeats else id, refusal.reason)
+            if (
+                repeats
+                or not seen_by_all
+                or await self._once.is_first(self.card, digest("refusal", common_id))
+            ):
+                await tell(
+                    self._services.bus,
+                    origin,
+                    str(refusal),
+                    id=once if repeats else id,
+                    reason=refusal.reason,
+                )
         return None
 
     async def begin(
@@ -245,7 +242,12 @@ class ChannelInbox:
     ) -> str | None:
         desk, addressed = self._desks.of(origin), self._address(message, origin)
         line = await self._note(message, origin, id, addressed.agents) if message.group is not None else None
-        agents = [agent for agent in addressed.agents if message.shared_id or self._is_ours(agent, origin)]
+        bots = self._services.engine.directory.bots_in(origin.channel, origin.group)
+        agents = [
+            agent
+            for agent in addressed.agents
+            if message.shared_id or recipients.is_ours(agent, self.card, bots)
+        ]
         if addressed.refused and not addressed.agents:
             await self._drop(Reason.NOT_ALLOWED, message)
             raise Refused(
@@ -255,7 +257,8 @@ class ChannelInbox:
             if not addressed.agents:
                 await self._drop(Reason.NOT_ADDRESSED, message)
             if message.group is None:
-                raise Refused("Write @ and an agent's name; /agents lists them.", reason=Reason.NOT_ADDRESSED)
+                hint = self.card.as_typed("Write @ and an agent's name; /agents lists them.")
+                raise Refused(hint, reason=Reason.NOT_ADDRESSED)
             return None
         if self.closed:
             raise Refused(self.closed, reason=Reason.BUSY)
@@ -276,7 +279,6 @@ class ChannelInbox:
             return None
         quotation = "".join(f"\n> {row}" for row in message.quoted.splitlines())
         text = f"{addressed.text}\n{quotation}".strip() if quotation else addressed.text
-        bots = self._services.engine.directory.bots_in(origin.channel, origin.group)
         await self._services.intake.begin(
             Opening(
                 chain=chain,
@@ -299,39 +301,15 @@ class ChannelInbox:
         return chain
 
     def _address(self, message: Inbound, origin: Origin) -> Addressed:
-        directory = self._services.engine.directory
-        if message.agent is not None:
-            name = directory.find(message.agent).name
-            reachable = self.card.may_reach(name)
-            return Addressed(
-                text=message.text, agents=(name,) if reachable else (), refused=() if reachable else (name,)
-            )
-        bots = (card for card in directory.channels.values() if card.channel == self.card.channel)
-        bots_agent = next(
-            (card.agent for card in bots if card.self_id and card.self_id == message.replied_peer), None
-        )
-        addressed = address(
-            message.text,
-            directory,
-            origin=origin,
-            channel=self.card,
+        return recipients.addressed(
+            message,
+            origin,
+            self._services.engine.directory,
+            self.card,
             routes=self._config.routes,
-            require_mention=self._options.require_mention and not message.mentioned,
-            replied_agent=directory.shown_as(message.replied_agent) or bots_agent,
-            # A reply to another person is no follow-up.
-            followed_agent=None if message.replied_peer else self._desks.of(origin).followed_agent,
+            require_mention=self._options.require_mention,
+            followed_agent=self._desks.of(origin).followed_agent,
         )
-        # Bots reply to everything, so in a group only a mention counts.
-        if message.bot and message.group is not None and not addressed.explicit:
-            return Addressed(text=message.text)
-        return addressed
-
-    def _is_ours(self, agent: str, origin: Origin) -> bool:
-        """Where our bots can't tell that they saw the same message, each agent is one bot's to call."""
-        bots = self._services.engine.directory.bots_in(origin.channel, origin.group)
-        able = [card for card in bots if card.may_reach(agent)]
-        chosen = [card for card in able if card.agent == agent] or able
-        return not chosen or chosen[0].name == self.card.name
 
     async def _command(self, command: Command, message: Inbound, origin: Origin, id: str) -> None:
         if command.bot and command.bot.casefold() != self.card.username.casefold():
@@ -341,30 +319,7 @@ class ChannelInbox:
         if command.name == "new":
             # A reset is kept for good, so strangers must not be able to pile them up without bound.
             await self._services.engine.admission.admit([], 0)
-        # A replayed command would hit what came after it. One that an error cut short is done again.
-        desk = self._desks.of(origin)
-        chains = await chains_for(self._services, command, origin, desk.stopped)
-        ours = _Command(begun_by=self.card.name, time=time.time(), chains=chains)
-        first = ours if await self._commands_seen.replace(id, ours, 0) else await self._commands_seen.get(id)
-        if first and first.begun_by == self.card.name:
-            tried_at = None if first is ours else first.time
-            try:
-                answer = await run_command(
-                    self._services, command, origin, self.card, first.chains, id=id, tried_at=tried_at
-                )
-                if command.name == "continue":
-                    await self._desks.clear(origin, desk)
-            except (Refused, UsageError) as refusal:
-                answer = str(refusal)
-            if answer:
-                await self._tell(origin, answer, id, None)
-            await self._commands_seen.put(id, _Command())
-
-    async def _is_first(self, id: str) -> bool:
-        """Whether this is the first of our bots to come to it, now or in a try that was cut short."""
-        ours = _Command(begun_by=self.card.name)
-        await self._commands_seen.replace(id, ours, 0)
-        return await self._commands_seen.get(id) == ours
+        await self._once.run(command, origin, self.card, id)
 
     async def _note(self, message: Inbound, origin: Origin, id: str, agents: Sequence[str]) -> int:
         line = Line(
@@ -387,19 +342,6 @@ class ChannelInbox:
                 f"That is more than max_per_minute = {limit} messages. The rest of this minute is dropped.",
                 reason=Reason.RATE_LIMITED,
             )
-
-    async def _tell(self, origin: Origin, text: str, id: str, reason: str | None) -> None:
-        notice = Envelope(
-            id=f"{id}-0",
-            chain="",
-            kind=Kind.NOTICE,
-            sender=MESH,
-            text=text,
-            origin=origin,
-            time=time.time(),
-            reason=reason,
-        )
-        await self._services.bus.mailboxes.post(chat_mailbox(self.card.name, origin.conversation), notice)
 
     async def _drop(self, reason: Reason, message: Inbound) -> None:
         # What people say among themselves is not the mesh's to record.

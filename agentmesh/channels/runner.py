@@ -17,7 +17,7 @@ from agentmesh.chains import audience
 from agentmesh.chains.conversations import Conversations, Line
 from agentmesh.channels.desks import Desks
 from agentmesh.channels.guests import Guests
-from agentmesh.channels.inbox import ChannelInbox, Mark
+from agentmesh.channels.inbox import ChannelInbox
 from agentmesh.chat import Outbound
 from agentmesh.config.model import Config
 from agentmesh.connector import AsksApproval, ChannelConnector, ShowsProgress
@@ -43,6 +43,11 @@ _MOST_ATTEMPTS = 10
 _TIME_FOR_THE_OTHER_BOT = 10.0
 # From the step that ends a chain until its last words are on their way out.
 _TIME_FOR_LAST_WORDS = 0.5
+
+
+@attrs.frozen
+class _Mark:
+    """A record whose only meaning is that it exists."""
 
 
 def _note_offer(claim: Claim, message: Envelope) -> bool:
@@ -76,8 +81,8 @@ class ChannelRunner(Runner):
         self.connector = connector
         self._context = context
         self._conversations = Conversations(services.bus)
-        self._shown = services.bus.expiring("shown", Mark)
-        self._rerouted = services.bus.expiring("rerouted", Mark)
+        self._shown = services.bus.expiring("shown", _Mark)
+        self._rerouted = services.bus.expiring("rerouted", _Mark)
         self.owner = Owner("channel", card.name)
         self.supervisor = Supervisor(connector, context, services.events)
         # The lease, not the mailboxes' locks, decides which node runs a channel.
@@ -222,11 +227,11 @@ class ChannelRunner(Runner):
                 await bus.mailboxes.post(
                     chat_mailbox(message.origin.via, message.origin.conversation), message
                 )
-                await self._rerouted.put(digest(message.id), Mark())
+                await self._rerouted.put(digest(message.id), _Mark())
             else:
                 await failed.set_aside(self.owner, claim, message, Reason.UNDELIVERABLE, str(error))
         else:
-            await self._shown.put(digest(message.id), Mark())
+            await self._shown.put(digest(message.id), _Mark())
             if message.origin.group is not None and message.kind is not Kind.NOTICE:
                 known_to = (message.sender, *message.recipient.split(", "))
                 line = Line(id=message.id, speaker=message.sender, text=message.text, known_to=known_to)

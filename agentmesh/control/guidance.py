@@ -60,7 +60,7 @@ class Guidance:
         """False if the chain has ended, and None if there is none. The same ``id`` twice counts once."""
         text, id = clean(text).strip(), id or secrets.token_hex(8)
         if not text:
-            raise UsageError("Say what should change, as in: /steer make it shorter")
+            raise UsageError('Say what should change, such as "make it shorter".')
         if len(text) > _LONGEST_CORRECTION:
             raise Refused(f"A correction may have {_LONGEST_CORRECTION} characters.", reason=Reason.TOO_LARGE)
         await refuse_older_nodes(self._engine.bus, "corrections")

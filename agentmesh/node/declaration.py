@@ -83,6 +83,7 @@ def channel_card(channel: ChannelEntry) -> ChannelCard:
         channel=channel.name if traits.chosen_ids else channel.type,
         chosen_ids=traits.chosen_ids,
         colons_in_ids=traits.colons_in_ids,
+        command_prefix=traits.command_prefix,
         invitations=traits.invitations,
         allow=tuple(map(str, getattr(channel.connector, "allow", ()))) if traits.invitations else (),
         agent=options.agent,

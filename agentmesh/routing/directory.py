@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Literal
 
 import attrs
 
+from agentmesh.chat import COMMANDS
 from agentmesh.envelope import AGENT_CHANNEL, Origin
 from agentmesh.errors import UnknownAgent, UsageError, nearest
 from agentmesh.routing.text.markup import fold
@@ -22,6 +24,7 @@ TAKEN_NAMES = {
     "telegram": "Telegram",
     AGENT_CHANNEL: "agents' own calls",
 }
+_SLASH_OF_A_COMMAND = re.compile(rf"(?<!\S)/(?=(?:{'|'.join(COMMANDS)})\b)")
 
 
 @attrs.frozen(kw_only=True)
@@ -72,12 +75,17 @@ class ChannelCard:
     #: Whether its clients choose their own ids, so that no platform vouches for them.
     chosen_ids: bool = False
     colons_in_ids: bool = False
+    command_prefix: str = "/"
     #: Whether it takes invitations, and if so, the people whom mesh.toml allows.
     invitations: bool = False
     allow: tuple[str, ...] = ()
 
     def may_reach(self, agent: str) -> bool:
         return self.may_call is None or agent in self.may_call
+
+    def as_typed(self, hint: str) -> str:
+        """The mesh's own words, with each command as people type it here."""
+        return _SLASH_OF_A_COMMAND.sub(lambda _: self.command_prefix, hint)
 
     def chat_and_thread(self, place: str) -> tuple[str, str]:
         """Of ``chat[:thread]``. Where ids hold colons, only a known group can have a thread."""
@@ -140,6 +148,10 @@ class Directory:
         # A taken name stands for the channel only if the account says so too.
         meant = space == card.name or origin.account == card.name
         return attrs.evolve(origin, id_space=space) if meant else origin
+
+    def as_typed(self, hint: str, origin: Origin) -> str:
+        card = self.channels.get(origin.via or "")
+        return card.as_typed(hint) if card else hint
 
     def bots_in(self, channel: str, group: str | None) -> list[ChannelCard]:
         """Our bots in this group, by name."""

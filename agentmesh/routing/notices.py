@@ -90,11 +90,15 @@ def with_latest_work(notice: str, agent: str, text: str) -> str:
     return f"{notice}\n\nThe latest work, from {agent}:\n{text}"
 
 
-def with_way_on(notice: str, chain: str | None) -> str:
-    """The way on ends the first line, which stays in sight however long the work after it is."""
-    first, newline, rest = notice.partition("\n")
+def way_on(chain: str | None) -> str:
     command = f" (or `agentmesh continue {chain}`)" if chain else ""
-    return f"{first} /continue{command} goes on from here.{newline}{rest}"
+    return f"/continue{command} goes on from here."
+
+
+def with_hint(notice: str, hint: str) -> str:
+    """It ends the first line, which stays in sight however long the work after it is."""
+    first, newline, rest = notice.partition("\n")
+    return f"{first} {hint}{newline}{rest}"
 
 
 def asks(question: Question) -> str:

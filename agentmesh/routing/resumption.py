@@ -35,7 +35,8 @@ def complete_notice(step: Step, at: int, earlier: Sequence[Envelope]) -> None:
                 text = notices.with_latest_work(text, work.sender, work.text)
         files = merged(*(work.files for work in works))[-MAX_FILES:]
     if chain.can_go_on:
-        text = notices.with_way_on(text, None if chain.origin.via else chain.id)
+        way_on = notices.way_on(None if chain.origin.via else chain.id)
+        text = notices.with_hint(text, step.directory.as_typed(way_on, chain.origin))
     messages[at] = attrs.evolve(notice, text=text, files=files)
 
 

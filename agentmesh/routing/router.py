@@ -217,7 +217,7 @@ def note_queued(step: Step, turn_id: str) -> None:
     is_followed = step.chain.watched or step.chain.attended
     step.changed = turn is not None and is_followed and Reason.QUEUED not in step.chain.noticed
     if turn and step.changed:
-        step.notify(Reason.QUEUED, notices.queued(turn.agent))
+        step.notify(Reason.QUEUED, step.directory.as_typed(notices.queued(turn.agent), step.chain.origin))
 
 
 def lend(step: Step, borrower: str) -> None:

@@ -7,16 +7,14 @@ import time
 import attrs
 
 from agentmesh.bus.bus import Bus
-from agentmesh.bus.mail.mailboxes import chat_mailbox
 from agentmesh.bus.nats.layout import token
-from agentmesh.envelope import Envelope, Kind, Origin, digest
+from agentmesh.chains.outbox import tell
+from agentmesh.envelope import Origin, digest
 from agentmesh.errors import Reason
 from agentmesh.routing.directory import AgentCard
-from agentmesh.routing.step import MESH
+from agentmesh.spending.pages import DAY
 from agentmesh.usage import Budget, Spent
 from agentmesh.values import span_text
-
-DAY = 86400.0
 
 _WARN_AT_PERCENT = 80
 # Spending is kept in lots of so many seconds, each of which counts until its latest part is a day old.
@@ -141,17 +139,8 @@ class DailyBudgets:
             current = next((other for other in accounts if other.key == account.key), account)
             if (await self.standing(current)).refusal:
                 continue
-            notice = Envelope(
-                id=f"{digest(key, str(waiter.since))}-0",
-                chain="",
-                kind=Kind.NOTICE,
-                sender=MESH,
-                text=f"{account.whose} daily budget has room again.",
-                origin=origin,
-                time=time.time(),
-                reason=Reason.BUDGET_WARNING,
-            )
-            await self._bus.mailboxes.post(chat_mailbox(origin.via or "", origin.conversation), notice)
+            text, id = f"{account.whose} daily budget has room again.", digest(key, str(waiter.since))
+            await tell(self._bus, origin, text, id=id, reason=Reason.BUDGET_WARNING)
             await self._waiters.delete(key)
 
 

@@ -201,7 +201,7 @@ class ChannelContract:
 
     async def test_help_needs_no_agent(self, scene: Scene) -> None:
         await scene.say("/help")
-        assert "/stop" in await scene.read()
+        assert "stop: " in await scene.read()
         assert scene.turns == []
 
     async def test_stop_ends_a_loop_and_drops_what_waits(self, scene: Scene) -> None:

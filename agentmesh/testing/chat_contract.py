@@ -186,7 +186,7 @@ class ChatContract(ChannelContract):
 
     async def test_a_command_works_in_a_group(self, scene: Scene, driver: ChatDriver) -> None:
         await driver.say_in_group("ann", "/help")
-        assert "/steer" in (await self._next()).text
+        assert "steer: " in (await self._next()).text
         assert scene.turns == []
 
     async def test_every_command_is_answered_with_no_agent(self, scene: Scene) -> None:

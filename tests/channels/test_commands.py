@@ -1,6 +1,7 @@
 import pytest
 
 from agentmesh import BusError
+from agentmesh.connector import ChannelTraits
 from agentmesh.testing import TestChannel
 from tests.scripted import Gate, script
 from tests.waiting import until
@@ -75,3 +76,19 @@ async def test_a_new_is_refused_when_the_storage_is_full(make_mesh):
         await chat.say("/new")
         (notice,) = await chat.wait_for(count=1)
     assert notice.reason == "storage_full"
+
+
+async def test_hints_name_commands_as_they_are_typed_and_leave_agents_words_alone(make_mesh):
+    class Exclaiming(TestChannel):
+        traits = ChannelTraits(command_prefix="!")
+
+    script(mesh := make_mesh(max_hops=1), "alpha", "@beta try /stop")
+    script(mesh, "beta", "never")
+    mesh.add("chat", chat := Exclaiming())
+    async with mesh:
+        for text in ("/help", "hello", "@alpha go"):
+            await chat.say(text)
+        help, unaddressed, limit = (message.text for message in await chat.wait_for(count=3))
+    assert "\n!stop: " in help and "/" not in help
+    assert "!agents lists them" in unaddressed
+    assert "!continue goes on" in limit and "try /stop" in limit

@@ -172,7 +172,7 @@ async def test_with_two_bots_the_answer_to_an_approval_is_no_request(scene, worl
         # Each bot answers a command with its name only once it has read what came before.
         for bot in (world.bot, world.stranger):
             world.ann.say(world.group, f"/help@{bot.name}")
-        await watch(chat, lambda: sum("/steer TEXT" in text for text in chat.texts) >= 2)
+        await watch(chat, lambda: sum("!steer TEXT" in text for text in chat.texts) >= 2)
         world.ann.say(world.group, "@alpha ping last")
         await watch(chat, lambda: "pong last" in chat.texts or len(scene.turns) > 1)
     assert scene.heard == ["@alpha tidy up"]

@@ -66,7 +66,9 @@ class _Session:
 class Matrix(ChannelConnector):
     """A Matrix account, in direct chats, rooms and threads that are not encrypted."""
 
-    traits: ClassVar[ChannelTraits] = ChannelTraits(files=True, colons_in_ids=True, invitations=True)
+    traits: ClassVar[ChannelTraits] = ChannelTraits(
+        files=True, colons_in_ids=True, invitations=True, command_prefix="!"
+    )
     setup: ClassVar[Setup | None] = Setup(
         title="Matrix",
         secrets={"token": "the access token of the bot's account"},

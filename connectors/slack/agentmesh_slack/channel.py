@@ -55,7 +55,7 @@ class _Session(NamedTuple):
 class Slack(ChannelConnector):
     """A Slack app in Socket Mode, in direct chats, channels and their threads."""
 
-    traits: ClassVar[ChannelTraits] = ChannelTraits(files=True, invitations=True)
+    traits: ClassVar[ChannelTraits] = ChannelTraits(files=True, invitations=True, command_prefix="/mesh ")
     setup: ClassVar[Setup | None] = Setup(
         title="Slack", secrets=keys.SECRETS, allow="your member id, such as U012ABC3DEF"
     )

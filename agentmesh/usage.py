@@ -97,7 +97,13 @@ class Spent:
 
     @classmethod
     def total(cls, parts: Iterable[Spent]) -> Spent:
-        return sum(parts, NOTHING)
+        """Column by column, which is far cheaper than a ``+`` for each."""
+        spent = [part for part in parts if part is not NOTHING]
+        figures: dict[str, int] = {}
+        for name in attrs.fields_dict(cls):
+            if known := [figure for part in spent if (figure := getattr(part, name)) is not None]:
+                figures[name] = sum(known)
+        return cls(**figures)
 
     @property
     def tokens(self) -> int:

@@ -28,14 +28,8 @@ class Tally:
 
     @classmethod
     def total(cls, parts: Iterable[Tally]) -> Tally:
-        """Column by column, which is far cheaper than a ``+`` for each."""
         tallies = list(parts)
-        spent = [tally.spent for tally in tallies if tally.spent is not NOTHING]
-        figures: dict[str, int] = {}
-        for name in attrs.fields_dict(Spent):
-            if known := [figure for part in spent if (figure := getattr(part, name)) is not None]:
-                figures[name] = sum(known)
-        return cls(Spent(**figures), sum(tally.turns for tally in tallies))
+        return cls(Spent.total(tally.spent for tally in tallies), sum(tally.turns for tally in tallies))
 
     @classmethod
     def of(cls, event: Event) -> Tally:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import base64
 import secrets
 import time
+from contextlib import suppress
+from typing import ClassVar
 
 import attrs
 
@@ -12,13 +14,14 @@ from agentmesh.bus.bus import Bus
 from agentmesh.bus.mail.handling import Claim
 from agentmesh.bus.mail.mailboxes import Owner
 from agentmesh.bus.nats.layout import token
+from agentmesh.bus.records.codec import Unreadable
 from agentmesh.chains.engine import Engine
 from agentmesh.chains.intake import Intake, Opening
 from agentmesh.envelope import Envelope, Kind, digest
 from agentmesh.errors import UsageError
 from agentmesh.redaction import get_logger, redact
 from agentmesh.routing.chain import Chain
-from agentmesh.routing.limits import Caps
+from agentmesh.routing.limits import NO_CAPS, Caps
 from agentmesh.status import SetAside
 
 log = get_logger("agentmesh")
@@ -30,6 +33,8 @@ _TABLE = "failed"
 class _Record:
     """A message that was set aside, with where it was and why."""
 
+    FORMAT: ClassVar[int] = 3
+
     time: float
     reason: str
     detail: str
@@ -38,6 +43,12 @@ class _Record:
     message: Envelope | None = None
     #: The bytes, in base64, of a message that could not be used as it was.
     raw: str = ""
+    #: The limits of its chain, whose record may be gone before a retry.
+    caps: Caps = NO_CAPS
+
+    @property
+    def format(self) -> int:
+        return self.FORMAT if self.caps.budget else 1
 
 
 class Failed:
@@ -59,7 +70,7 @@ class Failed:
         await self._records.delete(id)
 
     async def retry(self, id: str) -> str | None:
-        """Offers it again. A message for an agent begins a new chain, whose id is returned."""
+        """Offers it again. One for an agent begins a chain with the same limits, whose id is returned."""
         record, bus = await self._find(id), self._engine.bus
         message, chain = record.message, None
         if message is None:
@@ -82,6 +93,7 @@ class Failed:
                     agents=[card],
                     text=message.text,
                     attachments=await bus.files.load(message.files),
+                    caps=record.caps,
                 )
             )
         await self._records.delete(id)
@@ -107,10 +119,17 @@ class Failed:
         if isinstance(message, bytes):
             record = attrs.evolve(record, raw=base64.b64encode(message).decode())
         else:
-            record = attrs.evolve(record, message=message)
+            caps = await self._caps_of(message.chain) if owner.role == "agent" else NO_CAPS
+            record = attrs.evolve(record, message=message, caps=caps)
         await self._records.put(id, record)
         log.warning("A message for %s was set aside as %s (%s). %s", owner.name, id, reason, detail)
         return id
+
+    async def _caps_of(self, chain: str) -> Caps:
+        with suppress(Unreadable):
+            if entry := (await self._engine.bus.chains.head(chain))[0]:
+                return Caps(entry.chain.max_hops, entry.chain.max_turns, entry.chain.budget)
+        return NO_CAPS
 
     async def _find(self, id: str) -> _Record:
         record = await self._records.get(token(id))

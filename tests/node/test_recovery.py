@@ -116,14 +116,16 @@ async def test_a_turn_cut_off_three_times_is_set_aside_and_can_be_retried(make_m
     for _ in range(3):
         script(mesh := make_mesh(), "alpha", gate := Gate())
         async with mesh:
-            chain = chain or await mesh.send("alpha", "poison")
+            chain = chain or await mesh.send("alpha", "poison", max_hops=2, max_turns=3, max_tokens=4)
             await gate.reached()
     turns = script(mesh := make_mesh(), "alpha", echo)
     async with mesh:
         result = await mesh.result(chain)
         assert (result.status, reasons(result), turns) == ("failed", ["cut_off"], [])
         (aside,) = await mesh.failed.list()
-        assert (await mesh.result(await mesh.failed.retry(aside.id))).text == "poison"
+        again = await mesh.result(await mesh.failed.retry(aside.id))
+        state = (await mesh._services.bus.chains.head(again.chain))[0].chain
+        assert (again.text, state.max_hops, state.max_turns, state.budget.tokens) == ("poison", 2, 3, 4)
 
 
 @pytest.mark.parametrize(

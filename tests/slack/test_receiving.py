@@ -93,7 +93,7 @@ async def test_one_slash_command_carries_them_all(slack, scene, driver, running)
             assert await scene.read()
         for text, name in (("", "/mesh"), ("what now", "/team"), ("", "/help")):
             await slack.command(ANN, GROUP, text, name)
-            assert "/steer" in (await driver.read_group()).text
+            assert "/mesh steer" in (await driver.read_group()).text
         for person, channel in ((STRANGER, GROUP), (ANN, "C0ELSEWHERE")):
             envelope = await slack.command(person, channel, "stop all")
             await until(lambda: envelope in slack.confirmed)  # noqa: B023

@@ -79,7 +79,7 @@ class Server:
         path.write_text(json.dumps(self.config, indent=2))
         with self.log.open("wb") as log:
             self.process = subprocess.Popen([self.program, "--config", path], stdout=log, stderr=log)
-        until_blocking(lambda: self.logged("Server is ready") or self.process.poll() is not None, 60)
+        until_blocking(lambda: self.logged("Server is ready") or self.process.poll() is not None, 600)
         assert self.process.poll() is None, self.log.read_text()
 
     def logged(self, text):

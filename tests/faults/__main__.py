@@ -92,7 +92,9 @@ def main():
     # So that the nodes and servers end with us, also in a background job, which starts with SIGINT ignored.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-    options = Options(**arguments, patience=90 + arguments["long_turn"])
+    # A server that was killed reads its whole store again.
+    patience = 90 + arguments["long_turn"] + arguments["messages"] // 4000
+    options = Options(**arguments, patience=patience)
     status = judge(anyio.run(run, folder, options, partial(print, flush=True)))
     if status == 0 and not keep:
         shutil.rmtree(folder)

@@ -142,7 +142,8 @@ async def open_bus(
                     raise NotRunning(
                         f"No mesh named {mesh!r} has run on this NATS server. Start it with `agentmesh up`."
                     ) from None
-                yield bus
+                async with bus.streams.grouping(bus.layout.events):
+                    yield bus
         finally:
             # A round trip, so that the last acknowledgements and events are out before we close.
             with anyio.CancelScope(shield=True), suppress(NoAnswer):

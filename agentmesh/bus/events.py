@@ -39,7 +39,7 @@ class EventLog:
             # It may be the only trace of a message, so wait until it is stored.
             await self._streams.put(subject, data)
         else:
-            await self._wire.publish(subject, data)
+            await self._streams.put_unconfirmed(subject, data)
 
     @asynccontextmanager
     async def read(

@@ -11,6 +11,7 @@ import attrs
 from agentmesh.bus.mail.mailboxes import Mailboxes, Owner
 from agentmesh.bus.nats.account import Account
 from agentmesh.bus.nats.connection import Connection
+from agentmesh.bus.nats.group_commit import FIRST_WITH_GROUP_COMMIT
 from agentmesh.bus.nats.layout import Layout
 from agentmesh.bus.nats.streams import SERVER_HAS_NO_ROOM, ApiError, Streams
 from agentmesh.config.model import Config
@@ -38,6 +39,8 @@ class Needs:
     owners: tuple[Owner, ...] = ()
     #: The settings of existing streams that it may change.
     update: tuple[str, ...] = ()
+    #: Whether the server is known to sync every write, so that writes gain by going in groups.
+    is_synced: bool = False
 
     @classmethod
     def of(cls, config: Config) -> Needs:
@@ -55,6 +58,7 @@ class Needs:
                 *(Owner("channel", name) for name, channel in config.channels.items() if channel.connector),
             ),
             update=update,
+            is_synced=not config.nats.url and mesh.state_dir is not None,
         )
 
 
@@ -106,7 +110,12 @@ class Provisioning:
         layout, update = self._layout, self._needs.update
         # The server refuses a window that is longer than the age.
         update += ("duplicate_window",) if "max_age" in update else ()
-        configs = {name: config | self._size_of(name, budget) for name, config in self._configs.items()}
+        gains = self._needs.is_synced and self._client.version >= FIRST_WITH_GROUP_COMMIT
+        batches = {"allow_atomic": True} if gains else {}
+        update += tuple(batches)
+        configs = {
+            name: config | batches | self._size_of(name, budget) for name, config in self._configs.items()
+        }
         mail = configs[layout.mail.name]
         if mail["max_consumers"] > self._account.max_consumers:
             # The account's limit then holds, also once it is raised.

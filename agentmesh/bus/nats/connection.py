@@ -19,7 +19,7 @@ from agentmesh.bus.nats.credentials import client_options
 from agentmesh.bus.nats.disk import Disk, EmbeddedSettings
 from agentmesh.bus.nats.fast_path import FastClient
 from agentmesh.bus.nats.fixes import MendedClient
-from agentmesh.bus.nats.versions import OLDEST_CLUSTER, OLDEST_SERVER, parse_version, version_text
+from agentmesh.bus.nats.versions import OLDEST_CLUSTER, OLDEST_SERVER, Version, parse_version, version_text
 from agentmesh.errors import BusError, ConfigError, NotRunning, describe
 from agentmesh.redaction import get_logger, redact, register_secret
 from agentmesh.settings import NatsSettings
@@ -43,6 +43,11 @@ class Connection(MendedClient, FastClient):
     disk: Disk | None = None
     #: JetStream's limits for the account, as they were at the first connect. Empty if it didn't say.
     account_info: dict[str, Any]
+
+    @property
+    def version(self) -> Version:
+        """Of the server that it is connected to."""
+        return parse_version(self.server_info.get("version", "")) or ()
 
 
 @asynccontextmanager
@@ -153,7 +158,7 @@ async def _close(client: Connection, timeout: float = _CLOSE_TIMEOUT) -> None:
 async def _check_server(client: Connection) -> None:
     info = client.server_info
     what, oldest = ("cluster", OLDEST_CLUSTER) if info.get("cluster") else ("server", OLDEST_SERVER)
-    if (parse_version(info.get("version", "")) or ()) < oldest:
+    if client.version < oldest:
         raise BusError(
             f"The NATS {what} runs version {info.get('version')}, which is too old to keep the mesh's order "
             f"and limits. Upgrade it to {version_text(oldest)} or later."

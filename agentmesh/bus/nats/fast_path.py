@@ -22,7 +22,7 @@ _BLANK = re.compile(r"\s")
 # Past this the link is behind. `publish` takes over, and makes senders wait once its buffer is full.
 _MOST_BUFFERED = 2**20
 
-Header = tuple[str, str]
+Header = dict[str, str]
 
 
 class FastClient(Client):
@@ -42,11 +42,12 @@ class FastClient(Client):
             or flusher.done()
             or self._pending_data_size > _MOST_BUFFERED
             or len(data) > self._max_payload - ROOM_FOR_HEADERS
-            or _BLANK.search(subject + reply + "".join(header) if header else subject + reply)
+            or _BLANK.search(subject + reply + "".join(header.values()) if header else subject + reply)
         ):
             return False
         if header:
-            block = f"NATS/1.0\r\n{header[0]}: {header[1]}\r\n\r\n".encode()
+            lines = "".join([f"{name}: {value}\r\n" for name, value in header.items()])
+            block = f"NATS/1.0\r\n{lines}\r\n".encode()
             head = f"HPUB {subject} {reply} {len(block)} {len(block) + len(data)}\r\n".encode() + block
         else:
             head = f"PUB {subject} {reply} {len(data)}\r\n".encode()

@@ -6,12 +6,14 @@ import asyncio
 import binascii
 import time
 from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from typing import Any, NamedTuple
 
 import anyio
 import orjson
 
 from agentmesh.bus.nats.fast_path import Header
+from agentmesh.bus.nats.group_commit import FIRST_WITH_GROUP_COMMIT, GroupCommit
 from agentmesh.bus.nats.layout import Stream
 from agentmesh.bus.nats.wire import DiskFull, NoAnswer, Wire
 from agentmesh.errors import BusError, Reason
@@ -64,6 +66,25 @@ class Streams:
 
     def __init__(self, wire: Wire) -> None:
         self._wire = wire
+        self._group: GroupCommit | None = None
+
+    @asynccontextmanager
+    async def grouping(self, stream: Stream) -> AsyncIterator[None]:
+        """Commits writes in groups meanwhile, if the mesh's streams allow it. This one speaks for all."""
+        if (
+            self._wire.client.version < FIRST_WITH_GROUP_COMMIT
+            or self._wire.clustered
+            or not (await self.api(f"STREAM.INFO.{stream.name}"))["config"].get("allow_atomic")
+        ):
+            yield
+            return
+        self._group = group = GroupCommit(self._wire, _TIMEOUT)
+        try:
+            yield
+        finally:
+            self._group = None
+            with anyio.CancelScope(shield=True):
+                await group.close()
 
     async def api(self, operation: str, arguments: dict[str, Any] | None = None) -> dict[str, Any]:
         body = orjson.dumps(arguments) if arguments else b""
@@ -71,15 +92,20 @@ class Streams:
 
     async def append(self, subject: str, data: bytes, *, id: str) -> int:
         """Stores a message once, however often this is tried."""
-        return int((await self._call(subject, data, ("Nats-Msg-Id", id)))[0]["seq"])
+        return int((await self._call(subject, data, {"Nats-Msg-Id": id}))[0]["seq"])
 
     async def put(self, subject: str, data: bytes) -> int:
         return int((await self._call(subject, data))[0]["seq"])
 
+    async def put_unconfirmed(self, subject: str, data: bytes) -> None:
+        """Best effort: it waits for no answer, and an outage may drop it."""
+        if not (self._group and self._group.offer(subject, data)):
+            await self._wire.publish(subject, data)
+
     async def put_after(self, stream: Stream, subject: str, data: bytes, seq: int) -> int | None:
         """Compare-and-set: stores only if the subject's last message is ``seq``, or with 0 if it has none."""
         answer, retried = await self._call(
-            subject, data, ("Nats-Expected-Last-Subject-Sequence", str(seq)), tolerate=_WRONG_SEQUENCE
+            subject, data, {"Nats-Expected-Last-Subject-Sequence": str(seq)}, tolerate=_WRONG_SEQUENCE
         )
         if "error" not in answer:
             return int(answer["seq"])
@@ -120,8 +146,7 @@ class Streams:
 
     async def trim(self, stream: Stream, subject: str, through: int) -> None:
         """Removes messages from a stream that has consumers."""
-        version = self._wire.client.connected_server_version
-        if (version.major, version.minor, version.patch) >= _FIRST_WITH_SAFE_PURGE:
+        if self._wire.client.version >= _FIRST_WITH_SAFE_PURGE:
             await self.api(f"STREAM.PURGE.{stream.name}", {"filter": subject, "seq": through + 1})
             return
         async for stored in self.scan(stream, subject):
@@ -203,10 +228,15 @@ class Streams:
         deadline = None
         while True:
             try:
-                message = await self._wire.request(
-                    subject, data, timeout=_TIMEOUT, header=header, to_server=True
-                )
-                answer = orjson.loads(message.data)
+                # Only a first try is grouped, so that a retry is as prompt as LATEST_RETRY says.
+                group = None if deadline or subject.startswith("$") else self._group
+                if not (group and (grouped := group.offer(subject, data, header))):
+                    message = await self._wire.request(
+                        subject, data, timeout=_TIMEOUT, header=header, to_server=True
+                    )
+                    answer = orjson.loads(message.data)
+                elif (answer := await grouped) is None:
+                    raise NoAnswer("NATS did not answer in time.")
                 error = answer.get("error")
                 if error is None or error.get("err_code") in tolerate:
                     return answer, deadline is not None

@@ -65,11 +65,13 @@ class Wire:
     def clustered(self) -> bool:
         return bool(self.client.server_info.get("cluster"))
 
-    async def publish(self, subject: str, data: bytes = b"", *, reply: str = "") -> None:
+    async def publish(
+        self, subject: str, data: bytes = b"", *, reply: str = "", header: Header | None = None
+    ) -> None:
         """Best effort: nothing confirms it, and an outage may drop it."""
-        if not self.client.try_publish(subject, data, reply):
+        if not self.client.try_publish(subject, data, reply, header):
             with suppress(NatsError):
-                await self.client.publish(subject, data, reply)
+                await self.client.publish(subject, data, reply, header)
 
     async def request(
         self,
@@ -90,7 +92,7 @@ class Wire:
                 # Buffering it during an outage would only apply it late, after the caller has moved on.
                 if not self.client.is_connected:
                     raise NoAnswer("The connection to NATS is down.")
-                await self.client.publish(subject, data, reply, dict([header]) if header else None)
+                await self.client.publish(subject, data, reply, header)
             message = await answer
         except NatsError as error:
             raise NoAnswer(f"Can't send to NATS: {error}") from error

@@ -31,7 +31,7 @@ async def wire(client):
 
 async def test_an_ordinary_subscriber_gets_what_was_published_either_way_in_order(client):
     subscription = await client.subscribe(subject := client.new_inbox())
-    assert client.try_publish(subject, "一".encode(), "back", ("Key", "值"))
+    assert client.try_publish(subject, "一".encode(), "back", {"Key": "值"})
     await client.publish(subject, b"two")
     assert client.try_publish(subject, b"")
     got = [await subscription.next_msg(timeout=30) for _ in range(3)]
@@ -44,7 +44,7 @@ async def test_an_ordinary_subscriber_gets_what_was_published_either_way_in_orde
 
 @pytest.mark.parametrize(
     ("subject", "reply", "header"),
-    [("a b", "", None), ("a", "b\r\nPING", None), ("a", "", ("Key", "1\r\nOther:2"))],
+    [("a b", "", None), ("a", "b\r\nPING", None), ("a", "", {"Key": "1\r\nOther:2"})],
 )
 async def test_nothing_that_could_break_out_of_its_frame_is_taken(client, subject, reply, header):
     assert not client.try_publish(subject, b"", reply, header)
@@ -99,7 +99,7 @@ async def steps_of(work):
 async def test_try_publish_is_still_much_cheaper_than_nats_pys_way(client):
     async def fast():
         for _ in range(100):
-            assert client.try_publish("bulk", b"data", "back", ("Key", "value"))
+            assert client.try_publish("bulk", b"data", "back", {"Key": "value"})
 
     async def plain():
         for _ in range(100):

@@ -61,6 +61,8 @@ class Inbound:
     option: int | None = None
     #: Whether it can be nothing but that answer, as from a form: never a command, and never a new message.
     answer_only: bool = False
+    #: Whether its sender is shown an agent's interim words. False for a program that reads only replies.
+    watched: bool = True
 
 
 @attrs.frozen(kw_only=True)

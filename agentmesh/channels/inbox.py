@@ -162,18 +162,16 @@ class ChannelInbox:
         message: Inbound,
         *,
         allowance: Allowance | None = None,
-        watched: bool = True,
         admitted: bool = False,
     ) -> str:
         """For an API, whose message is neither a command nor an answer, and whose refusal is raised.
 
-        ``allowance`` can only lower the limits. Unless ``watched``, the caller is shown no interim words.
-        One that is ``admitted`` has been counted already.
+        ``allowance`` can only lower the limits. One that is ``admitted`` has been counted already.
         """
         message = _fit_for_agents(message)
         origin = self._origin(message)
         id = secrets.token_hex(16) if message.id is None else _request_id(message, origin)
-        chain = await self._route(message, origin, id, allowance, watched, admitted)
+        chain = await self._route(message, origin, id, allowance, admitted)
         if chain is None:
             raise Refused("No hops are left for a message from a bot.", reason=Reason.MAX_HOPS)
         return chain
@@ -237,7 +235,6 @@ class ChannelInbox:
         origin: Origin,
         id: str,
         allowance: Allowance | None = None,
-        watched: bool = True,
         admitted: bool = False,
     ) -> str | None:
         desk, addressed = self._desks.of(origin), self._address(message, origin)
@@ -290,7 +287,7 @@ class ChannelInbox:
                 attachments=message.attachments,
                 line=line,
                 allowance=allowance,
-                watched=watched,
+                watched=message.watched,
                 sent=message.sent,
             )
         )

@@ -34,12 +34,14 @@ async def shared(nats_url):
                 return str(await turn.approve("May I?", kind=kind, timeout=float(seconds)))
             case ["hang"]:
                 await anyio.sleep_forever()
+            case ["share"]:
+                return "The first verse is fine.\n@host review the second"
             case ["delegate"]:
                 return "@host review the draft"
         return f"heard {turn.text}"
 
     async def review(turn):
-        return "Cut the second verse."
+        return "Cut the second verse." if "draft" in turn.text else None
 
     world.host.script = review
     mesh.add("host", world.host)
@@ -120,6 +122,17 @@ async def test_a_message_that_waits_is_told_and_steer_corrects_the_work_before_i
         texts = {(await line.read())["text"] for _ in range(3)}
         assert texts == {"The correction goes to the running work.", "now right", "heard next"}
         assert (await line.ask(text="/usage"))["kind"] == "notice"
+
+
+@pytest.mark.parametrize(("features", "kind"), [("", "reply"), ("progress", "progress")])
+async def test_only_a_client_that_asks_for_progress_gets_interim_words_before_its_reply(
+    world, features, kind
+):
+    async with dial(f"{world.url}&features={features}") as line:
+        frame = await line.ask(text="share")
+        while frame["type"] != "message" or frame["kind"] == "notice":
+            frame = await line.read()
+        assert frame["kind"] == kind and "The first verse is fine." in frame["text"]
 
 
 async def test_continue_goes_on_once(world):

@@ -339,6 +339,7 @@ class ProgramClient(Client):
             message_id=str(Source(self.id, frame.reference)),
             agent=frame.text("to") or None,
             bot=frame.flag("bot") or self.bot or any(map(self.inbox.is_agent_name, claims)),
+            watched="progress" in self.features,
         )
         if self.remember(user):
             self.inbox.wake(user)

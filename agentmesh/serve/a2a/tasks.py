@@ -59,6 +59,7 @@ class Tasks:
             id=digest(self._agent.name, fingerprint),
             message_id=message.message_id,
             agent=self._agent.name,
+            watched=False,
         )
         id = self._inbox.chain_of(inbound)
         if not (await self._records.get(self._key(id)) and await self.client.state_of(id)):
@@ -67,7 +68,7 @@ class Tasks:
                 content = await read(message)
                 allowance = await self._allowances.of(message, self._partner, self._agent)
                 inbound = attrs.evolve(inbound, text=content.text, attachments=content.files)
-                await self._inbox.begin(inbound, allowance=allowance, watched=False, admitted=True)
+                await self._inbox.begin(inbound, allowance=allowance, admitted=True)
             except Refused as refusal:
                 return view.rejected(context, refusal)
             await self._records.replace(self._key(id), Record(context=context), 0)

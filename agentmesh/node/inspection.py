@@ -8,6 +8,7 @@ import attrs
 
 from agentmesh.bus.bus import Bus
 from agentmesh.bus.embedded.folder import Folder
+from agentmesh.bus.nats.bulk import read_on
 from agentmesh.bus.nats.layout import Layout, Stream
 from agentmesh.chains.engine import Engine
 from agentmesh.node import lost_mail, salvage
@@ -113,9 +114,7 @@ async def _count_unreadable_mail(bus: Bus) -> int:
     """The server counts a damaged message, and passes over it when asked for the next."""
     streams, mail = bus.streams, bus.layout.mail
     before, readable = await streams.state(mail), 0
-    async for stored in streams.scan(mail, mail.subject(">")):
-        if stored.seq > before["last_seq"]:
-            break
+    async for _ in read_on(bus.wire, streams, mail, ">", 0, before["last_seq"], with_data=False):
         readable += 1
     # Other nodes may add and trim meanwhile, which can only make this too small.
     after = await streams.state(mail)

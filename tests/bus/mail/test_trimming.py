@@ -3,6 +3,7 @@
 import pytest
 
 from agentmesh import connect
+from agentmesh.node import inspection, trimming
 from agentmesh.node.trimming import Trimmer
 from tests.bus.mail.costs import no_janitor, requests_of
 from tests.bus.mail.test_absent_users import Visited
@@ -43,6 +44,40 @@ async def test_one_who_never_returns_holds_up_no_trimming(on_each_server, server
             channel._inbox.wake()
             late = await channel.wait_for(lambda message: message.origin.peer == "absent", count=2)
     assert ([message.text for message in late], len(channel.sent)) == (["first", "second"], 302)
+
+
+async def test_a_round_that_is_out_of_time_ends_and_the_next_goes_on(mesh, monkeypatch):
+    monkeypatch.setattr(trimming, "_TIME_FOR_MAILBOXES", -1)
+    script(mesh, "alpha", echo)
+    mesh.add("chat", channel := Visited(), agent="alpha")
+    channel.here = set("012")
+    with no_janitor():
+        async with mesh:
+            bus, left = mesh._services.bus, []
+            for peer in ("absent", *channel.here):
+                await mesh.result(await channel.say("hi", peer))
+            await channel.wait_for(count=3)
+            trimmer = Trimmer(bus.mailboxes)
+
+            async def trimmed():
+                await trimmer.round()
+                left.append(len(await bus.mailboxes.stored_counts("channel.>")))
+                return left[-1] == 1
+
+            await until(trimmed)
+    assert set(left) == {4, 3, 2, 1}
+
+
+async def test_a_start_counts_the_mail_in_few_requests(mesh):
+    script(mesh, "alpha", echo)
+    with no_janitor():
+        async with mesh:
+            bus = mesh._services.bus
+            for _ in range(300):
+                await bus.streams.put(bus.layout.mail.subject("agent.absent.session"), b"{}")
+            with requests_of(mesh) as requests:
+                assert await inspection._count_unreadable_mail(bus) == 0
+    assert len(requests) < 30
 
 
 @pytest.mark.slow

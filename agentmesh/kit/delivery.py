@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
-from agentmesh.connector import Context, Outbound, Store, Unavailable
+from agentmesh.connector import Context, Kind, Outbound, Store, Unavailable
 
 __all__ = ["Unanswered", "deliver"]
 
@@ -35,14 +35,15 @@ async def deliver(
     key = _key(message.id)
     stored = None if message.first_try else await context.store.get(key, expires="always")
     record = stored or {"parts": 0, "doubts": 0}
+    # The mesh notes that a message of its own was shown. A notice may be the connector's, and come again.
+    is_noted_by_mesh = message.first_try or message.kind is not Kind.NOTICE
     while (done := record["parts"]) < len(parts):
         if record["doubts"] and probe:
             # The last try must not be spent on an outage.
             await probe()
         try:
             await post(done, parts[done])
-            if done + 1 == len(parts):
-                # The mesh notes that the whole message was shown.
+            if done + 1 == len(parts) and is_noted_by_mesh:
                 return
             record = {"parts": done + 1, "doubts": 0}
         except Unanswered:
@@ -68,9 +69,8 @@ async def pass_on(message_id: str, refused: Store, taking_over: Store) -> None:
     """Tells the bot that takes a message over how far the other got."""
     key = _key(message_id)
     # After a crash this runs again, when the second bot may be further on.
-    if (record := await refused.get(key, expires="always")) and not await taking_over.get(
-        key, expires="always"
-    ):
+    record = await refused.get(key, expires="always")
+    if record and not await taking_over.get(key, expires="always"):
         await taking_over.put(key, record, expires="always")
 
 

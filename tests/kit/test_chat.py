@@ -1,25 +1,40 @@
 """The parts that stand between the mesh and a platform's calls."""
 
 import logging
+from functools import partial
 from types import SimpleNamespace
 
 import anyio
+import attrs
 import pytest
 
-from agentmesh.connector import Approval, ConnectorError, Inbound, Origin, Progress, Question, Unavailable
+from agentmesh.connector import (
+    Approval,
+    Attachment,
+    ConnectorError,
+    Inbound,
+    Kind,
+    Origin,
+    Outbound,
+    Progress,
+    Question,
+    Unavailable,
+)
+from agentmesh.kit.bots.sending import send_parts
 from agentmesh.kit.delivery import Unanswered, deliver
 from agentmesh.kit.downloads import Downloads, File, TooLarge, naming
 from agentmesh.kit.drafts import Drafts
 from agentmesh.kit.gate import Gate
 from agentmesh.kit.pacing import Budget, Pace, Rate
 from agentmesh.kit.questions import Questions, buttons_of, choice_of, rows_of
-from agentmesh.kit.styled import Room
+from agentmesh.kit.styled import Room, Styled
 from tests.waiting import until
 
 pytestmark = pytest.mark.anyio
 
 LOG = logging.getLogger("kit")
 ANN = Origin(peer="ann")
+REPLY = Outbound(id="m", chain="c", kind=Kind.REPLY, sender="alpha", text="", origin=ANN)
 
 
 class JumpingClock:
@@ -41,6 +56,9 @@ class Store(dict):
 
     async def put(self, key, value, *, expires):
         self[key] = value
+
+    async def delete(self, key):
+        self.pop(key, None)
 
 
 async def test_a_budget_keeps_to_a_chats_rates_and_pauses_and_remembers_them_while_they_matter():
@@ -67,11 +85,7 @@ async def test_a_budget_keeps_to_a_chats_rates_and_pauses_and_remembers_them_whi
     [(Unavailable, True, "abbbbc"), (Unanswered, False, "abbbbc"), (Unanswered, True, "ab?bc")],
 )
 async def test_delivery_goes_on_at_the_part_that_failed(error, probing, expected):
-    context, message = (
-        SimpleNamespace(store=Store(), log=LOG),
-        SimpleNamespace(id="m", chain="c", first_try=False),
-    )
-    calls = []
+    context, calls = SimpleNamespace(store=Store(), log=LOG), []
 
     async def post(number, part):
         calls.append(part)
@@ -83,11 +97,40 @@ async def test_delivery_goes_on_at_the_part_that_failed(error, probing, expected
 
     for _ in range(6):
         try:
-            await deliver(context, message, "abc", post, probe=probe if probing else None)
+            await deliver(context, REPLY, "abc", post, probe=probe if probing else None)
         except Unavailable:
             continue
         break
     assert "".join(calls) == expected
+
+
+async def test_a_connectors_own_notice_is_posted_once():
+    context, posted = SimpleNamespace(store=Store(), log=LOG), []
+
+    async def post(number, part):
+        posted.append(part)
+
+    for _ in range(2):
+        await deliver(context, attrs.evolve(REPLY, kind=Kind.NOTICE), "ab", post)
+    assert posted == ["a", "b"]
+
+
+async def test_a_refused_file_sets_its_message_aside_also_after_an_outage_at_a_later_part():
+    context, posted = SimpleNamespace(name="chat", store=Store(), log=LOG), []
+    errors = {"a.exe": ConnectorError("No programs."), "b.txt": Unavailable("away")}
+
+    async def post(number, part, buttons):
+        if isinstance(part, Attachment) and part.name in errors:
+            raise errors.pop(part.name)
+        posted.append(part.text if isinstance(part, Styled) else part.name)
+
+    send = partial(send_parts, context, REPLY, [Attachment(name, b"x") for name in errors], post)
+    with pytest.raises(Unavailable):
+        await send()
+    with pytest.raises(ConnectorError, match="No programs"):
+        await send()
+    await send()
+    assert posted == ["Could not send a.exe. No programs.", "b.txt", "a.exe", "b.txt"]
 
 
 def test_the_gate_keeps_its_lists_apart_and_logs_a_stranger_once_on_one_line(caplog):

@@ -70,3 +70,40 @@ async def test_a_message_that_is_offered_again_is_no_first_try(mesh, error):
             await mesh.failed.retry(aside.id)
         await channel.wait_for(count=2)
     assert channel.tries[1:] == [True, False]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("goes_back", [False, True], ids=["made anew", "gone back"])
+async def test_what_a_dead_node_showed_last_is_not_shown_again_after_the_mail_is_lost(make_mesh, goes_back):
+    def chatting():
+        script(mesh := make_mesh(), "alpha", echo)
+        mesh.add("chat", channel := Fickle(), agent="alpha")
+        return mesh, channel
+
+    async def idle_cursor():
+        cursor = await bus.mailboxes.cursors.get(mailbox)
+        return not cursor.bell and cursor
+
+    mesh, channel = chatting()
+    async with mesh:
+        bus = mesh._services.bus
+        await exchange(channel, "a")
+        mailbox = chat_mailbox("chat", channel.sent[0].origin.conversation)
+        before = await until(idle_cursor)
+        chain = await exchange(channel, "b")
+        seq = (await until(idle_cursor)).done
+    async with (bystander := make_mesh()):
+        bus = bystander._services.bus
+        # It died after it had marked the message as shown, and before the mailbox moved on.
+        await bus.mailboxes.cursors.put(
+            mailbox, attrs.evolve(before, bell=seq, want=seq, holder="dead-1", attempts=1)
+        )
+        config = (await bus.streams.api(f"STREAM.INFO.{bus.layout.mail.name}"))["config"]
+        await bus.streams.api(f"STREAM.DELETE.{config['name']}")
+        if goes_back:
+            await bus.streams.api(f"STREAM.CREATE.{config['name']}", config)
+    mesh, channel = chatting()
+    async with mesh:
+        await mesh._services.engine.recover(chain)
+        await exchange(channel, "c")
+    assert [message.text for message in channel.sent] == ["c"]

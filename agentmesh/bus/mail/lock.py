@@ -246,6 +246,8 @@ class MailboxLock:
             want=max(cursor.want, bell.seq),
             holder=token,
             attempts=attempts + starts,
+            # A holder that never let go has not noted what it offered last.
+            offered_until=0.0 if cursor.holder else cursor.offered_until,
         )
         began = time.monotonic()
         if await self._replace(locked) or self.cursor.holder == token:

@@ -271,7 +271,7 @@ class Mailboxes:
             if cursor is None or max(cursor.done, cursor.want) <= end:
                 return None
             if cursor.bell > end:
-                cursor = attrs.evolve(cursor, bell=0, holder="", attempts=0)
+                cursor = attrs.evolve(cursor, bell=0, holder="", attempts=0, offered_until=0.0)
             resets = tuple(min(mark, end) for mark in cursor.resets)
             return attrs.evolve(cursor, done=min(cursor.done, end), want=end, resets=resets)
 

@@ -10,6 +10,7 @@ from agentmesh.bus.bus import Bus
 from agentmesh.bus.embedded.folder import Folder
 from agentmesh.bus.nats.bulk import read_on
 from agentmesh.bus.nats.layout import Layout, Stream
+from agentmesh.bus.roll_call import running_turns
 from agentmesh.chains.engine import Engine
 from agentmesh.node import lost_mail, salvage
 from agentmesh.redaction import get_logger
@@ -94,7 +95,7 @@ class Inspection:
         if made != self._mail_made and await _has_records_from_before(bus, made):
             log.error(_DELETED, bus.layout.mail.name)
             self._found, self._damaged = _Inspected(made), {bus.layout.mail.name}
-        elif not self._spared or self._spared <= await lost_mail.running_turns(bus):
+        elif not self._spared or self._spared <= await running_turns(bus):
             return
         await self.end_chains(engine)
         self._mail_made = made

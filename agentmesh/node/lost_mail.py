@@ -11,7 +11,7 @@ import attrs
 from agentmesh.bus.bus import Bus
 from agentmesh.bus.nats.layout import Stream
 from agentmesh.bus.records.codec import Unreadable, decode
-from agentmesh.bus.roll_call import call_the_roll
+from agentmesh.bus.roll_call import running_turns
 from agentmesh.chains.engine import Engine
 from agentmesh.envelope import Envelope, Kind, Origin
 from agentmesh.errors import Reason
@@ -62,10 +62,6 @@ async def fail_lost_turns(engine: Engine, *, chains_are_whole: bool) -> tuple[in
                 stand_in = attrs.evolve(message, max_turns=1)
                 failed += await _fail(engine, message.chain, message.id, message.recipient, stand_in)
     return failed, spared
-
-
-async def running_turns(bus: Bus) -> set[str]:
-    return {turn.id for node in await call_the_roll(bus) for turn in node.turns}
 
 
 def _lost(unfinished: _Unfinished, mail: dict[str, dict[str, Envelope]]) -> list[str]:

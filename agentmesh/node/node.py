@@ -21,7 +21,7 @@ from agentmesh.bus.embedded.server import embedded_server
 from agentmesh.bus.nats.streams import NoStream
 from agentmesh.bus.provisioning import Needs
 from agentmesh.bus.records.codec import NEWEST_FORMAT, Unreadable
-from agentmesh.bus.roll_call import RollCall, refuse_older_nodes
+from agentmesh.bus.roll_call import TURNS_IN_STATUS, RollCall, refuse_older_nodes
 from agentmesh.chains.admission import DiskReport
 from agentmesh.client.door import DoorClient
 from agentmesh.config.changes import refuse_fixed_keys
@@ -43,7 +43,6 @@ _JANITOR_EVERY = 1.0
 _ACCOUNTS_EVERY = 5.0
 _INSPECT_EVERY = 10.0
 _REDECLARE_EVERY = 900.0
-_TURNS_IN_STATUS = 200
 
 
 class Node:
@@ -75,8 +74,11 @@ class Node:
     def dashboard_token(self) -> str:
         return (self.config.http and self.config.http.token) or self.services.tokens.for_dashboard()
 
-    def status(self) -> NodeStatus:
+    def status(self, turns_after: str | None = None) -> NodeStatus:
         turns = list(self.runners.oversight.turns())
+        if turns_after is not None:
+            later = (turn for turn in turns if turn.message.id > turns_after)
+            turns = sorted(later, key=lambda turn: turn.message.id)
         return NodeStatus(
             id=self.id,
             host=socket.gethostname(),
@@ -95,7 +97,7 @@ class Node:
                     sender=turn.message.sender,
                     began=turn.began,
                 )
-                for turn in turns[:_TURNS_IN_STATUS]
+                for turn in turns[:TURNS_IN_STATUS]
             ),
         )
 
@@ -197,8 +199,8 @@ class Node:
         for channel in list(self.channels.values()):
             await channel.keep_announced()
 
-    async def _answer_roll(self, _: RollCall) -> NodeStatus:
-        return self.status()
+    async def _answer_roll(self, call: RollCall) -> NodeStatus:
+        return self.status(call.turns_after)
 
     async def _report_disk(self, _: DiskReport) -> DiskReport:
         return DiskReport(self._disk.problem() if self._disk else "")

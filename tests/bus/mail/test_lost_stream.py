@@ -7,6 +7,7 @@ import pytest
 from anyio import to_thread
 
 from agentmesh.bus.nats.streams import NoStream
+from agentmesh.node import lost_mail
 from agentmesh.testing import TestChannel
 from tests.scripted import Gate, echo, script
 from tests.servers import Cluster
@@ -91,6 +92,22 @@ async def test_a_turn_that_runs_while_the_stream_is_deleted_ends_and_its_session
         gate.open()
         assert [(await mesh.result(chain, timeout=30)).text for chain in (first, second)] == ["done", "two"]
     assert [turn.attempt for turn in turns] == [1, 1]
+
+
+async def test_running_turns_that_a_status_has_no_room_for_are_spared_too(mesh, monkeypatch):
+    for module in ("agentmesh.bus.roll_call", "agentmesh.node.node"):
+        monkeypatch.setattr(f"{module}.TURNS_IN_STATUS", 2)
+    monkeypatch.setattr(lost_mail, "TIME_TO_PUBLISH", 0)
+    turns = script(mesh, "alpha", gate := Gate(), concurrency=5)
+    async with mesh:
+        chains = [await mesh.send("alpha", "work", peer=peer, id=peer) for peer in "abcde"]
+        await until(lambda: len(turns) == 5)
+        await delete_mail(mesh)
+        await restored(mesh)
+        failed, spared = await lost_mail.fail_lost_turns(mesh._services.engine, chains_are_whole=True)
+        assert (failed, spared) == (0, {turn.id for turn in turns})
+        gate.open()
+        assert [(await mesh.result(chain, timeout=30)).text for chain in chains] == ["done"] * 5
 
 
 async def test_attempts_at_a_lost_message_and_a_pending_reset_fall_as_they_should(on_each_server, admin):

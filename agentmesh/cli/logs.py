@@ -75,6 +75,8 @@ class Log(logging.Handler):
 
 # A platform repeats what it sent last after every crash or lost connection.
 _ROUTINE_DROPS = {"not_addressed": logging.DEBUG, "own_message": logging.DEBUG, "duplicate": logging.INFO}
+# They tell of a person's own doing, or of a wait, and leave the operator nothing to mend.
+_ROUTINE_NOTICES = ("question", "no_answer", "queued", "cancelled")
 
 
 def _line(event: Event) -> tuple[int, str]:
@@ -93,7 +95,8 @@ def _line(event: Event) -> tuple[int, str]:
             return level, f"{chain}{recipient} {event.status}{reason} after {took}{_usage(event)}"
         case "message":
             # A message for an agent is logged when its turn starts, by the node that runs it.
-            level = {"reply": logging.INFO, "notice": logging.WARNING}.get(event.kind, logging.DEBUG)
+            notice = logging.INFO if event.reason in _ROUTINE_NOTICES else logging.WARNING
+            level = {"reply": logging.INFO, "notice": notice}.get(event.kind, logging.DEBUG)
             return level, f"{chain}{route} {event.kind}{reason}{text}"
         case "dropped":
             level = _ROUTINE_DROPS.get(event.reason or "", logging.WARNING)

@@ -1,9 +1,13 @@
 import json
+import logging
 import signal
 import subprocess
 
 import pytest
 
+from agentmesh.cli.logs import Log
+from agentmesh.errors import Reason
+from agentmesh.events import Event
 from tests.children import alive
 from tests.cli.meshes import HTTP, agent, let_through, program, result_of, started, with_client
 from tests.cli.rig import Rig
@@ -34,6 +38,16 @@ def test_the_log_shows_turns_as_text_and_holds_no_secret(mesh):
     mesh.node.wait_for("logged → echo request: \\x1b[2J[red]a b ***\n")
     assert token not in mesh.node.log
     assert "\x1b" not in mesh.node.log
+
+
+@pytest.mark.parametrize(
+    ("reason", "level"),
+    [(Reason.QUESTION, "INFO"), (Reason.QUEUED, "INFO"), (Reason.AGENT_DOWN, "WARNING")],
+)
+def test_a_routine_notice_is_no_warning(caplog, reason, level):
+    caplog.set_level(logging.INFO, "agentmesh")
+    Log(as_json=True).log_event(Event(type="message", time=0, kind="notice", reason=reason))
+    assert [record.levelname for record in caplog.records] == [level]
 
 
 def test_a_signal_lets_a_running_turn_finish_and_the_json_log_obeys_log_text(tmp_path):

@@ -8,7 +8,7 @@ import pytest
 
 from agentmesh import Refused, UsageError
 from agentmesh.channels import guests
-from agentmesh.connector import ChannelTraits
+from agentmesh.connector import ChannelTraits, Inbound
 from agentmesh.control import people
 from agentmesh.envelope import Origin
 from agentmesh.kit.gate import Gate
@@ -130,6 +130,18 @@ async def test_of_many_who_send_one_code_at_once_on_two_nodes_one_is_allowed(mak
             answers = await gather(*(nodes[n % 2].redeem(Origin(peer=f"p{n}"), code) for n in range(8)))
         assert sorted(answers) == [guests.WRONG] * 7 + [guests.WELCOME]
         assert [each.status for each in await one.people.list()] == ["allow", "joined"]
+
+
+async def test_a_channel_that_takes_no_invitations_leaves_a_code_alone(mesh):
+    with_chat(mesh)
+    mesh.add("plain", plain := TestChannel(), agent="alpha")
+    async with mesh:
+        code = await mesh.people.invite("chat")
+        inbox = await until(lambda: plain._inbox)
+        assert not await inbox.redeem(Inbound(text=code, peer="ann"))
+        await plain.say("hello", "ann")
+        assert [message.text for message in await plain.wait_for(count=1)] == ["hello"]
+        assert not inbox.guests()
 
 
 async def test_a_code_that_is_expired_revoked_or_another_channels_allows_nobody(mesh, monkeypatch):

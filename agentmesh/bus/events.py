@@ -70,7 +70,8 @@ class EventLog:
             yield events(after)
 
     async def bounds(self) -> tuple[int, int]:
-        """The sequences of the first and the last event that are stored."""
+        """The sequences of the first and the last event that are stored, with this process's own so far."""
+        await self._streams.catch_up()
         state = await self._streams.state(self._stream)
         return state["first_seq"], state["last_seq"]
 

@@ -23,8 +23,8 @@ FIRST_WITH_GROUP_COMMIT = (2, 15, 1)
 _FEWEST_IN_A_BATCH = 8
 # The server takes 1,000.
 _MOST_IN_A_LOT = 500
-# A batch is written twice, so a large message gains nothing.
-_LARGEST = 32 * 1024
+# A batch is on disk twice for a moment. It must fit into the least room that the server is started with.
+_BYTES_IN_A_LOT = 256 * 1024
 # Past this many, writes go their own way, and the connection's limits hold.
 _MOST_WAITING = 10_000
 
@@ -35,6 +35,7 @@ class _Write(NamedTuple):
     subject: str
     data: bytes
     header: Header | None
+    is_awaited: bool
     #: Gets None if the server's answer did not come.
     answer: asyncio.Future[Answer | None]
 
@@ -49,20 +50,20 @@ class GroupCommit:
         self._senders: set[asyncio.Task[None]] = set()
 
     def offer(
-        self, subject: str, data: bytes, header: Header | None = None
+        self, subject: str, data: bytes, header: Header | None = None, *, is_awaited: bool = True
     ) -> asyncio.Future[Answer | None] | None:
         """None if the write is not taken, and has to go alone. Cancelling withdraws one that still waits."""
         # As in agentmesh.MESH.STREAM.KEY.
         stream = subject.split(".", 3)[2]
         waiting = self._waiting.get(stream)
-        if len(data) > _LARGEST or len(waiting or ()) >= _MOST_WAITING or not self._wire.client.is_connected:
+        if len(waiting or ()) >= _MOST_WAITING:
             return None
         if waiting is None:
             waiting = self._waiting[stream] = deque()
             sender = asyncio.create_task(self._send_all(stream))
             self._senders.add(sender)
             sender.add_done_callback(self._senders.discard)
-        waiting.append(_Write(subject, data, header, asyncio.get_running_loop().create_future()))
+        waiting.append(_Write(subject, data, header, is_awaited, asyncio.get_running_loop().create_future()))
         return waiting[-1].answer
 
     async def close(self) -> None:
@@ -77,16 +78,21 @@ class GroupCommit:
         lot: list[_Write] = []
         try:
             while waiting:
-                taken = [waiting.popleft() for _ in range(min(len(waiting), _MOST_IN_A_LOT))]
-                lot = [write for write in taken if not write.answer.cancelled()]
-                if len(lot) < _FEWEST_IN_A_BATCH or not await self._send_batch(lot):
+                lot = _take_lot(waiting)
+                as_batch = len(lot) >= _FEWEST_IN_A_BATCH and self._wire.client.is_connected
+                if not (as_batch and await self._send_batch(lot)):
                     await asyncio.gather(*map(self._send_alone, lot))
         finally:
             for write in (*lot, *self._waiting.pop(stream)):
                 _settle(write, None)
 
     async def _send_alone(self, write: _Write) -> None:
-        _settle(write, await self._request(write.subject, write.data, write.header))
+        if not (write.is_awaited or self._wire.client.is_connected):
+            # Nobody would try it again, so the connection keeps it until the server is back.
+            await self._wire.publish(write.subject, write.data, header=write.header)
+            _settle(write, None)
+        elif not write.answer.cancelled():
+            _settle(write, await self._request(write.subject, write.data, write.header))
 
     async def _send_batch(self, lot: list[_Write]) -> bool:
         """False if it was refused whole, as when one compare-and-set in it fails. Nothing is stored then."""
@@ -114,6 +120,19 @@ class GroupCommit:
         except NoAnswer:
             return None
         return dict(orjson.loads(message.data))
+
+
+def _take_lot(waiting: deque[_Write]) -> list[_Write]:
+    """A write that is too large for a lot is one by itself, in its turn."""
+    lot: list[_Write] = []
+    size = 0
+    while waiting and len(lot) < _MOST_IN_A_LOT:
+        size += len(waiting[0].data)
+        if lot and size > _BYTES_IN_A_LOT:
+            break
+        if not (write := waiting.popleft()).answer.cancelled():
+            lot.append(write)
+    return lot
 
 
 def _settle(write: _Write, answer: Answer | None) -> None:

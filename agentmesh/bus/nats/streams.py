@@ -67,6 +67,7 @@ class Streams:
     def __init__(self, wire: Wire) -> None:
         self._wire = wire
         self._group: GroupCommit | None = None
+        self._last_unconfirmed: asyncio.Future[Any] | None = None
 
     @asynccontextmanager
     async def grouping(self, stream: Stream) -> AsyncIterator[None]:
@@ -99,8 +100,15 @@ class Streams:
 
     async def put_unconfirmed(self, subject: str, data: bytes) -> None:
         """Best effort: it waits for no answer, and an outage may drop it."""
-        if not (self._group and self._group.offer(subject, data)):
+        if self._group and (grouped := self._group.offer(subject, data, is_awaited=False)):
+            self._last_unconfirmed = grouped
+        else:
             await self._wire.publish(subject, data)
+
+    async def catch_up(self) -> None:
+        """Waits for the unconfirmed writes that are still gathered here, so that a read comes after them."""
+        if self._last_unconfirmed and not self._last_unconfirmed.done():
+            await asyncio.wait([self._last_unconfirmed], timeout=_TIMEOUT)
 
     async def put_after(self, stream: Stream, subject: str, data: bytes, seq: int) -> int | None:
         """Compare-and-set: stores only if the subject's last message is ``seq``, or with 0 if it has none."""

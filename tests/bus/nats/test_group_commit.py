@@ -11,6 +11,7 @@ from agentmesh import Mesh
 from agentmesh.bus.nats.wire import NoAnswer, Wire
 from tests.scripted import echo, script
 from tests.servers import recent_server
+from tests.waiting import until
 
 pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
@@ -98,6 +99,52 @@ async def test_a_write_that_is_cancelled_while_it_waits_is_not_made(bus):
     writes.pop(5).cancel()
     await asyncio.gather(*writes)
     assert list((await stored(bus)).values()) == [str(n) for n in range(MANY) if n != 5]
+
+
+async def test_a_write_that_is_cancelled_in_a_refused_batch_is_not_made_later(bus):
+    await create(bus, "key0", "first")
+    writes = [asyncio.create_task(create(bus, f"key{n}", str(n))) for n in range(MANY)]
+    # The server passes the batch's first message on before it can answer the last.
+    async with bus.wire.subscription(bus.layout.chains.subject("key0"), lambda _: writes[5].cancel()):
+        await asyncio.wait(writes)
+    assert list((await stored(bus)).values()) == ["first", *(str(n) for n in range(1, MANY) if n != 5)]
+
+
+async def test_large_writes_keep_their_place_and_no_batch_is_large(bus, batches):
+    sizes = [10, 400_000, 10, *[30_000] * MANY]
+    seqs = await asyncio.gather(*(create(bus, f"key{n}", "x" * size) for n, size in enumerate(sizes)))
+    assert seqs == sorted(seqs)
+    assert batches == [("chains", 9), ("chains", 8)]
+
+
+async def publish_events(bus, numbers):
+    for number in numbers:
+        await bus.events.publish({"type": "turn_started", "time": 1.0, "chain": "c", "id": str(number)})
+
+
+async def event_numbers(bus):
+    async with bus.events.read(chain="c", since=None, last=10_000, follow=False) as events:
+        return [int(event.id) async for event in events]
+
+
+async def test_a_process_reads_the_events_that_it_has_published(bus):
+    _, before = await bus.events.bounds()
+    await publish_events(bus, range(1200))
+    assert (await bus.events.bounds())[1] >= before + 1200
+
+
+async def test_events_that_wait_when_the_server_dies_are_stored_in_order_once_it_is_back(bus, tmp_path):
+    server = int((tmp_path / "nats" / "server.pid").read_text())
+    await bus.events.bounds()
+    await publish_events(bus, [0])
+    await asyncio.sleep(0)  # That one is on its way now, and may be lost.
+    await publish_events(bus, range(1, MANY))
+    os.kill(server, signal.SIGKILL)
+    await until(lambda: not bus.wire.client.is_connected)
+    await publish_events(bus, [MANY])
+    await until(lambda: bus.wire.client.is_connected)
+    await publish_events(bus, [MANY + 1])
+    assert [number for number in await event_numbers(bus) if number] == list(range(1, MANY + 2))
 
 
 async def test_turns_outlast_a_killed_server_and_their_last_events_the_mesh(make_mesh, batches, tmp_path):

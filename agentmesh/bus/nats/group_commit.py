@@ -32,6 +32,8 @@ Answer = dict[str, Any]
 
 
 class _Write(NamedTuple):
+    """One message on its way to a stream."""
+
     subject: str
     data: bytes
     header: Header | None

@@ -1,12 +1,13 @@
 """Lists what programs and people rely on, as found in the agentmesh that is imported.
 
-To write a release's list, from a checkout of that release::
+To write a release's list, in a checkout of that release::
 
-    PYTHONPATH=.:connectors/hermes:connectors/openclaw:connectors/telegram python PATH/TO/surface.py
+    python -m tests.released.surface > tests/released/surface-VERSION.txt
 """
 
 import asyncio
 import inspect
+import pkgutil
 import re
 import typing
 from enum import Enum
@@ -20,7 +21,7 @@ import attrs
 import typer.main
 
 import agentmesh
-from agentmesh import cli, settings
+from agentmesh import cli, kit, settings
 from agentmesh.builtin.command import Command
 from agentmesh.chat import COMMANDS
 from agentmesh.config import loader
@@ -43,6 +44,17 @@ MODULES = {
     "agentmesh_openclaw": ["OpenClaw"],
     "agentmesh_hermes": ["HermesAcp", "HermesCli", "HermesWs"],
     "agentmesh_telegram": ["Telegram"],
+    "agentmesh.sync": None,
+    "agentmesh.hosts": None,
+    "agentmesh.builtin.a2a": ["A2A"],
+    "agentmesh.serve.a2a": ["A2AServer"],
+    "agentmesh.serve.openai": ["OpenAIServer"],
+    **{f"agentmesh_{name.lower()}": [name] for name in ("Discord", "Matrix", "Feishu", "Slack", "DingTalk")},
+    **{
+        module.name: None
+        for module in pkgutil.walk_packages(kit.__path__, "agentmesh.kit.")
+        if not module.ispkg and "._" not in module.name
+    },
 }
 #: Only the mesh makes these, so their constructors are its own business.
 HANDED_OUT = {"Client", "Turn", "Child"}

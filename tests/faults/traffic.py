@@ -106,15 +106,20 @@ class Traffic:
                 self._record.add("error", peer=peer, n=n, error=str(error))
 
     async def _wait(self, peer, n, call):
+        # Noted only if this call returns. After an error, the next one is told the chain from its start.
+        replies = []
+
         async def on_message(message):
             if message.kind == "reply":
-                self._record.add("reply", peer=peer, n=n, id=message.id, text=message.text)
+                replies.append(message)
 
         async def on_question(question):
             return answer_of(peer, n)
 
         answers = self._jobs[peer, n] == "question" and way_of(peer) != "chat"
         result = await call(on_message=on_message, on_question=on_question if answers else None)
+        for reply in replies:
+            self._record.add("reply", peer=peer, n=n, id=reply.id, text=reply.text)
         self._record.add(
             "result",
             peer=peer,

@@ -20,7 +20,7 @@ from agentmesh.errors import BusError, Reason
 
 _TIMEOUT = 3.0
 # Longer than a cluster takes to elect a leader.
-_PATIENCE = 20.0
+PATIENCE = 20.0
 #: No try at storing a message comes later than this after the first.
 LATEST_RETRY = 30.0
 
@@ -127,7 +127,7 @@ class Streams:
 
         # Not with Nats-Expected-Last-Sequence, which 2.9 gets wrong once a stream has leapt ahead.
         answers = await asyncio.gather(
-            *(self._wire.request(m.subject, m.data, timeout=_PATIENCE, to_server=True) for m in messages),
+            *(self._wire.request(m.subject, m.data, timeout=PATIENCE, to_server=True) for m in messages),
             return_exceptions=True,
         )
         for message, answer in zip(messages, answers, strict=True):
@@ -253,9 +253,9 @@ class Streams:
                 problem: BusError = ApiError(error)
             except NoAnswer as unanswered:
                 problem = unanswered
-            deadline = deadline or time.monotonic() + _PATIENCE
+            deadline = deadline or time.monotonic() + PATIENCE
             if time.monotonic() > deadline:
-                raise NoAnswer(f"{problem} Gave up after {_PATIENCE:g} s.") from problem
+                raise NoAnswer(f"{problem} Gave up after {PATIENCE:g} s.") from problem
             await anyio.sleep(0.2)
             if (disk := self._wire.client.disk) and disk.is_exhausted():
                 raise DiskFull(disk.problem()) from problem

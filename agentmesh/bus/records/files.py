@@ -6,8 +6,7 @@ import asyncio
 import base64
 import hashlib
 import secrets
-from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 from weakref import WeakValueDictionary
 
@@ -15,11 +14,11 @@ import anyio
 import attrs
 from nats.errors import Error as NatsError
 from nats.js.api import ObjectMeta, ObjectMetaOptions
-from nats.js.errors import APIError, NotFoundError
+from nats.js.errors import APIError, NotFoundError, ServiceUnavailableError
 
 from agentmesh.bus.nats.fast_path import ROOM_FOR_HEADERS
 from agentmesh.bus.nats.layout import Layout
-from agentmesh.bus.nats.streams import OUT_OF_SPACE, ApiError, Streams
+from agentmesh.bus.nats.streams import OUT_OF_SPACE, PATIENCE, ApiError, Streams
 from agentmesh.bus.nats.wire import NoAnswer, Wire
 from agentmesh.bus.records.codec import Unreadable, decode, encode
 from agentmesh.envelope import Attachment, FileRef
@@ -106,31 +105,30 @@ class Files:
     async def _put(self, data: bytes) -> str:
         key = secrets.token_hex(16)
         options = ObjectMetaOptions(max_chunk_size=min(_LARGEST_CHUNK, self.largest_inline))
-        async with self._store() as store:
-            await store.put(key, data, ObjectMeta(name=key, options=options))
+        await self._with_store(lambda store: store.put(key, data, ObjectMeta(name=key, options=options)))
         return key
 
     async def _get(self, key: str) -> bytes:
         # nats-py's `get` leaves a consumer behind for each file, and an account may allow few.
-        async with self._fetches, self._store() as store:
+        async def read(store: ObjectStore) -> tuple[bytes, str | None]:
             info = await store.get_info(key)
             subject, chunks = self._stream.subject(f"C.{info.nuid}"), list[bytes]()
             async for chunk in self._streams.scan(self._stream, subject):
                 chunks.append(chunk.data)
                 if len(chunks) == info.chunks:
-                    break
-            else:
-                raise NotFoundError
-        data = b"".join(chunks)
-        if info.digest != "SHA-256=" + base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode():
+                    return b"".join(chunks), info.digest
+            raise NotFoundError
+
+        async with self._fetches:
+            data, digest = await self._with_store(read)
+        if digest != "SHA-256=" + base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode():
             raise Unreadable("A stored file is damaged.")
         return data
 
-    @asynccontextmanager
-    async def _store(self) -> AsyncIterator[ObjectStore]:
+    async def _with_store(self, work: Callable[[ObjectStore], Awaitable[T]]) -> T:
         try:
             with anyio.fail_after(_TIMEOUT):
-                yield await self._wire.client.jetstream().object_store(self._bucket)
+                return await self._retried(work)
         except NotFoundError as error:
             raise Unreadable(
                 "A stored file is gone; it is older than `retention`.", reason=Reason.EXPIRED
@@ -139,3 +137,17 @@ class Files:
             if isinstance(error, APIError) and error.err_code in OUT_OF_SPACE:
                 raise ApiError({"err_code": error.err_code, "description": error.description}) from error
             raise NoAnswer(f"The NATS object store failed: {str(error) or 'no answer in time'}.") from error
+
+    async def _retried(self, work: Callable[[ObjectStore], Awaitable[T]]) -> T:
+        """Through a restart or an election, for as long as any other request."""
+        deadline = None
+        while True:
+            try:
+                return await work(await self._wire.client.jetstream().object_store(self._bucket))
+            except NatsError as error:
+                deadline = deadline or anyio.current_time() + PATIENCE
+                is_refusal = isinstance(error, APIError) and not isinstance(error, ServiceUnavailableError)
+                is_full = isinstance(error, APIError) and error.err_code in OUT_OF_SPACE
+                if is_refusal or is_full or anyio.current_time() > deadline:
+                    raise
+            await anyio.sleep(0.2)

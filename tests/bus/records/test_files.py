@@ -1,5 +1,8 @@
 import attrs
+import nats.errors
 import pytest
+from nats.js.errors import ServiceUnavailableError
+from nats.js.object_store import ObjectStore
 
 from agentmesh import Attachment, BusError
 from tests.scripted import gather
@@ -43,3 +46,20 @@ async def test_a_store_that_does_not_answer_in_time_says_so(mesh, monkeypatch):
         monkeypatch.setattr("agentmesh.bus.records.files._TIMEOUT", 0)
         with pytest.raises(BusError, match="object store failed: no answer in time"):
             await mesh._services.bus.files.save([Attachment("a.bin", b"a")])
+
+
+@pytest.mark.parametrize("failing", ["get_info", "put"])
+async def test_a_request_that_is_lost_in_a_restart_is_made_again(mesh, monkeypatch, failing):
+    real, errors = getattr(ObjectStore, failing), [nats.errors.TimeoutError(), ServiceUnavailableError()]
+
+    async def lost_at_first(*arguments, **keywords):
+        if errors:
+            raise errors.pop()
+        return await real(*arguments, **keywords)
+
+    async with mesh:
+        files = mesh._services.bus.files
+        earlier = await files._put(b"earlier")
+        monkeypatch.setattr(ObjectStore, failing, lost_at_first)
+        assert (await files._get(earlier), await files._get(await files._put(b"new"))) == (b"earlier", b"new")
+    assert not errors

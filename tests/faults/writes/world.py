@@ -11,6 +11,7 @@ from agentmesh.bus.mail import lock
 from agentmesh.bus.mail.mailboxes import Owner
 from agentmesh.bus.mail.reader import Reader
 from agentmesh.bus.nats import streams
+from agentmesh.bus.records import files
 from agentmesh.connector import ChannelConnector, ChannelTraits, Inbound
 from agentmesh.node import janitor, node
 from tests.waiting import until
@@ -30,7 +31,8 @@ def hurry():
     Reader._start_afresh = with_short_term
     for module, name, value in [
         # So the first failure of a request is a BusError.
-        (streams, "_PATIENCE", -1),
+        (streams, "PATIENCE", -1),
+        (files, "PATIENCE", -1),
         (streams, "_TIMEOUT", PATIENCE),
         (lock, "_TIME_TO_SPEAK_UP", PATIENCE),
         (oversight, "_CHECK_EVERY", 1),

@@ -21,7 +21,7 @@ class Record:
         self._lines = []
 
     def add(self, what, **fields):
-        line = orjson.dumps({"what": what, "time": time.monotonic(), **fields}) + b"\n"
+        line = orjson.dumps({"what": what, "time": time.monotonic(), **fields}, default=list) + b"\n"
         file = os.open(self.path, os.O_WRONLY | os.O_APPEND)
         try:
             os.write(file, line)

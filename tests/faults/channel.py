@@ -20,6 +20,12 @@ def service_beside(record):
     return Record(record.path.with_name("chat.jsonl"))
 
 
+def say(service, tag, answer=None):
+    """A person's message; or their answer to the question that it led to."""
+    id, text = (f"{tag.n} answer", answer) if answer else (str(tag.n), str(tag))
+    service.add("said", peer=tag.peer, n=tag.n, id=id, text=text, file=tag.job == "file")
+
+
 @attrs.define
 class Chat(ChannelConnector):
     traits = ChannelTraits(files=True)

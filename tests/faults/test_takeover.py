@@ -8,6 +8,7 @@ import pytest
 from anyio import to_thread
 
 from agentmesh import connect
+from tests.faults.channel import say, service_beside
 from tests.faults.plan import Tag
 from tests.faults.record import Record
 from tests.faults.stage import Node
@@ -133,13 +134,13 @@ async def test_a_rerun_after_a_kill_gets_the_old_answer_only_to_the_old_question
 async def test_a_replica_takes_over_the_sessions_and_the_channel(replicas, record, death):
     client, first, second = replicas
     chains = await send(client, "ann", "hold", "echo", "echo")
-    record.add("said", peer="bob", n=0, text=str(Tag("bob", 0, "hold")))
+    say(service_beside(record), Tag("bob", 0, "hold"))
     await noted(record, "waiting", 2)
     await second.start()
     assert "standby: chat" in second.up.log
 
     first.process.send_signal(death)
-    record.add("said", peer="bob", n=1, text=str(Tag("bob", 1)))
+    say(service_beside(record), Tag("bob", 1))
     await noted(record, "waiting", 2, node="b")
     record.add("open", gate="hold")
 

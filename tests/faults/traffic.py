@@ -9,7 +9,7 @@ import anyio
 
 from agentmesh import Attachment
 from agentmesh.errors import BusError, MeshError
-from tests.faults.channel import service_beside
+from tests.faults.channel import say, service_beside
 from tests.faults.plan import JOBS, answer_of, digest, document, way_of
 from tests.faults.record import Record
 
@@ -78,12 +78,11 @@ class Traffic:
                 await {"chat": self._say, "ask": self._ask, "send": self._send}[way_of(tag.peer)](tag)
 
     async def _say(self, tag):
-        say = partial(self._service.add, "said", peer=tag.peer, n=tag.n)
-        say(id=str(tag.n), text=str(tag), file=tag.job == "file")
+        say(self._service, tag)
         if tag.job == "question":
             # Whatever a person says next is the answer.
             await self._questions[tag.peer, tag.n].wait()
-            say(id=f"{tag.n} answer", text=answer_of(tag.peer, tag.n), file=False)
+            say(self._service, tag, answer_of(tag.peer, tag.n))
 
     async def _send(self, tag):
         chain = await self._insist(_call(self._client.send, tag, id=tag.n, questions=tag.job == "question"))

@@ -23,5 +23,5 @@ async def test_the_link_only_reads_for_an_agent_and_for_an_older_node(tmp_path, 
         monkeypatch.setenv("AGENTMESH_TOKEN", scene.token)
         assert await linked_token() == scene.node.dashboard_token
         monkeypatch.delenv("AGENTMESH_TOKEN")
-        monkeypatch.setattr(Node, "status", lambda node: attrs.evolve(status(node), reads=1))
+        monkeypatch.setattr(Node, "status", lambda *given: attrs.evolve(status(*given), reads=1))
         assert await linked_token() == scene.node.dashboard_token
